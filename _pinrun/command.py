@@ -1,0 +1,61 @@
+"""What every command does around its work: UTF-8 streams, one-line errors and exit statuses."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+
+from _pinrun.errors import PinrunError
+
+FAILED = 1
+BAD_USAGE = 2
+INTERRUPTED = 130
+PIPE_CLOSED = 141
+
+
+def tell(message: str) -> None:
+    """Write a line for the person, not for the pipeline."""
+    print(message, file=sys.stderr, flush=True)
+
+
+def positive_int(text: str) -> int:
+    """An `argparse` type."""
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
+    return int(text)
+
+
+def run_command(program: str, work: Callable[[], int]) -> int:
+    """Run `work` and return its exit status; no expected failure ends in a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell(f"{program}: warning: {message}")
+            status = work()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = PIPE_CLOSED
+    except KeyboardInterrupt:
+        tell(f"{program}: interrupted")
+        status = INTERRUPTED
+    except MemoryError:
+        tell(f"{program}: error: out of memory")
+        status = FAILED
+    except (PinrunError, OSError) as error:
+        tell(f"{program}: error: {error}")
+        status = FAILED
+    _drop_unwritable_output()
+    return status
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes standard output once more at exit, and would report the same fault again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

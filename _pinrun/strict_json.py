@@ -1,0 +1,179 @@
+"""JSON without the standard library's leniency, and typed access to what it parses to."""
+
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn, TypeAlias, TypeVar
+
+from _pinrun.checks import brief, require_text, suggestion
+from _pinrun.errors import FormatError, InputError, InputTypeError
+
+Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
+
+MAX_DEPTH = 128
+
+_T = TypeVar("_T")
+
+
+class NestingError(InputError):
+    """Arrays and objects are nested too deeply."""
+
+
+class NonFiniteNumberError(InputError):
+    """NaN, an infinity, or a number too large for a float."""
+
+
+def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    members: dict[str, Json] = {}
+    for key, value in pairs:
+        if key in members:
+            raise InputError(f"the key {brief(key)} appears twice in one object; keep one")
+        members[key] = value
+    return members
+
+
+def _refuse_number(text: str) -> NoReturn:
+    raise NonFiniteNumberError(f"{brief(text)} is not a finite number, so it is not JSON")
+
+
+def _float(text: str) -> float:
+    return number if math.isfinite(number := float(text)) else _refuse_number(text)
+
+
+def _int(text: str) -> int:
+    _float(text)
+    return int(text)
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_float, parse_int=_int, parse_constant=_refuse_number
+)
+
+
+def parse_json(text: str, name: str = "the JSON text", *, max_depth: int = MAX_DEPTH) -> Json:
+    """Parse, refusing repeated keys, non-finite numbers, lone surrogates and deep nesting."""
+    try:
+        value: Json = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text.rstrip() else ""
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"{name} is not JSON: {cause} at {line}column {error.colno}") from None
+    except RecursionError:
+        raise NestingError(f"{name} is nested more than {max_depth} levels deep") from None
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+    return require_json(name, value, max_depth=max_depth)
+
+
+def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Json:
+    """A copy of a value that JSON can hold exactly, made of lists and dicts. `{}` has depth 1."""
+
+    def copy(item: object, where: str, room: int) -> Json:
+        if isinstance(item, str):
+            return require_text(where, item)
+        if item is None or isinstance(item, bool):
+            return item
+        if isinstance(item, int | float):
+            if abs(item) <= 1.7976931348623157e308:  # false for NaN; exact for huge integers
+                return item
+            raise NonFiniteNumberError(f"{where} is {brief(item)}, which JSON cannot hold")
+        if not isinstance(item, list | tuple | Mapping):
+            raise InputTypeError(f"{where} is of type {type(item).__name__}, which is not JSON")
+        if room == 0:
+            raise NestingError(f"{name} is nested more than {max_depth} levels deep")
+        if not isinstance(item, Mapping):
+            return [copy(member, f"{where}[{i}]", room - 1) for i, member in enumerate(item)]
+        return {
+            require_text(f"a key of {where}", key): copy(member, f"{where}.{key[:40]}", room - 1)
+            for key, member in item.items()
+        }
+
+    return copy(value, name, max_depth)
+
+
+def dump_json(value: Json, *, indent: int | None = None) -> str:
+    """JSON as we write it: non-ASCII kept, key order kept, never NaN."""
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
+
+
+class Fields:
+    """A JSON object from a model's file. A missing or mistyped field is a named `FormatError`."""
+
+    def __init__(self, value: object, where: str, prefix: str = "") -> None:
+        if not isinstance(value, Mapping):
+            subject = f"{where}: {prefix.rstrip('.')}" if prefix else where
+            raise FormatError(f"{subject} must be a JSON object, not {brief(value)}")
+        self.raw: Mapping[str, Json] = value
+        self.where = where
+        self._prefix = prefix
+
+    @classmethod
+    def parse(cls, data: bytes, where: str) -> "Fields":
+        """Read a file's bytes: UTF-8, with or without a byte-order mark."""
+        try:
+            return cls(parse_json(data.decode("utf-8-sig"), where), where)
+        except UnicodeDecodeError as error:
+            raise FormatError(f"{where} is not UTF-8 text (byte {error.start})") from None
+        except InputError as error:
+            raise FormatError(str(error)) from None
+
+    def has(self, key: str) -> bool:
+        """Whether the field is present and not null."""
+        return self.raw.get(key) is not None
+
+    def refuse(self, key: str, wanted: str) -> NoReturn:
+        found = f"not {brief(self.raw[key])}" if key in self.raw else "but is missing"
+        raise FormatError(f"{self.where}: {self._prefix}{key} must be {wanted}, {found}")
+
+    def _typed(self, key: str, kind: type[_T], wanted: str) -> _T:
+        value = self.raw.get(key)
+        return value if type(value) is kind else self.refuse(key, wanted)
+
+    def text(self, key: str) -> str:
+        return self._typed(key, str, "a string")
+
+    def flag(self, key: str) -> bool:
+        return self._typed(key, bool, "true or false")
+
+    def integer(self, key: str, *, minimum: int = 0) -> int:
+        wanted = f"an integer of at least {minimum}"
+        value = self._typed(key, int, wanted)
+        return value if value >= minimum else self.refuse(key, wanted)
+
+    def number(self, key: str, *, above: float = -math.inf) -> float:
+        value = self.raw.get(key)
+        if isinstance(value, bool) or not isinstance(value, int | float) or not value > above:
+            self.refuse(key, "a number" if above == -math.inf else f"a number above {above:g}")
+        return float(value)
+
+    def choice(self, key: str, *allowed: _T) -> _T:
+        """The field, which must equal one of `allowed` in value and in type."""
+        value = self.raw.get(key)
+        for option in allowed:
+            if type(value) is type(option) and value == option:
+                return option
+        self.refuse(key, " or ".join(json.dumps(option) for option in allowed))
+
+    def array(self, key: str) -> Sequence[Json]:
+        value = self.raw.get(key)
+        return value if isinstance(value, list) else self.refuse(key, "an array")
+
+    def child(self, key: str) -> "Fields":
+        if not isinstance(self.raw.get(key), Mapping):
+            self.refuse(key, "an object")
+        return Fields(self.raw[key], self.where, f"{self._prefix}{key}.")
+
+    def children(self, key: str) -> "list[Fields]":
+        """An array of objects."""
+        return [
+            Fields(item, self.where, f"{self._prefix}{key}[{index}].")
+            for index, item in enumerate(self.array(key))
+        ]
+
+    def only(self, known: Collection[str]) -> None:
+        """Refuse fields other than these, for the formats that are ours."""
+        for key in self.raw:
+            if key not in known:
+                raise FormatError(
+                    f"{self.where}: unknown field {self._prefix}{key}; {suggestion(key, known)}"
+                )

@@ -1,0 +1,97 @@
+"""One interface to byte-level BPE tokenizers, over both APIs of `tokenizers` (0.2x and 1.0)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from _pinrun.checks import require_text
+from _pinrun.errors import FormatError, InputError
+
+
+def _byte_of_symbol() -> dict[str, int]:
+    """Printable bytes stand for themselves; the others take U+0100 onward, in order."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = [byte for byte in range(256) if byte not in printable]
+    return {chr(byte): byte for byte in printable} | {
+        chr(256 + index): byte for index, byte in enumerate(others)
+    }
+
+
+_BYTE_OF_SYMBOL = _byte_of_symbol()
+
+
+class Tokenizer:
+    """The content of a `tokenizer.json`. It adds no token of its own and is safe to share.
+
+    `control_tokens` says whether a special token typed in the text becomes its id, or stays
+    ordinary characters. It is fixed here because in 0.2x it is state, which threads would race on.
+    """
+
+    def __init__(self, data: bytes, name: str, *, control_tokens: bool) -> None:
+        self.name = name
+        self._options = {"add_special_tokens": False}
+        try:
+            parsed: Any = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+            if hasattr(parsed, "compile"):
+                self._engine = parsed.compile()
+                self._options["encode_special_tokens"] = not control_tokens
+            else:
+                self._engine = parsed
+                parsed.encode_special_tokens = not control_tokens
+        except Exception as error:  # 0.2x raises the bare class
+            raise FormatError(f"{name} is not a usable tokenizer: {error}") from error
+        for setting in ("truncation", "padding"):
+            if getattr(parsed, setting) is not None:
+                raise FormatError(
+                    f"{name} turns {setting} on, which changes inputs; set it to null"
+                )
+
+    @cached_property
+    def vocabulary(self) -> Mapping[str, int]:
+        """Every token's id, added tokens included."""
+        return dict(self._engine.get_vocab())
+
+    @cached_property
+    def size(self) -> int:
+        """The number of embedding rows that its ids need."""
+        return max(self.vocabulary.values(), default=-1) + 1
+
+    def token_id(self, token: str) -> int | None:
+        found: int | None = self._engine.token_to_id(token)
+        return found
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self._engine.encode(require_text("the text", text), **self._options).ids
+        return ids
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        checked = [require_text("the text", text) for text in texts]
+        return [encoding.ids for encoding in self._engine.encode_batch(checked, **self._options)]
+
+    def to_bytes(self, ids: Iterable[int]) -> bytes:
+        """The bytes that the ids stand for, which may end inside a character.
+
+        The file's own decoder is not used: the published DNA tokenizer has none.
+        """
+        try:
+            return b"".join(map(self._token_bytes.__getitem__, ids))
+        except KeyError as error:
+            raise InputError(f"{self.name} has no token with id {error}") from None
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.to_bytes(ids).decode(errors="replace")
+
+    @cached_property
+    def _token_bytes(self) -> dict[int, bytes]:
+        added = self._engine.get_added_tokens_decoder()
+        try:
+            return {
+                index: token.encode()
+                if index in added
+                else bytes(map(_BYTE_OF_SYMBOL.__getitem__, token))
+                for token, index in self.vocabulary.items()
+            }
+        except KeyError:
+            raise FormatError(f"{self.name} is not a byte-level tokenizer") from None
