@@ -106,11 +106,15 @@ def _digest(handle: BinaryIO) -> str:
     return digest.hexdigest()
 
 
+def file_digest(file: Path) -> str:
+    with open_regular(file) as handle, file_access("read", file):
+        return _digest(handle)
+
+
 def describe(root: Path, path: str) -> Artifact:
     """Pin a file as it is now."""
-    with open_regular(root / path) as handle, file_access("read", root / path):
-        digest = _digest(handle)
-        return Artifact(path, handle.tell(), digest)
+    digest = file_digest(root / path)
+    return Artifact(path, (root / path).stat().st_size, digest)
 
 
 def _check_size(file: Path, artifact: Artifact, size: int) -> None:

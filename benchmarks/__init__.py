@@ -1,0 +1,1 @@
+"""Speed and memory at the real shapes, beside the peers. See docs/performance.md."""

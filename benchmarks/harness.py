@@ -1,0 +1,148 @@
+"""What every benchmark shares: fair timing, peak memory, the machine's limits and the report."""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+import attrs
+import psutil
+
+RESULTS = Path("build/bench")
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def race(
+    contestants: Mapping[str, Callable[[], object]], *, rounds: int = 3, warm_up: bool = True
+) -> dict[str, float]:
+    """Each contestant's median seconds. They take turns, so a slow spell hits them all alike."""
+    times: dict[str, list[float]] = {name: [] for name in contestants}
+    for _ in range(warm_up + rounds):
+        for name, run in contestants.items():
+            time.sleep(0.05)  # the last contestant's threads spin for a moment before they sleep
+            start = time.perf_counter()
+            run()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(taken[warm_up:]) for name, taken in times.items()}
+
+
+@attrs.define
+class Memory:
+    """Resident megabytes of this process: before a block, and the most during it."""
+
+    before: float
+    peak: float
+
+    @property
+    def growth(self) -> float:
+        return self.peak - self.before
+
+
+@contextmanager
+def watch_memory() -> Iterator[Memory]:
+    """Sample every 5 ms. Use it inside `isolated`, where no earlier work has left free pages."""
+    process, finished = psutil.Process(), threading.Event()
+    memory = Memory(*[process.memory_info().rss / 1e6] * 2)
+
+    def sample() -> None:
+        while True:
+            last = finished.wait(0.005)
+            memory.peak = max(memory.peak, process.memory_info().rss / 1e6)
+            if last:
+                return
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield memory
+    finally:
+        finished.set()
+        sampler.join()
+
+
+def isolated(function: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
+    """Call a module-level function in a fresh process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+@cache
+def matmul_limit(dtype: str = "float32") -> float:
+    """GFLOP/s of a large matrix product, on the better of torch's kernel and ours."""
+    import torch
+
+    from _pinrun.linear import Linear, linear
+
+    weight = torch.randn(3072, 2048).to(getattr(torch, dtype))
+    x = torch.randn(1024, 2048).to(weight.dtype)
+    layers = {"torch": Linear(weight, None), "ours": linear(weight)}
+    seconds = race({name: partial(layer, x) for name, layer in layers.items()}, rounds=7)
+    return 2 * len(x) * weight.numel() / min(seconds.values()) / 1e9
+
+
+@cache
+def memory_limit() -> float:
+    """GB/s at which torch's threads read an array that is larger than any cache."""
+    import torch
+
+    array = torch.ones(100_000_000)
+    return array.nbytes / race({"sum": array.sum}, rounds=7)["sum"] / 1e9
+
+
+@attrs.define
+class Report:
+    """Prints figures as they come, and keeps them for the summary and the chart."""
+
+    entries: list[dict[str, object]] = attrs.field(factory=list)
+
+    def figure(self, work: str, name: str, value: float, unit: str) -> None:
+        """A measurement, such as one contestant's rate on one piece of work."""
+        self.entries.append({"work": work, "name": name, "value": value, "unit": unit})
+        shown = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        print(f"{work:<44} {name:<44} {shown:>9} {unit}", flush=True)
+
+    def target(
+        self,
+        work: str,
+        name: str,
+        value: float,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        unit: str = "x",
+    ) -> None:
+        """A measurement that is held to a bound."""
+        met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+        bound = f">= {at_least:g}" if at_least is not None else f"<= {at_most:g}"
+        self.figure(work, name, value, f"{unit} (target {bound}: {'met' if met else 'MISSED'})")
+        self.entries[-1] |= {"unit": unit, "at_least": at_least, "at_most": at_most, "met": met}
+
+
+Section = Callable[[Report, argparse.Namespace], None]
+
+
+def run_sections(
+    name: str, sections: Mapping[str, Section], parser: argparse.ArgumentParser
+) -> None:
+    """A benchmark's `main`: run the sections named on the command line, or all, and save each."""
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(sections):
+        parser.error(f"no section {', '.join(sorted(unknown))}; there are {', '.join(sections)}")
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    for section in arguments.sections or sections:
+        report, start = Report(), time.perf_counter()
+        sections[section](report, arguments)
+        (RESULTS / f"{name}-{section}.json").write_text(json.dumps(report.entries, indent=1))
+        print(f"({name} {section} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
