@@ -2,6 +2,10 @@
 
 import doctest
 import os
+import re
+import shutil
+import subprocess
+import sysconfig
 
 import pytest
 from sybil import Sybil
@@ -22,9 +26,33 @@ def scratch_folder(tmp_path_factory):
         yield
 
 
+def run_console(example):
+    """Run each `$` command of a block, and compare its standard output with any that is shown."""
+    bash = shutil.which("bash") or pytest.skip("needs bash")
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    for entry in re.split(r"^\$ ", example.parsed, flags=re.MULTILINE)[1:]:
+        command, shown = re.split(r"(?<![\\|])\n", entry + "\n", maxsplit=1)
+        done = subprocess.run(
+            [bash, "-c", command],
+            env=os.environ | {"PATH": path},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+        )
+        assert done.returncode == 0, f"$ {command}\n{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        matches = doctest.OutputChecker().check_output(shown, done.stdout, FLAGS)
+        assert matches or not shown.strip(), f"$ {command}\n{done.stdout}"
+
+
 pytest_collect_file = (
     Sybil(
-        [markdown.PythonCodeBlockParser(doctest_optionflags=FLAGS), markdown.SkipParser()],
+        [
+            markdown.PythonCodeBlockParser(doctest_optionflags=FLAGS),
+            markdown.CodeBlockParser("console", run_console),
+            markdown.SkipParser(),
+        ],
         patterns=["*.md"],
         fixtures=["scratch_folder"],
     )
