@@ -17,17 +17,27 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
+from jevstyle._calibration import Calibration
 from jevstyle._decision import Decision
 from jevstyle._errors import InputBudgetError, NonFiniteScoreError, QuestionError
+from jevstyle._load import load
+from jevstyle._model import DecisionModel
 from jevstyle._questions import Choice, Noul, Score
+from jevstyle._runtimes import JevStyleDecision, JevStyleDecisionMLX
+from jevstyle._source import LoadReport
 
 __all__ = [
+    "Calibration",
     "Choice",
     "Decision",
+    "DecisionModel",
     "FileAccessError",
     "FormatError",
     "InputBudgetError",
     "InputError",
+    "JevStyleDecision",
+    "JevStyleDecisionMLX",
+    "LoadReport",
     "NonFiniteScoreError",
     "Noul",
     "PinrunError",
@@ -35,4 +45,5 @@ __all__ = [
     "Score",
     "UnavailableError",
     "VerificationError",
+    "load",
 ]

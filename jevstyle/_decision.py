@@ -12,13 +12,17 @@ from _pinrun.strict_json import Json
 from jevstyle._errors import NonFiniteScoreError
 
 
+def require_finite(scores: Sequence[float]) -> Sequence[float]:
+    if not all(map(math.isfinite, scores)):
+        raise NonFiniteScoreError("the model gave a score that is not finite; try float32")
+    return scores
+
+
 def softmax(scores: Sequence[float], temperature: float) -> tuple[float, ...]:
     """In float64, and with an exact sum, so that the order of the scores cannot matter."""
-    scaled = [score / temperature for score in scores]
+    scaled = [score / temperature for score in require_finite(scores)]
     if not all(map(math.isfinite, scaled)):
-        if all(map(math.isfinite, scores)):
-            raise NonFiniteScoreError(f"the scores overflow at temperature {temperature}; raise it")
-        raise NonFiniteScoreError("the model gave a score that is not finite; try float32")
+        raise NonFiniteScoreError(f"the scores overflow at temperature {temperature}; raise it")
     top = max(scaled)
     weights = [math.exp(value - top) for value in scaled]
     total = math.fsum(weights)

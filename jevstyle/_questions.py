@@ -235,12 +235,12 @@ def as_question(question: object, options: object = None, qtype: object = None) 
 
 
 def _implied_type(options: object) -> QuestionType:
-    if isinstance(options, Mapping) and len(options) == 2:
-        if {_name(key).lower() for key in options} == set(Noul.names):
-            raise QuestionError(
-                "options named true and false fit two types of question; "
-                "say which with qtype 'noul' or 'choice'"
-            )
+    keys = options if isinstance(options, Mapping) and len(options) == 2 else ()
+    if {_name(key).lower() for key in keys} == set(Noul.names):
+        raise QuestionError(
+            "options named true and false fit two types of question; "
+            "say which with qtype 'noul' or 'choice'"
+        )
     return "noul" if options is None else "choice"
 
 

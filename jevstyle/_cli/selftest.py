@@ -1,0 +1,59 @@
+"""`jevstyle selftest`: our probabilities on the user's weights, beside the published ones."""
+
+import argparse
+from collections import Counter
+
+from _pinrun.command import FAILED
+from _pinrun.errors import InputError
+from jevstyle._cli.options import add_model_arguments, open_model
+from jevstyle._examples import EXAMPLES, Example
+from jevstyle._model import DecisionModel
+from jevstyle._pins import RELEASES
+from jevstyle._runtimes import JevStyleDecisionMLX
+
+# The largest gaps from float32 that the author measured, on the 2B v3.
+_GAP_16_BIT = 0.035
+_GAP_8_BIT = 0.162
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser, answer_options=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with open_model(arguments) as model:
+        examples = _examples(model, arguments.model)
+        trust = Counter(model.load_report.trust.values())
+        print(f"{model.name} on {model.backend}, {model.device}, {model.dtype}")
+        print("files by trust:", ", ".join(f"{kind} {n}" for kind, n in sorted(trust.items())))
+        print(f"\n{'':<14}{'published':>10}{'ours':>8}{'allowed gap':>13}")
+        agreed = sum(_show(model, example) for example in examples)
+    print(f"\n{agreed} of {len(examples)} examples agree")
+    return 0 if agreed == len(examples) else FAILED
+
+
+def _examples(model: DecisionModel, release: str | None) -> tuple[Example, ...]:
+    name = model.name.removesuffix("-MLX")
+    if release in RELEASES:
+        name = RELEASES[release]["torch"].repository.name.partition("/")[2]
+    if name not in EXAMPLES:
+        raise InputError(f"there are no examples for {name!r}, only for {', '.join(EXAMPLES)}")
+    return EXAMPLES[name]
+
+
+def _precision_gap(model: DecisionModel) -> float:
+    if isinstance(model, JevStyleDecisionMLX) and model.precision == "8bit":
+        return _GAP_8_BIT
+    return 0 if model.dtype == "float32" else _GAP_16_BIT
+
+
+def _show(model: DecisionModel, example: Example) -> bool:
+    """Print one example, and say whether it agrees."""
+    ours = model.decide(example.state, example.question, category=example.category).probabilities
+    allowed = example.tolerance + _precision_gap(model)
+    agrees = {name: abs(ours[name] - p) <= allowed for name, p in example.published.items()}
+    print(example.question.instructions)
+    for name, published in example.published.items():
+        figures = f"{published:>10.3f}{ours[name]:>8.3f}{allowed:>13.3f}"
+        print(f"  {name:<12}{figures}  {'ok' if agrees[name] else 'DIFFERS'}", flush=True)
+    return all(agrees.values())
