@@ -1,0 +1,56 @@
+"""Run the bio2nl study's GPT-2 pair classifiers and language models, verified before they load.
+
+The published classifiers score at about chance, and their weights have no licence. `demo` is a
+toy that ships with pinrun.
+
+Example:
+    >>> from bio2nl_runtime import PairClassifier
+    >>> classifier = PairClassifier.from_pretrained("demo")
+    >>> [result] = classifier.predict([("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")])
+    >>> result.predicted_label
+    1
+"""
+
+from _pinrun.artifacts import Artifact
+from _pinrun.errors import (
+    FileAccessError,
+    FormatError,
+    InputError,
+    PinrunError,
+    UnavailableError,
+    VerificationError,
+)
+from _pinrun.metrics import Estimate
+from bio2nl_runtime._catalog import ModelEntry
+from bio2nl_runtime._classifier import PairClassifier
+from bio2nl_runtime._evaluation import Evaluation, MixSummary, Scores, evaluate
+from bio2nl_runtime._language_model import LanguageModel, TextScore
+from bio2nl_runtime._pairs import Pair, PairLayout, PairPrediction
+from bio2nl_runtime._sources import fasta_pairs, read_fasta, read_pairs
+from bio2nl_runtime._study import Study
+
+__all__ = [
+    "Artifact",
+    "Estimate",
+    "Evaluation",
+    "FileAccessError",
+    "FormatError",
+    "InputError",
+    "LanguageModel",
+    "MixSummary",
+    "ModelEntry",
+    "Pair",
+    "PairClassifier",
+    "PairLayout",
+    "PairPrediction",
+    "PinrunError",
+    "Scores",
+    "Study",
+    "TextScore",
+    "UnavailableError",
+    "VerificationError",
+    "evaluate",
+    "fasta_pairs",
+    "read_fasta",
+    "read_pairs",
+]

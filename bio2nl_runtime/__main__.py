@@ -1,0 +1,3 @@
+from bio2nl_runtime._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,188 @@
+"""GPT-2 for inference, on inputs packed end to end.
+
+Nothing is padded: the linear layers see one matrix of all tokens, and attention takes one segment
+at a time. The last layer computes keys and values for every token, and the rest only for those
+that are read. In bfloat16 the residual stream, the norms and the head stay float32.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, tee
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from _pinrun.errors import FormatError
+from _pinrun.hardware import dtype_name, has_bfloat16
+from _pinrun.linear import Linear, linear
+from bio2nl_runtime._config import Gpt2Config
+from bio2nl_runtime._encoding import EncodedPair, Ids
+from bio2nl_runtime._packing import Segment, batches, pair_segments
+from bio2nl_runtime._pairs import PairPrediction
+
+Floats: TypeAlias = NDArray[np.float32]
+
+# Causal attention on a CPU computes its whole square; in strips, it skips most of the upper half.
+_STRIP = 96
+
+
+@attrs.frozen
+class Weights:
+    """Float32 tensors that have passed every check, and a head of shape [outputs, width]."""
+
+    config: Gpt2Config
+    backbone: Mapping[str, Tensor]
+    head: Tensor
+
+
+class Norm:
+    def __init__(self, weights: Weights, name: str, device: torch.device) -> None:
+        self._weight = weights.backbone[f"{name}.weight"].to(device)
+        self._bias = weights.backbone[f"{name}.bias"].to(device)
+        self._epsilon = weights.config.epsilon
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self._weight.shape, self._weight, self._bias, self._epsilon)
+
+
+class Block:
+    def __init__(
+        self, weights: Weights, layer: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        config = weights.config
+
+        def projection(name: str, columns: slice = slice(None)) -> Linear:
+            weight = weights.backbone[f"h.{layer}.{name}.weight"][:, columns]
+            bias = weights.backbone[f"h.{layer}.{name}.bias"][columns]
+            return linear(weight.to(device, dtype).T, bias.to(device, dtype))
+
+        self._attention_norm = Norm(weights, f"h.{layer}.ln_1", device)
+        self._query = projection("attn.c_attn", slice(config.width))
+        self._key_value = projection("attn.c_attn", slice(config.width, None))
+        self._attention_out = projection("attn.c_proj")
+        self._mlp_norm = Norm(weights, f"h.{layer}.ln_2", device)
+        self._up = projection("mlp.c_fc")
+        self._down = projection("mlp.c_proj")
+        self._config = config
+        self._scale = config.attention_scale(layer)
+        self._is_last = layer == config.layers - 1
+        self._dtype = dtype
+        self._attention_dtype = dtype if has_bfloat16(device) else torch.float32
+
+    def __call__(
+        self, x: Tensor, batch: Sequence[Segment], mask: Tensor, shared: dict["Block", Tensor]
+    ) -> Tensor:
+        """`shared` keeps the keys and values of the latest shared beginning, across batches."""
+        lengths = [len(segment.ids) for segment in batch]
+        normed = self._attention_norm(x).to(self._dtype)
+        keys_values = self._by_head(self._key_value(normed)).split(lengths, dim=2)
+        if self._is_last:
+            ends, lengths = accumulate(lengths), [segment.outputs for segment in batch]
+            read = [i for end, n in zip(ends, lengths, strict=True) for i in range(end - n, end)]
+            x, normed = x[read], normed[read]
+        queries = self._by_head(self._query(normed)).split(lengths, dim=2)
+
+        strips: list[Tensor] = []
+        for segment, query, key_value in zip(batch, queries, keys_values, strict=True):
+            if segment.start:
+                key_value = torch.cat([shared[self], key_value], dim=2)
+            elif not segment.outputs:
+                shared[self] = key_value.clone()
+            strips += self._attend(query, key_value, mask)
+        x = self._add(x, self._attention_out, torch.cat(strips).flatten(1).to(self._dtype))
+        return self._add(x, self._down, self._expand(self._mlp_norm(x).to(self._dtype)))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """[tokens, n * width] as [n, heads, tokens, head width]."""
+        heads, width = self._config.heads, self._config.width
+        return (
+            x.to(self._attention_dtype).view(len(x), -1, heads, width // heads).permute(1, 2, 0, 3)
+        )
+
+    def _attend(self, query: Tensor, key_value: Tensor, mask: Tensor) -> Iterator[Tensor]:
+        """Strips of [tokens, heads, head width], for queries that are the last of the tokens."""
+        count, earlier = query.shape[2], key_value.shape[2] - query.shape[2]
+        for start in range(0, count, _STRIP):
+            stop = min(start + _STRIP, count)
+            seen = earlier + stop
+            yield F.scaled_dot_product_attention(
+                query[:, :, start:stop],
+                key_value[:1, :, :seen],
+                key_value[1:, :, :seen],
+                mask[earlier + start : seen, :seen],
+                scale=self._scale,
+            )[0].transpose(0, 1)
+
+    def _expand(self, x: Tensor) -> Tensor:
+        if self._config.activation == "gelu_tanh":
+            return self._up(x, "gelu_tanh")
+        return _UNFUSED[self._config.activation](self._up(x))
+
+    @staticmethod
+    def _add(x: Tensor, projection: Linear, y: Tensor) -> Tensor:
+        return projection.plus(y, x) if y.dtype == x.dtype else x.add_(projection(y))
+
+
+_UNFUSED = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu}
+
+
+class Gpt2:
+    """A backbone and its head. Calls keep no state, so threads may share one."""
+
+    def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
+        self.config = weights.config
+        self.outputs = len(weights.head)
+        self.device = device
+        self.precision = dtype_name(dtype)
+        self._tokens = weights.backbone["wte.weight"].to(device)
+        self._positions = weights.backbone["wpe.weight"].to(device)
+        self._blocks = [Block(weights, layer, device, dtype) for layer in range(self.config.layers)]
+        self._norm = Norm(weights, "ln_f", device)
+        self._head = weights.head.to(device)
+        self._mask_dtype = dtype if has_bfloat16(device) else torch.float32
+
+    def _states(self, batched: Iterable[Sequence[Segment]]) -> Iterator[Tensor]:
+        """For each segment that has outputs, the final states of those tokens."""
+        shared: dict[Block, Tensor] = {}
+        for batch in batched:
+            ids = [token for segment in batch for token in segment.ids]
+            positions = [s.start + offset for s in batch for offset in range(len(s.ids))]
+            with torch.inference_mode():
+                x = self._tokens[torch.tensor(ids)].add_(self._positions[torch.tensor(positions)])
+                size = max(positions) + 1
+                mask = x.new_full((size, size), -torch.inf, dtype=self._mask_dtype).triu_(1)
+                for block in self._blocks:
+                    x = block(x, batch, mask, shared)
+            yield from self._norm(x).split([s.outputs for s in batch if s.outputs])
+
+    def classify(
+        self, pairs: Iterable[EncodedPair], batch_size: int | None = None
+    ) -> Iterator[PairPrediction]:
+        """Read one batch ahead. The logits of a pair's orders are averaged."""
+        ahead, behind = tee(pairs)
+        states = self._states(batches(pair_segments(ahead), batch_size))
+        for pair in behind:
+            logits = F.linear(torch.cat([next(states) for _ in pair.orders]), self._head)
+            yield pair.prediction(_finite(logits.mean(0).log_softmax(0)).tolist())
+
+    def score_tokens(self, texts: Sequence[Ids]) -> Iterator[Floats]:
+        """The log-probability of every token but the first, in texts of two tokens or more."""
+        states = self._states(batches(Segment(ids[:-1], outputs=len(ids) - 1) for ids in texts))
+        for ids, state in zip(texts, states, strict=True):
+            targets = torch.tensor(ids[1:], device=self.device)
+            yield _finite(-F.cross_entropy(F.linear(state, self._head), targets, reduction="none"))
+
+    def embed(self, texts: Iterable[Ids], *, last_only: bool) -> Iterator[Floats]:
+        segments = (Segment(ids, outputs=1 if last_only else len(ids)) for ids in texts)
+        return (_finite(state.mean(0)) for state in self._states(batches(segments)))
+
+
+def _finite(values: Tensor) -> Floats:
+    array: Floats = values.cpu().numpy()
+    if not np.isfinite(array).all():
+        raise FormatError("the model's output is not finite: its weights overflow")
+    return array

@@ -1,0 +1,36 @@
+"""Going through a long input in bounded memory: with a progress bar, or more than once."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from operator import length_hint
+from typing import TypeVar
+
+from _pinrun.checks import require_bool
+from _pinrun.errors import file_access
+
+_T = TypeVar("_T")
+
+
+def tracked(results: Iterable[_T], inputs: object, name: str, *, progress: bool) -> Iterable[_T]:
+    """The results, counted on standard error against the length of `inputs` if it has one."""
+    if not require_bool("progress", progress):
+        return results
+    from tqdm import tqdm
+
+    return tqdm(results, desc=name, total=length_hint(inputs) or None)
+
+
+def replayed(items: Iterable[_T], times: int) -> Iterator[Iterable[_T]]:
+    """The same items `times` over, computed once and kept in a temporary file."""
+    if times == 1:
+        yield items
+        return
+    with file_access("write", "a temporary file"), tempfile.TemporaryFile() as file:
+        count = 0
+        for item in items:
+            pickle.dump(item, file)
+            count += 1
+        for _ in range(times):
+            file.seek(0)
+            yield (pickle.load(file) for _ in range(count))
