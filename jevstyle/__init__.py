@@ -17,9 +17,12 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
+from _pinrun.metrics import Estimate
+from jevstyle._calibrate import calibrate
 from jevstyle._calibration import Calibration
 from jevstyle._decision import Decision
 from jevstyle._errors import InputBudgetError, NonFiniteScoreError, QuestionError
+from jevstyle._evaluate import Evaluation, Metrics, evaluate
 from jevstyle._load import load
 from jevstyle._model import DecisionModel
 from jevstyle._questions import Choice, Noul, Score
@@ -31,6 +34,8 @@ __all__ = [
     "Choice",
     "Decision",
     "DecisionModel",
+    "Estimate",
+    "Evaluation",
     "FileAccessError",
     "FormatError",
     "InputBudgetError",
@@ -38,6 +43,7 @@ __all__ = [
     "JevStyleDecision",
     "JevStyleDecisionMLX",
     "LoadReport",
+    "Metrics",
     "NonFiniteScoreError",
     "Noul",
     "PinrunError",
@@ -45,5 +51,7 @@ __all__ = [
     "Score",
     "UnavailableError",
     "VerificationError",
+    "calibrate",
+    "evaluate",
     "load",
 ]

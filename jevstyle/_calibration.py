@@ -28,7 +28,7 @@ class Calibration:
         confidence: How sure it is that the share stays within `max_error`.
         coverage: The share of the held-out answers that the threshold accepted.
 
-    Example:
+    Examples:
         >>> from jevstyle import Calibration
         >>> calibration = Calibration(
         ...     model_identity="an example", order_free=False, temperature=1.2,
@@ -85,11 +85,6 @@ class Calibration:
     def to_dict(self) -> dict[str, Json]:
         """The content of the file."""
         return {"format": _FORMAT, "version": _VERSION, **attrs.asdict(self)}
-
-
-def accepts(calibration: Calibration, top_probability: float) -> bool:
-    """Whether an answer may be acted on. Written so that NaN, which fails both tests, may not."""
-    return calibration.threshold <= top_probability <= 1
 
 
 def check_fit(calibration: Calibration, *, identity: str, order_free: bool) -> None:

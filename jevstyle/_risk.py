@@ -12,16 +12,17 @@ from collections.abc import Sequence
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from _pinrun.errors import InputError
+from jevstyle._decision import softmax
 
 CANDIDATES = 20
 FITTING_SHARE = 0.25
-TEMPERATURE_RANGE = (0.05, 20.0)
 
+_TEMPERATURE_RANGE = (0.05, 20.0)
 # Past this many rows, "label more" is no longer advice.
-_MOST_ROWS = 10**7
+_MOST_ROWS = 10**6
 
 
 @attrs.frozen
@@ -33,10 +34,11 @@ class Scored:
 
     @property
     def wrong(self) -> bool:
-        return int(np.argmax(self.scores)) != self.label
+        """A tie counts as wrong, so the promise holds however the model breaks it."""
+        return sum(score >= self.scores[self.label] for score in self.scores) != 1
 
     def top_probability(self, temperature: float) -> float:
-        return float(_softmax(self.scores, temperature).max())
+        return max(softmax(self.scores, temperature))
 
 
 @attrs.frozen
@@ -55,22 +57,27 @@ class _Trial:
     errors: int
 
 
-def _softmax(scores: ArrayLike, temperature: float) -> NDArray[np.float64]:
-    scaled = np.asarray(scores, dtype=np.float64) / temperature
-    weights: NDArray[np.float64] = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+def _expected_margin(margins: NDArray[np.float64], temperature: float) -> float:
+    weights = np.exp((margins - margins.max(axis=1, keepdims=True)) / temperature)
+    return float(np.average(margins, axis=1, weights=weights).sum())
 
 
 def fit_temperature(answers: Sequence[Scored]) -> float:
-    """The temperature of least log loss. The loss is convex in 1/T, so bisect on its slope."""
+    """The temperature of least log loss. The loss is convex in 1/T, so bisect on its slope.
+
+    Labels with no mistake would drive it to 0 and round every probability to 1, so a doubt worth
+    half of one label is spread over all options.
+    """
+    doubt = 0.5 / (len(answers) + 1)
     by_width = defaultdict(list)
     for answer in answers:
         by_width[len(answer.scores)].append(np.subtract(answer.scores, answer.scores[answer.label]))
-    margins = [np.array(rows) for rows in by_width.values()]
-    low, high = TEMPERATURE_RANGE
-    for _ in range(30):
+    tables = [np.array(rows) for rows in by_width.values()]
+    margins = [rows - doubt * rows.mean(axis=1, keepdims=True) for rows in tables]
+    low, high = _TEMPERATURE_RANGE
+    for _ in range(20):
         middle = math.sqrt(low * high)
-        overconfident = sum((_softmax(rows, middle) * rows).sum() for rows in margins) > 0
+        overconfident = sum(_expected_margin(rows, middle) for rows in margins) > 0
         low, high = (middle, high) if overconfident else (low, middle)
     return math.sqrt(low * high)
 
@@ -92,7 +99,7 @@ def certify(
         InputError: No threshold passes. The message says how many rows it would take.
     """
     allowance = (1 - confidence) / CANDIDATES
-    fewest = _rows_needed(1.0, 0.0, max_error, allowance)
+    fewest = _rows_needed([_Trial(threshold=0, accepted=1, errors=0)], 1, max_error, allowance)
     if len(rows) < fewest:
         raise _too_few(len(rows), max_error, confidence, f"at least {fewest:,}, with no mistake")
 
@@ -108,14 +115,7 @@ def certify(
     if passed := _loosest_passing(trials, max_error, allowance):
         return Certificate(temperature, passed.threshold, passed.accepted / len(held_out))
 
-    needed = min(
-        (
-            _rows_needed(t.accepted / len(held_out), t.errors / t.accepted, max_error, allowance)
-            for t in trials
-            if t.errors < max_error * t.accepted
-        ),
-        default=_MOST_ROWS,
-    )
+    needed = _rows_needed(trials, len(held_out), max_error, allowance)
     if needed < _MOST_ROWS:
         estimate = f"about {max(needed, len(rows) + 1):,}, at the error rate seen"
         raise _too_few(len(rows), max_error, confidence, estimate)
@@ -153,12 +153,17 @@ def _loosest_passing(trials: Sequence[_Trial], max_error: float, allowance: floa
     return best
 
 
-def _rows_needed(coverage: float, error_rate: float, max_error: float, allowance: float) -> int:
-    """The rows with which a threshold of this coverage and error rate would pass by itself."""
+def _rows_needed(trials: Sequence[_Trial], seen: int, max_error: float, allowance: float) -> int:
+    """The rows with which a threshold would pass, were they like the `seen` held-out answers."""
+    hopeful = [trial for trial in trials if trial.errors < max_error * trial.accepted]
 
     def passes(rows: int) -> bool:
-        accepted = int((rows - _fitting_rows(rows)) * coverage)
-        return binomial_tail(math.ceil(accepted * error_rate), accepted, max_error) <= allowance
+        scale = (rows - _fitting_rows(rows)) / seen
+        return any(
+            binomial_tail(math.ceil(trial.errors * scale), int(trial.accepted * scale), max_error)
+            <= allowance
+            for trial in hopeful
+        )
 
     enough = 1
     while enough < _MOST_ROWS and not passes(enough):

@@ -9,6 +9,9 @@ from _pinrun.command import run_command
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> int`.
 _SUBCOMMANDS = {
+    "serve": "answer /v1/systemone requests over HTTP",
+    "evaluate": "measure accuracy and calibration on labelled rows",
+    "calibrate": "fit a temperature, and a threshold that keeps errors within a budget",
     "selftest": "compare a release's answers with those that its author published",
 }
 

@@ -1,0 +1,84 @@
+"""Receiving and decompressing a request's body, in bounded time and memory."""
+
+import zlib
+from collections.abc import Callable
+from typing import Protocol
+
+import anyio
+import zstandard
+from starlette.requests import Request
+
+from jevstyle._systemone import Refusal
+
+MAX_BODY_BYTES = 4 << 20
+UPLOAD_SECONDS = 10
+
+_MAX_ZSTD_WINDOW = 8 << 20
+_MAX_FRAMES = 1024
+# zstandard cannot cap one call's output, and four bytes of input can make 128 KiB of it.
+_STEP = 256
+
+
+class _Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, /) -> bytes: ...
+
+
+_DECOMPRESSORS: dict[str, Callable[[], _Decompressor]] = {
+    "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
+    "x-gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
+    "zstd": lambda: zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW).decompressobj(),
+}
+
+
+async def read_body(request: Request) -> bytes:
+    """The body without its content encoding. What the headers give away is refused unread."""
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        raise Refusal("images_not_supported", "this server reads JSON text only, not images")
+    encoding = _encoding(request)
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    with anyio.move_on_after(UPLOAD_SECONDS) as upload:
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body))
+    if upload.cancelled_caught:
+        raise Refusal("request_timeout", f"the body did not arrive within {UPLOAD_SECONDS} seconds")
+    return decompress(bytes(body), encoding) if encoding else bytes(body)
+
+
+def _encoding(request: Request) -> str | None:
+    named = ",".join(request.headers.getlist("content-encoding")).lower().split(",")
+    layers = [name for name in map(str.strip, named) if name not in ("", "identity")]
+    if len(layers) > 1 or (layers and layers[0] not in _DECOMPRESSORS):
+        raise Refusal("unsupported_content_encoding", "use one layer of zstd or gzip, or none")
+    return layers[0] if layers else None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        limit = f"{MAX_BODY_BYTES >> 20} MiB"
+        raise Refusal("payload_too_large", f"a body may have {limit}, compressed or not")
+
+
+def decompress(data: bytes, encoding: str) -> bytes:
+    """Both formats allow several frames in a row, whose contents are joined."""
+    output, position = bytearray(), 0
+    for _ in range(_MAX_FRAMES):
+        frame = _DECOMPRESSORS[encoding]()
+        while not frame.eof:
+            if not (piece := data[position : position + _STEP]):
+                raise Refusal("invalid_compressed_body", f"the {encoding} stream is cut off")
+            try:
+                output += frame.decompress(piece)
+            except (zlib.error, zstandard.ZstdError) as error:
+                raise Refusal("invalid_compressed_body", error) from None
+            _check_size(len(output))
+            position += len(piece)
+        position -= len(frame.unused_data)
+        if position == len(data):
+            return bytes(output)
+    raise Refusal("invalid_compressed_body", f"the stream has more than {_MAX_FRAMES} frames")
