@@ -25,7 +25,7 @@ from jevstyle._errors import InputBudgetError, NonFiniteScoreError, QuestionErro
 from jevstyle._evaluate import Evaluation, Metrics, evaluate
 from jevstyle._load import load
 from jevstyle._model import DecisionModel
-from jevstyle._questions import Choice, Noul, Score
+from jevstyle._questions import Choice, Noul, Question, Score
 from jevstyle._runtimes import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._source import LoadReport
 
@@ -47,6 +47,7 @@ __all__ = [
     "NonFiniteScoreError",
     "Noul",
     "PinrunError",
+    "Question",
     "QuestionError",
     "Score",
     "UnavailableError",

@@ -133,7 +133,8 @@ class Decision(Mapping[str, Json]):
     def order_spread(self) -> float:
         """The largest gap between two readings in the probability of any one option."""
         columns = zip(*(softmax(row, self.temperature) for row in self.readings), strict=True)
-        return max(max(column) - min(column) for column in columns)
+        gaps: list[float] = [max(column) - min(column) for column in columns]
+        return max(gaps)
 
     def to_dict(self) -> dict[str, Json]:
         """The original runtime's result, and a few more keys if order-free or calibrated."""

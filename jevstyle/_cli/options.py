@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from _pinrun.command import positive_int
 from _pinrun.errors import InputError
@@ -10,6 +11,9 @@ from jevstyle._load import NAMES, SharedOptions, locate, mlx_dtype
 from jevstyle._model import DecisionModel
 from jevstyle._runtimes import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._settings import STATE_CACHE_BYTES
+
+if TYPE_CHECKING:
+    from _pinrun.hardware import Dtype
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool = True) -> None:
@@ -81,7 +85,7 @@ def open_model(arguments: argparse.Namespace) -> DecisionModel:
         verify=arguments.verify or bool(arguments.model),
     )
     if backend == "torch":
-        dtype = arguments.dtype or "float32"
+        dtype: Dtype = arguments.dtype or "float32"
         return JevStyleDecision(
             model_dir, arguments.device, dtype, threads=arguments.threads, **shared
         )
