@@ -165,6 +165,8 @@ def _multiple(text: Fields, key: str, of: str) -> tuple[int, int]:
 def _attention(text: Fields) -> AttentionShape:
     query_heads, key_heads = _multiple(text, "num_attention_heads", of="num_key_value_heads")
     head_size = text.integer("head_dim", minimum=1)
+    if text.has("rope_scaling"):
+        text.refuse("rope_scaling", "null")
     rope = text.child("rope_parameters")
     for key in ("rope_type", "type"):  # PyTorch's spelling and MLX's
         if rope.has(key):

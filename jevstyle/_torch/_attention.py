@@ -52,7 +52,7 @@ class Attention:
         if not (rows := wanted_rows(branches)):
             return x[:0], kept
         if len(rows) < len(x):
-            x, positions = x[rows], positions[rows]
+            x, keys, positions = x[rows], keys[rows], positions[rows]
         queries = self._query(x).unflatten(1, (shape.query_heads, -1))
         queries = self._rotate(self._query_norm(queries), positions).to(self._product_dtype)
 
@@ -73,6 +73,8 @@ class Attention:
                     mixed[tile] = _attend_causally(queries[tile], visible, positions[tile])
                 else:
                     mixed[tile] = _attend(queries[tile], seen[:, :, :stop])
+        # torch's CPU kernel answers a row of NaN scores with zeros, which would hide a fault.
+        mixed[:, 0, 0] += 0 * (queries.sum((1, 2)) + keys.sum((1, 2)))
         return self._output(self._gate(x).sigmoid_().mul_(mixed.flatten(1))), kept
 
     def _rotate(self, x: Tensor, positions: Tensor) -> Tensor:

@@ -95,9 +95,10 @@ class TorchBackend(PassBackend[Tensor]):
     def _run(
         self, past: Sequence[BlockMemory[Tensor]], branches: Sequence[Branch], *, remember: bool
     ) -> tuple[list[float], list[BlockMemory[Tensor]]]:
-        with torch.inference_mode():
+        device = self._embedding.device
+        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
             tokens = [token for branch in branches for token in branch.tokens]
-            hidden = self._embedding[torch.tensor(tokens, device=self._embedding.device)].float()
+            hidden = self._embedding[torch.tensor(tokens, device=device)].float()
             kept = []
             for index, plan in enumerate(layer_plans(branches, len(self._layers))):
                 earlier = [memory.layers[index] for memory in past]
