@@ -1,0 +1,108 @@
+"""The subcommands and their flags."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+
+from _pinrun.command import positive_int
+from dnaexport._cli import commands
+from dnaexport._exporter import DEFAULT_PROMPT
+from dnaexport._manifest import CONTROLLERS
+from dnaexport._runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
+from dnaexport._sampling import CONVERSATIONAL, GREEDY, Sampling
+
+_DEFAULT = "(default: %(default)s)"
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        "dnaexport",
+        description="Export DNA-DiskChat checkpoints to DNA1 files, check them, and run them.",
+    )
+    subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(run: Callable[[Namespace], int]) -> ArgumentParser:
+        command = subcommands.add_parser(
+            run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
+        )
+        command.set_defaults(run=run)
+        return command
+
+    export = add(commands.export)
+    export.add_argument("checkpoint", metavar="CHECKPOINT", help="a torch.save file, or 'demo'")
+    export.add_argument("--out", metavar="DIR", required=True, help="the folder to write to")
+    export.add_argument("--tokenizer", metavar="FILE", help="required, except for the demo")
+    export.add_argument("--prompt", metavar="TEXT", default=DEFAULT_PROMPT, help=_DEFAULT)
+    export.add_argument(
+        "--layout",
+        choices=list(CONTROLLERS),
+        default="export",
+        help="name the controller ctrl_dna.bin (export, the default) or controller.bin (drive)",
+    )
+    export.add_argument("--sha256", metavar="DIGEST", help="the digest of the checkpoint")
+
+    generate = add(commands.generate)
+    _add_directory(generate)
+    generate.add_argument("prompt", metavar="PROMPT")
+    _add_sampling(generate, GREEDY, DEFAULT_TOKENS)
+
+    chat = add(commands.chat)
+    _add_directory(chat)
+    _add_sampling(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
+
+    add(commands.inspect).add_argument("directory", metavar="DIR", help="an export, or 'demo'")
+
+    parity = add(commands.parity)
+    _add_directory(parity)
+    parity.add_argument(
+        "--runtime", metavar="BINARY", required=True, help="a program, or a quoted command line"
+    )
+    parity.add_argument(
+        "--prompt", metavar="TEXT", action="append", help="replaces the built-in six; repeatable"
+    )
+    _add_count(parity, "--max-tokens", DEFAULT_TOKENS, "tokens to compare for each prompt")
+    _add_count(parity, "--timeout", 180, "seconds to wait for each line")
+
+    serve = add(commands.serve)
+    serve.add_argument("controller", metavar="CONTROLLER", help="a DNA1 file, or 'demo'")
+    serve.add_argument("codons", metavar="CODONS", nargs="?", help="required, except for the demo")
+    serve.add_argument("ignored", metavar="IGNORED", nargs="?", help="as in the C runtime")
+    serve.add_argument("threads", metavar="THREADS", nargs="?", type=positive_int)
+
+    for command in (generate, chat):
+        command.add_argument("--threads", metavar="N", type=positive_int, help="CPU threads")
+    for command in (generate, chat, serve):
+        command.add_argument("--device", default="cpu", help=f"a torch device {_DEFAULT}")
+        command.add_argument(
+            "--dtype",
+            choices=["float32", "bfloat16", "int8", "auto"],
+            default="float32",
+            help=f"the precision of the layers' weights {_DEFAULT}",
+        )
+    return parser
+
+
+def _add_count(command: ArgumentParser, flag: str, default: int, meaning: str) -> None:
+    command.add_argument(
+        flag, metavar="N", type=positive_int, default=default, help=f"{meaning} {_DEFAULT}"
+    )
+
+
+def _add_directory(command: ArgumentParser) -> None:
+    command.add_argument("directory", metavar="DIR", help="an export, or 'demo'")
+    trust = command.add_mutually_exclusive_group()
+    trust.add_argument("--no-verify", action="store_true", help="for files without a manifest")
+    trust.add_argument("--manifest-sha256", metavar="DIGEST", help="as printed by export")
+
+
+def _add_sampling(command: ArgumentParser, defaults: Sampling, tokens: int) -> None:
+    _add_count(command, "--max-tokens", tokens, "the most tokens to write")
+    for flag, kind, meaning in [
+        ("--temperature", float, "0 is greedy"),
+        ("--top-k", int, "draw from this many of the likeliest tokens"),
+        ("--top-p", float, "draw from the likeliest tokens with this total probability"),
+        ("--repetition-penalty", float, "above 1, recent tokens are less likely"),
+        ("--seed", int, "makes the draws repeatable"),
+    ]:
+        metavar = "N" if kind is int else "X"
+        command.add_argument(flag, metavar=metavar, type=kind, help=f"{meaning} {_DEFAULT}")
+    command.set_defaults(**defaults.to_dict())

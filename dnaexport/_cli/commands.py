@@ -1,0 +1,172 @@
+"""What each subcommand does. Its docstring is its line in `--help`."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from _pinrun.checks import brief, require_int, require_path
+from _pinrun.command import FAILED, tell
+from _pinrun.errors import InputError
+from _pinrun.text_files import Line, scan, whole_lines
+from dnaexport import _release
+from dnaexport._exporter import DnaExporter
+from dnaexport._inspection import findings
+from dnaexport._runtime import DnaRuntime
+from dnaexport._sampling import GREEDY, Sampling
+
+_MAX_COMPARED_TOKENS = 1024  # their logits are held all at once
+_MAX_THREADS = 1024
+
+
+def export(arguments: Namespace) -> int:
+    """Write a checkpoint's DNA1 files, and check them against it."""
+    exporter = DnaExporter.from_checkpoint(arguments.checkpoint, sha256=arguments.sha256)
+    report = exporter.export(
+        arguments.out,
+        tokenizer=arguments.tokenizer,
+        prompt=arguments.prompt,
+        layout=arguments.layout,
+        progress=sys.stderr.isatty(),
+    )
+    print(report.dimensions)
+    for artifact in (*report.artifacts, report.manifest):
+        print(f"{artifact.path:<15}{artifact.bytes:>14,} bytes  {artifact.sha256}")
+    print("files and checkpoint agree on these greedy tokens:", *report.sample.tokens)
+    print(repr(arguments.prompt + report.sample.text))
+    return 0
+
+
+def generate(arguments: Namespace) -> int:
+    """Continue a prompt."""
+    sampling = _sampling(arguments)
+    with _runtime(arguments) as runtime:
+        _show(runtime.stream(arguments.prompt, max_tokens=arguments.max_tokens, sampling=sampling))
+    return 0
+
+
+def chat(arguments: Namespace) -> int:
+    """Reply to each line of standard input; the line /reset starts afresh."""
+    sampling, status = _sampling(arguments), 0
+    with _runtime(arguments) as runtime:
+        conversation = runtime.chat(sampling=sampling)
+        for line in _inviting(whole_lines(scan("-"))):
+            message = line.text.removesuffix("\n")
+            try:
+                if line.fault:
+                    raise InputError(line.fault)
+                if message.strip() == "/reset":
+                    conversation.reset()
+                elif message.strip():
+                    _show(conversation.stream(message, max_tokens=arguments.max_tokens))
+            except InputError as error:
+                tell(f"dnaexport: error: line {line.number} was not sent: {error}")
+                status = FAILED
+    return status
+
+
+def inspect(arguments: Namespace) -> int:
+    """Show an export's dimensions and sizes, and whether it matches its manifest."""
+    directory = arguments.directory
+    pinned = directory == _release.DEMO or _release.has_manifest(require_path("DIR", directory))
+    for subject, finding in findings(_release.in_directory(directory, verify=pinned)):
+        print(f"{subject:<12}{finding}", flush=True)
+    return 0
+
+
+def parity(arguments: Namespace) -> int:
+    """Compare the tokens of a line-protocol program, such as the C runtime, with ours."""
+    from dnaexport._parity import PROMPTS, check_parity
+
+    release = _release.in_directory(
+        arguments.directory,
+        verify=not arguments.no_verify,
+        manifest_sha256=arguments.manifest_sha256,
+    )
+    status = 0
+    for outcome in check_parity(
+        release,
+        _command_line(arguments.runtime),
+        arguments.prompt or PROMPTS,
+        limit=require_int("--max-tokens", arguments.max_tokens, maximum=_MAX_COMPARED_TOKENS),
+        timeout=require_int("--timeout", arguments.timeout, maximum=24 * 3600),
+    ):
+        print(f"{outcome.verdict:<9}{brief(outcome.prompt)}: {outcome.detail}", flush=True)
+        if outcome.verdict == "FAULT":
+            status = FAILED
+    return status
+
+
+def serve(arguments: Namespace) -> int:
+    """Speak the C runtime's line protocol on standard input and output."""
+    from dnaexport._loading import load_model, place
+    from dnaexport._protocol import Server
+
+    if arguments.controller == _release.DEMO and arguments.codons in (None, _release.DEMO):
+        release = _release.in_directory(_release.DEMO)
+    elif arguments.codons is None:
+        raise InputError("name the codon table after the controller: serve CONTROLLER CODONS")
+    else:
+        controller = require_path("CONTROLLER", arguments.controller)
+        release = _release.from_pair(controller, require_path("CODONS", arguments.codons))
+    _use_threads(arguments.threads)
+    placement = place(arguments.device, arguments.dtype)
+    with release.verified():
+        model, table = load_model(release.controller, release.table, placement)
+    with closing(table):
+        for reply in Server(model, table).replies(sys.stdin.buffer):
+            print(reply, flush=True)
+    return 0
+
+
+def _runtime(arguments: Namespace) -> DnaRuntime:
+    _use_threads(arguments.threads)
+    return DnaRuntime.from_directory(
+        arguments.directory,
+        verify=not arguments.no_verify,
+        manifest_sha256=arguments.manifest_sha256,
+        device=arguments.device,
+        dtype=arguments.dtype,
+    )
+
+
+def _use_threads(count: int | None) -> None:
+    if count is not None:
+        import torch
+
+        torch.set_num_threads(require_int("the number of threads", count, maximum=_MAX_THREADS))
+
+
+def _sampling(arguments: Namespace) -> Sampling:
+    return Sampling(**{name: getattr(arguments, name) for name in GREEDY.to_dict()})
+
+
+def _show(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        print(piece, end="", flush=True)
+    print(flush=True)
+
+
+def _inviting(lines: Iterator[Line]) -> Iterator[Line]:
+    """At a terminal, show a prompt before waiting for each line."""
+    while True:
+        if sys.stdin and sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if (line := next(lines, None)) is None:
+            return
+        yield line
+
+
+def _command_line(text: str) -> list[str]:
+    """A file's name as it is, spaces and all; anything else split as a shell would."""
+    if Path(text).is_file():
+        return [str(Path(text).absolute())]
+    try:
+        words = shlex.split(text, posix=sys.platform != "win32")
+    except ValueError as error:
+        raise InputError(f"--runtime is not a command line: {error}") from None
+    if not words:
+        raise InputError("--runtime must name a program")
+    return words

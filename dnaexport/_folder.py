@@ -1,0 +1,98 @@
+"""Replacing all the files of an export at once, with renames alone, which FAT and exFAT have.
+
+The folder may hold other things, so it cannot be swapped as a whole. Instead:
+
+1. The new files are written to `.dnaexport/new-*/`.
+2. The old files move to `.dnaexport/old/`.
+3. `new-*` is renamed `ready`. From this instant the new export is the current one.
+4. Its files move into the folder.
+
+Wherever a process is killed, the current export is whole: its files are in `ready` if that exists,
+else in `old`, and the rest are in the folder. `locate` reads by that rule. The controller leaves
+first and arrives last, so the C runtime, which knows none of this, never starts on a mixed set.
+"""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from _pinrun.errors import FileAccessError, file_access
+from dnaexport._manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
+
+_WORK = ".dnaexport"
+_ARRIVAL_ORDER = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())
+
+
+def locate(folder: Path, name: str) -> Path:
+    """Where the current export's file of this name is."""
+    with file_access("read", folder):
+        displaced = _overlay(folder) / name
+        return displaced if displaced.exists() else folder / name
+
+
+@contextmanager
+def replacing_export(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the export if the block ends without an error."""
+    staged = folder / _WORK / f"new-{secrets.token_hex(4)}"
+    with file_access("write", folder):
+        for name in _ARRIVAL_ORDER:
+            if (folder / name).is_dir():
+                raise FileAccessError(f"cannot write {folder / name}: it is a folder")
+        _settle(folder)
+        try:
+            staged.mkdir(parents=True)
+            yield staged
+            _swap(folder, staged)
+        finally:
+            with suppress(OSError):  # what cannot be tidied now is still read correctly
+                _settle(folder)
+
+
+def _overlay(folder: Path) -> Path:
+    ready = folder / _WORK / "ready"
+    return ready if ready.exists() else folder / _WORK / "old"
+
+
+def _swap(folder: Path, staged: Path) -> None:
+    old, ready = staged.with_name("old"), staged.with_name("ready")
+    old.mkdir()
+    _move(folder, old, _ARRIVAL_ORDER[::-1])
+    _flush(staged)
+    try:
+        staged.rename(ready)
+        _move(ready, folder, _ARRIVAL_ORDER)
+    except BaseException:
+        if ready.exists():  # go back to before step 3, so that a failure means "nothing changed"
+            _move(folder, ready, _ARRIVAL_ORDER[::-1])
+            ready.rename(staged)
+        raise
+
+
+def _settle(folder: Path) -> None:
+    """Bring the current export's files home, and delete everything else of ours."""
+    work = folder / _WORK
+    if work.exists():
+        _move(_overlay(folder), folder, _ARRIVAL_ORDER)
+        if (work / "old").exists():  # before `ready`, or it would become the current export again
+            shutil.rmtree(work / "old")
+        shutil.rmtree(work)
+
+
+def _move(source: Path, target: Path, names: tuple[str, ...]) -> None:
+    for name in names:
+        if os.path.lexists(source / name):
+            (source / name).replace(target / name)
+    _flush(target)
+
+
+def _flush(folder: Path) -> None:
+    """Put a folder's entries on the disk, where the system can: Windows cannot open a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

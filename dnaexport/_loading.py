@@ -1,0 +1,61 @@
+"""Building a model from its files."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import attrs
+import torch
+
+from _pinrun.checks import require_choice
+from _pinrun.errors import InputError
+from _pinrun.hardware import Device, dtype_name, resolve_device, resolve_dtype
+from dnaexport import _matrices
+from dnaexport._head import Head, ScreenedHead
+from dnaexport._model import Model
+from dnaexport._reader import ControllerFile, TableFile
+
+
+@attrs.frozen
+class Placement:
+    """The `device` and `dtype` options, resolved."""
+
+    device: torch.device
+    dtype: str
+
+
+def place(device: Device, dtype: str) -> Placement:
+    require_choice("dtype", dtype, ("float32", "bfloat16", "int8", "auto"))
+    resolved = resolve_device(device)
+    if dtype != "int8":
+        return Placement(resolved, dtype_name(resolve_dtype(dtype, resolved)))
+    if resolved.type != "cpu":
+        raise InputError(f"dtype 'int8' runs only on the CPU, not on '{resolved}'")
+    return Placement(resolved, dtype)
+
+
+def load_model(controller: Path, table: Path, placement: Placement) -> tuple[Model, TableFile]:
+    """Read the controller a tensor at a time into its fastest form; the caller closes the table."""
+    device = placement.device
+    with closing(ControllerFile(controller)) as file:
+        rows = TableFile(table, file.dimensions)
+        model = Model(
+            file.dimensions,
+            lambda key: torch.from_numpy(file.read(key)).to(device),
+            rows,
+            layer_kernel=_matrices.choose_kernel(placement.dtype, device),
+            memory_kernel=_matrices.choose_kernel("float32", device),
+            head=ScreenedHead if device.type == "cpu" and _matrices.int8_works() else Head,
+        )
+    return model, rows
+
+
+@contextmanager
+def mapped_model(controller: Path, table: Path) -> Iterator[Model]:
+    """A slower model that leaves the controller on disk too, and so needs next to no heap."""
+    with (
+        closing(ControllerFile(controller)) as file,
+        closing(TableFile(table, file.dimensions)) as rows,
+    ):
+        arrays = file.map()
+        yield Model(file.dimensions, lambda key: torch.from_numpy(arrays[key]), rows)
