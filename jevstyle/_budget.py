@@ -14,7 +14,7 @@ MAX_CHARACTERS = 32_768 * 128
 _MEMBER = 128 // 8
 _PIECE = 16_384
 # More tokens than cutting a text in two can add.
-_CUT_SLACK = 128
+_CUT_SLACK = 32
 
 
 def require_short(subject: str, value: object) -> None:

@@ -36,29 +36,24 @@ def layout_of(folder: Path) -> BackendName | None:
     with file_access("read", folder):
         if not folder.is_dir():
             raise MissingFileError(f"{folder} is not a folder; name the folder of a release")
-        if _has_precision_folders(folder):
+        is_precision_folder = folder.name in PRECISIONS and not (folder / _READOUT).exists()
+        if is_precision_folder or _has_precision_folders(folder):
             return "mlx"
     with suppress(PinrunError):
         config = Fields.parse(read_document(folder / "config.json"), "config.json")
         is_flat = config.text("model_type") == "qwen3_5" and not config.has("text_config")
         quantized = config.has("quantization") or config.has("quantization_config")
         return "mlx" if is_flat or quantized else "torch"
-    return "mlx" if folder.name in PRECISIONS else None
+    return None
 
 
 def _has_precision_folders(folder: Path) -> bool:
     return any((folder / name).is_dir() for name in PRECISIONS)
 
 
-def _local_folder(model_dir: object, backend: BackendName) -> Path:
-    # Absolute and without `..`, so that its parent is known. Links stay: they may lead elsewhere.
-    folder = Path(os.path.abspath(require_path("model_dir", model_dir)))  # noqa: PTH100
-    if (layout := layout_of(folder)) not in (backend, None):
-        raise InputError(
-            f"{folder} is a build for {layout}, not for {backend}; "
-            "jevstyle.load(folder) picks the backend that fits"
-        )
-    return folder
+def _absolute(model_dir: object) -> Path:
+    # Without `..`, so that its parent is known. Links are not resolved: they may lead elsewhere.
+    return Path(os.path.abspath(require_path("model_dir", model_dir)))  # noqa: PTH100
 
 
 class Folder:
@@ -67,16 +62,15 @@ class Folder:
     `prefix` is where the config, tokenizer and weights lie under the root: `""` or `"bf16/"`.
     """
 
-    def __init__(self, source: Source, backend: BackendName, prefix: str = "") -> None:
+    def __init__(self, source: Source, layout: BackendName, prefix: str = "") -> None:
         self.source = source
-        self.backend = backend
         self._prefix = prefix
         readout = source.fields(_READOUT)
         self.release = Release.from_config(readout, self._name(readout))
         self.architecture = Architecture.from_config(source.fields(f"{prefix}config.json"))
         self.tokenizer = self._tokenizer(f"{prefix}tokenizer.json")
         self._weights = self._weight_paths()
-        has_sidecar = backend == "mlx" and self.release.has_sidecar
+        has_sidecar = layout == "mlx" and self.release.has_sidecar
         self._sidecars = [prefix + _SIDECAR] if has_sidecar else []
 
     @classmethod
@@ -86,32 +80,32 @@ class Folder:
             return cls(model_dir, "torch")
         if model_dir == "demo":
             return cls(Source.demo(), "torch")
-        return cls(Source(_local_folder(model_dir, "torch"), verify=verify), "torch")
+        if layout_of(root := _absolute(model_dir)) == "mlx":
+            raise InputError(
+                f"{root} is a build for MLX; jevstyle.load(folder) picks the backend that fits"
+            )
+        return cls(Source(root, verify=verify), "torch")
 
     @classmethod
     def for_mlx(cls, model_dir: StrPath, precision: Precision | None, verify: bool) -> Self:
         require_bool("verify", verify)
         if precision is not None:
             require_choice("precision", precision, PRECISIONS)
-        if model_dir == "demo":
-            raise InputError("the demo is a build for torch; open it with jevstyle.load('demo')")
         prefix = f"{precision or 'bf16'}/"
         if isinstance(model_dir, Source):
-            source = model_dir
+            folder = cls(model_dir, "mlx", prefix)
+        elif model_dir == "demo" or layout_of(root := _absolute(model_dir)) == "torch":
+            folder = cls.for_torch(model_dir, verify)
         else:
-            root = named = _local_folder(model_dir, "mlx")
-            holds_weights = (named / _WEIGHTS).exists() or named.name in PRECISIONS
-            if holds_weights and not _has_precision_folders(named):
-                is_root = (named / _READOUT).exists()
-                root, prefix = (named, "") if is_root else (named.parent, f"{named.name}/")
-            source = Source(root, verify=verify)
-        folder = cls(source, "mlx", prefix)
-        expected = precision or prefix.rstrip("/")
+            holds_weights = (root / _WEIGHTS).exists() or root.name in PRECISIONS
+            if holds_weights and not _has_precision_folders(root):
+                is_root = (root / _READOUT).exists()
+                root, prefix = (root, "") if is_root else (root.parent, f"{root.name}/")
+            folder = cls(Source(root, verify=verify), "mlx", prefix)
+        expected = precision or folder._prefix.rstrip("/")
         if expected in PRECISIONS and expected != folder.precision:
-            raise InputError(
-                f"{source.root / prefix / 'config.json'} describes {folder.precision} weights, "
-                f"not {expected}"
-            )
+            config = folder.source.root / folder._prefix / "config.json"
+            raise InputError(f"{config} describes {folder.precision} weights, not {expected}")
         return folder
 
     @property

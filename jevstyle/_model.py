@@ -57,20 +57,22 @@ class DecisionModel:
         settings: Settings,
         open_backend: Callable[[list[Path], Path | None], tuple[Backend[MemoryT], str]],
         *,
+        backend: BackendName,
         device: str,
         state_cache_bytes: int,
     ) -> None:
         """Not for callers. `open_backend` gives the backend and the dtype that it settled on."""
         self._folder = folder
         self._settings = settings
+        self._backend = backend
         self._device = device
         self._renderer = folder.release.renderer(folder.tokenizer, folder.release.max_len)
         cache_bytes = require_int("state_cache_bytes", state_cache_bytes)
         if settings.calibration:
             check_fit(settings.calibration, identity=self.identity, order_free=settings.order_free)
         with folder.weights() as (files, sidecar):
-            backend, self._dtype = open_backend(files, sidecar)
-        self._scorer = Scorer(backend, cache_bytes)
+            opened, self._dtype = open_backend(files, sidecar)
+        self._scorer = Scorer(opened, cache_bytes)
 
     @property
     def name(self) -> str:
@@ -80,7 +82,7 @@ class DecisionModel:
     @property
     def backend(self) -> BackendName:
         """`"torch"` or `"mlx"`."""
-        return self._folder.backend
+        return self._backend
 
     @property
     def device(self) -> str:

@@ -129,18 +129,20 @@ class JevStyleDecision(DecisionModel):
             folder,
             settings,
             open_backend,
+            backend="torch",
             device=str(torch_device),
             state_cache_bytes=state_cache_bytes if keep_state else 0,
         )
 
 
 class JevStyleDecisionMLX(DecisionModel):
-    """An MLX build of a release, from a local folder. It never uses the network.
+    """A release on MLX, from a local folder. It never uses the network.
 
     The keyword-only options are those of `JevStyleDecision`.
 
     Args:
-        model_dir: The release's folder, or its `bf16` or `8bit` folder.
+        model_dir: An MLX build's folder, or its `bf16` or `8bit` folder; a PyTorch build's
+            folder; or `"demo"`.
         precision: Which weights. By default those of the folder named, else `"bf16"`.
         temperature: Takes the place of the release's.
         max_len: Lowers the release's budget of tokens.
@@ -150,12 +152,10 @@ class JevStyleDecisionMLX(DecisionModel):
         verify: Check each file that is loaded against the folder's `manifest.json`.
 
     Examples:
-        The demo has no MLX build, so this needs a downloaded release.
-
-        ```python
-        with JevStyleDecisionMLX("Jev-Style-2B-Decision-v3-MLX", "8bit", verify=True) as model:
-            model.decide("I was charged twice.", "Which team?", ["billing", "shipping"])
-        ```
+        >>> from jevstyle import JevStyleDecisionMLX
+        >>> with JevStyleDecisionMLX("demo") as model:
+        ...     model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).answer
+        'billing'
     """
 
     def __init__(
@@ -207,6 +207,7 @@ class JevStyleDecisionMLX(DecisionModel):
             folder,
             settings,
             open_backend,
+            backend="mlx",
             device=mx.default_device().type.name,
             state_cache_bytes=state_cache_bytes,
         )

@@ -192,6 +192,14 @@ def test_the_ways_to_name_an_mlx_build(tmp_path, monkeypatch):
         assert (model.precision, answer(model)) == ("8bit", expected)
 
 
+@pytest.mark.parametrize("name", ["demo", JEV / "torch"], ids=["demo", "tiny"])
+def test_mlx_runs_a_pytorch_build(name):
+    pytest.importorskip("mlx.core")
+    mlx, torch = jevstyle.load(name, backend="mlx", dtype="float32"), jevstyle.load(name)
+    assert (mlx.backend, torch.backend, mlx.identity) == ("mlx", "torch", torch.identity)
+    assert answer(mlx) == pytest.approx(answer(torch), abs=2e-4)
+
+
 def test_a_precision_that_contradicts_the_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="describes 8bit weights, not bf16"):
         open_tiny("mlx", JEV / "mlx" / "8bit", precision="bf16")
@@ -223,9 +231,8 @@ def test_the_release_chooses_the_activations_unless_told_otherwise(tmp_path):
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: jevstyle.JevStyleDecision(JEV / "mlx"), "a build for mlx"),
-        (lambda: jevstyle.JevStyleDecisionMLX(JEV / "torch"), "a build for torch"),
-        (lambda: jevstyle.load("demo", backend="mlx"), "a build for torch"),
+        (lambda: jevstyle.JevStyleDecision(JEV / "mlx"), "a build for MLX"),
+        (lambda: jevstyle.JevStyleDecisionMLX(JEV / "torch", "8bit"), "describes bf16 weights"),
         (lambda: jevstyle.load(JEV / "torch", precision="8bit"), "precision is for the mlx"),
         (lambda: jevstyle.load(JEV / "mlx", device="cpu"), "device is for the torch"),
         (lambda: jevstyle.load("2B-V3"), "did you mean '2b-v3'"),
