@@ -10,10 +10,12 @@ import sysconfig
 import pytest
 from sybil import Sybil
 from sybil.parsers import markdown, rest
+from sybil.sybil import SybilCollection
 
 # Before torch loads: test models are tiny, and parallel workers would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this keeps Ray on loopback
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -24,6 +26,28 @@ def scratch_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("example"))
         yield
+
+
+@pytest.fixture(scope="module")
+def private_ray(tmp_path_factory):
+    """Even with usage statistics off, Ray asks cloud metadata services where it runs, unless the
+    home folder has a cluster file. A proxy that refuses connections stops any other request.
+    """
+    home = tmp_path_factory.getbasetemp() / "home"  # the same each time: Ray keeps a token there
+    home.mkdir(exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        for scheme in ("http", "https"):
+            patch.setenv(f"{scheme}_proxy", "http://127.0.0.1:9")
+        yield
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.suffix == ".md":
+            item.add_marker("slow")  # each command of an example starts a process
 
 
 def run_console(example):
@@ -46,20 +70,21 @@ def run_console(example):
         assert matches or not shown.strip(), f"$ {command}\n{done.stdout}"
 
 
-pytest_collect_file = (
-    Sybil(
-        [
-            markdown.PythonCodeBlockParser(doctest_optionflags=FLAGS),
-            markdown.CodeBlockParser("console", run_console),
-            markdown.SkipParser(),
-        ],
-        patterns=["*.md"],
-        fixtures=["scratch_folder"],
-    )
-    + Sybil(
-        [rest.DocTestParser(FLAGS)],
-        patterns=["*.py"],
-        excludes=["tests/*", "tests/*/*", "__main__.py"],
-        fixtures=["scratch_folder"],
-    )
+PAGE = [
+    markdown.PythonCodeBlockParser(doctest_optionflags=FLAGS),
+    markdown.CodeBlockParser("console", run_console),
+    markdown.SkipParser(),
+]
+
+pytest_collect_file = SybilCollection(
+    [
+        Sybil(PAGE, patterns=["*.md"], excludes=["ray.md"], fixtures=["scratch_folder"]),
+        Sybil(PAGE, patterns=["ray.md"], fixtures=["scratch_folder", "private_ray"]),
+        Sybil(
+            [rest.DocTestParser(FLAGS)],
+            patterns=["*.py"],
+            excludes=["tests/*", "tests/*/*", "__main__.py", "ray.py"],
+            fixtures=["scratch_folder"],
+        ),
+    ]
 ).pytest()

@@ -55,7 +55,7 @@ class Schema:
     def is_header(self, cells: Iterable[str]) -> bool:
         return set(map(_fold, self.required)) <= set(map(_fold, cells))
 
-    def name_fields(self, keys: Iterable[str], where: str) -> dict[str, str]:
+    def name_fields(self, keys: Iterable[str], where: str, *, warn: bool = True) -> dict[str, str]:
         """The proper name of each known key. Others are ignored, unless they look misspelt."""
         names: dict[str, str] = {}
         unknown = []
@@ -71,10 +71,20 @@ class Schema:
         for key in filter(None, unknown):
             if meant := _misspelt(key[:100], absent):
                 raise InputError(f"{where}: unknown field {brief(key)}; did you mean {meant!r}?")
-            if key not in self._ignored and len(self._ignored) < _MAX_WARNINGS:
+            if warn and key not in self._ignored and len(self._ignored) < _MAX_WARNINGS:
                 self._ignored.add(key)
                 warnings.warn(f"{where}: the field {brief(key)} is not used", stacklevel=2)
         return names
+
+    def parse(self, row: Line, index: int, where: str) -> Record:
+        """Check the text of one JSON row."""
+        try:
+            if row.fault:
+                raise InputError(row.fault)
+            value = parse_json(row.text, "the row")
+        except InputError as error:
+            return Record(index, where, error=InputError(f"{where}: {error}"))
+        return self.record(value, index, where)
 
     def record(self, row: object, index: int, where: str, *, tabular: bool = False) -> Record:
         """Check one parsed row."""
@@ -155,14 +165,7 @@ def _is_a_line_of_its_own(seen: list[Line], pieces: Iterator[Line]) -> bool:
 
 
 def _json_record(row: Line, index: int, name: str, schema: Schema) -> Record:
-    where = f"{name}, line {row.number}"
-    try:
-        if row.fault:
-            raise InputError(row.fault)
-        value = parse_json(row.text, "the row")
-    except InputError as error:
-        return Record(index, where, error=InputError(f"{where}: {error}"))
-    return schema.record(value, index, where)
+    return schema.parse(row, index, f"{name}, line {row.number}")
 
 
 def _header_delimiter(line: Line, schema: Schema) -> str | None:

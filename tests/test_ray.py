@@ -1,0 +1,129 @@
+import json
+import os
+from functools import partial
+
+import pytest
+
+import jevstyle
+from bio2nl_runtime import PairClassifier
+from tests.support import DATA, writable_copy
+
+ray = pytest.importorskip("ray")
+pa = pytest.importorskip("pyarrow")
+parquet = pytest.importorskip("pyarrow.parquet")
+
+from bio2nl_runtime.ray import predict  # noqa: E402
+from jevstyle.ray import decide  # noqa: E402
+
+pytestmark = pytest.mark.slow
+
+BIO = json.loads((DATA / "bio2nl/cases.json").read_bytes())
+load_classifier = partial(
+    PairClassifier.from_catalog,
+    DATA / "bio2nl/model_catalog.json",
+    catalog_sha256=BIO["catalog_sha256"],
+    artifact_root=DATA / "bio2nl",
+    model_id="EP-pt0-ft0",
+)
+load_decider = partial(jevstyle.load, DATA / "jev/torch", device="cpu", max_len=400)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(private_ray):
+    ray.init("local", num_cpus=3, include_dashboard=False, object_store_memory=200_000_000)
+    yield
+    ray.shutdown()
+
+
+def test_pairs_from_parquet_survive_a_killed_worker(tmp_path):
+    def load():
+        """Count the loads, and kill the first worker that gets to its second batch."""
+        (tmp_path / f"load-{os.urandom(4).hex()}").touch()
+        classifier = load_classifier()
+        classify, batches = classifier._network.classify, []
+
+        def mortal(*arguments):
+            batches.append(None)
+            if len(batches) == 2 and not (tmp_path / "killed").exists():
+                (tmp_path / "killed").touch()
+                os._exit(1)
+            return classify(*arguments)
+
+        classifier._network.classify = mortal
+        return classifier
+
+    rows = [
+        {"id": c["name"], **{k: c[k] for k in ("sentence1", "sentence2")}} for c in BIO["pairs"]
+    ]
+    rows.append({"id": "bad", "sentence1": "a", "sentence2": None})
+    parquet.write_table(pa.Table.from_pylist(rows), tmp_path / "pairs.parquet")
+    dataset = ray.data.read_parquet(str(tmp_path / "pairs.parquet")).repartition(7)
+    predict(dataset, load, batch_size=4).write_parquet(str(tmp_path / "scored"))
+
+    scored = parquet.read_table(tmp_path / "scored").to_pylist()
+    assert sorted(row["id"] for row in scored) == sorted(row["id"] for row in rows)
+    by_id = {row["id"]: row for row in scored}
+    assert "no 'sentence2'" in by_id["bad"]["error"]
+    for case in BIO["pairs"]:
+        wanted, found = case["expected"]["EP-pt0-ft0"], by_id[case["name"]]
+        assert found["log_probabilities"] == pytest.approx(wanted["log_probabilities"], abs=1e-4)
+        assert found["truncated_endpoints"] == wanted["truncated_endpoints"]
+        assert (found["predicted_label"], found["error"]) == (wanted["predicted_label"], None)
+    assert (tmp_path / "killed").exists()
+    assert len(list(tmp_path.glob("load-*"))) == 2
+
+
+def test_decisions_from_json_lines_equal_the_original_command():
+    lines = [line for line in (DATA / "jev/cli_input.jsonl").read_text("utf-8").split("\n") if line]
+    wanted = map(json.loads, (DATA / "jev/cli_output.jsonl").read_bytes().splitlines())
+    dataset = ray.data.read_text(str(DATA / "jev/cli_input.jsonl"))
+    found = decide(dataset, load_decider, workers=2, batch_size=4).take_all()
+
+    assert sorted(row["text"] for row in found) == sorted(lines)
+    by_line = {row["text"]: row for row in found}
+    assert (by_line[lines[0]]["id"], by_line[lines[2]]["id"]) == ("first", "7")
+    for line, result in zip(lines, wanted, strict=True):
+        row = by_line[line]
+        assert (row["answer"], bool(row["error"])) == (result.get("answer"), "error" in result)
+        probabilities = dict(row["probabilities"] or [])
+        assert probabilities == pytest.approx(result.get("probabilities", {}), abs=1e-4)
+
+
+def test_rows_of_a_batch_that_share_a_state_read_it_once(tmp_path):
+    def load():
+        model = load_decider(state_cache_bytes=0)
+        score_many = model.score_many
+
+        def logged(state, **options):
+            with (tmp_path / "states").open("a") as log:
+                log.write(state)
+            return score_many(state, **options)
+
+        model.score_many = logged
+        return model
+
+    rows = [{"state": state, "question": "Which?", "options": ["x", "y"]} for state in "abab"]
+    found = decide(ray.data.from_arrow(pa.Table.from_pylist(rows)), load).take_all()
+    assert (tmp_path / "states").read_text() == "ab"
+    model = load_decider()
+    for row in found:
+        alone = model.decide(row["state"], "Which?", ["x", "y"])
+        assert dict(row["probabilities"]) == pytest.approx(alone.probabilities, abs=1e-5)
+
+
+def test_struct_columns_are_refused_because_arrow_merges_their_keys():
+    rows = [{"question": "Which?", "options": {name: "text"}} for name in "xy"]
+    with pytest.raises(Exception, match="'options' holds structs"):
+        decide(ray.data.from_arrow(pa.Table.from_pylist(rows)), load_decider).take_all()
+
+
+def test_a_worker_verifies_what_it_loads(tmp_path):
+    folder = writable_copy(DATA / "jev/torch", tmp_path / "release")
+    (folder / "tokenizer.json").write_text("{}")
+    with pytest.raises(Exception, match="tokenizer.json has 2 bytes"):
+        decide(ray.data.from_items([{"question": "q"}]), partial(jevstyle.load, folder)).take_all()
+
+
+def test_a_loaded_model_is_not_sent_to_workers():
+    with pytest.raises(jevstyle.InputError, match="functools.partial"):
+        decide(ray.data.from_items([{"question": "q"}]), load_decider())
