@@ -29,4 +29,4 @@ def orders(question: Question, *, order_free: bool) -> list[Order]:
 
 def as_given(order: Order, scores: Sequence[float]) -> tuple[float, ...]:
     """Put scores that were read in `order` back in the order given."""
-    return tuple(score for _, score in sorted(zip(order, scores, strict=False)))
+    return tuple(score for _, score in sorted(zip(order, scores, strict=True)))

@@ -105,8 +105,8 @@ def _read(record: Record) -> tuple[_Call, Question]:
 
 
 def _number(value: Json) -> Json:
-    """A table has only text, and the original runtime reads `"2"` in JSON as a number too."""
+    """A table has only text, the original reads `"2"` as 2, and a data frame writes 2 as `2.0`."""
     if isinstance(value, str):
         with suppress(InputError):
-            return number if isinstance(number := parse_json(value), int | float) else value
-    return value
+            value = number if isinstance(number := parse_json(value), int | float) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value

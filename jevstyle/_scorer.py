@@ -33,7 +33,7 @@ class Scorer(Generic[MemoryT]):
             start = time.perf_counter()
             past, kept = self._cache.recall(blocks, self._backend.read)
             between = time.perf_counter()
-            scores = iter(self._backend.score(past, heads))
+            rows = self._backend.score(past, heads)
             self.last_timing = {
                 "state_tokens": len(prefix),
                 "state_reused": kept == len(blocks),
@@ -42,6 +42,9 @@ class Scorer(Generic[MemoryT]):
                 "questions": len(questions),
                 "questions_ms": (time.perf_counter() - between) * 1000,
             }
+        if list(map(len, rows)) != [len(head.slots) for head in heads]:
+            raise RuntimeError("the backend did not give one score for each option")
+        scores = iter(rows)
         return [
             [tuple(chain(*islice(scores, len(layout.heads)))) for layout in layouts]
             for layouts in questions

@@ -75,7 +75,7 @@ def test_the_original_runs(case, backend, run, monkeypatch):
         ROW.encode("latin-1"),
         gzip.compress(ROW.encode(), mtime=0),
         ROW.replace('"state"', '"State"'),
-        'ID;State;Question;Options;Temperature\né;café;q;"[""a"", ""b""]";\n',
+        'ID;State;Question;Options;Temperature;Max Len\né;café;q;"[""a"", ""b""]";;400.0\n',
         'id\tstate\tquestion\né\tcafé\t{"t": "choice", "ins": "q", "crit": {"a": "", "b": ""}}\n',
     ],
     ids=lambda data: ascii(data[:24]),
