@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import attrs
-import numpy as np
 
 from _pinrun import metrics
 from _pinrun.checks import StrPath, require_bool, require_float, require_int
-from _pinrun.metrics import Estimate, Integers
+from _pinrun.metrics import Estimate
 from _pinrun.plots import figure
 from _pinrun.strict_json import Json
+from jevstyle._intervals import Intervals
 from jevstyle._labelled import Labels, Marked, mark
 from jevstyle._model import DecisionModel
 
@@ -92,7 +92,7 @@ class Evaluation:
         return "\n".join(lines)
 
     def plot(self, path: StrPath) -> None:
-        """Draw reliability and risk against coverage, as PNG, SVG or PDF. Needs the `plot` extra."""
+        """Draw reliability and risk-coverage as PNG, SVG or PDF. Needs the `plot` extra."""
         claimed, achieved, counts = metrics.reliability(self._correct, self._top_probabilities)
         _, accepted, right = metrics.cumulative_hits(self._correct, self._top_probabilities)
         with figure(path, panels=2) as (left, risk):
@@ -138,7 +138,7 @@ def evaluate(
         1.0
     """
     confidence = require_float("confidence", confidence, above=0, below=1)
-    seed = require_int("seed", seed)
+    intervals = Intervals(confidence, require_int("seed", seed))
     marked, errors = mark(model, labels, reverse=require_bool("flips", flips), progress=progress)
     by_id = defaultdict(list)
     for item in marked:
@@ -147,40 +147,35 @@ def evaluate(
     return Evaluation(
         model=model.name,
         confidence=confidence,
-        overall=_measure(marked, confidence, seed),
-        questions={name: _measure(by_id[name], confidence, seed) for name in commonest},
+        overall=_measure(marked, intervals),
+        questions={name: _measure(by_id[name], intervals) for name in commonest},
         errors=tuple(errors),
         top_probabilities=tuple(item.decision.top_probability for item in marked),
         correct=tuple(item.correct for item in marked),
     )
 
 
-def _measure(marked: Sequence[Marked], confidence: float, seed: int) -> Metrics:
-    def estimate(statistic: Callable[[Integers], float], items: Sequence[Marked]) -> Estimate:
-        states = [item.state for item in items]
-        found = metrics.bootstrap(statistic, states, confidence=confidence, seed=seed)
-        assert found is not None  # each statistic here is defined on any sample
-        return found
-
-    def mean(value: Callable[[Marked], float], items: Sequence[Marked] = marked) -> Estimate:
-        values = np.array([value(item) for item in items], dtype=np.float64)
-        return estimate(lambda drawn: float(values[drawn].mean()), items)
-
+def _measure(marked: Sequence[Marked], intervals: Intervals) -> Metrics:
     def row(item: Marked) -> tuple[list[int], list[list[float]]]:
         return [item.label], [list(item.decision.probabilities.values())]
 
-    correct = np.array([item.correct for item in marked])
-    top = np.array([item.decision.top_probability for item in marked])
+    def share(outcome: Callable[[Marked], bool], items: Sequence[Marked]) -> Estimate | None:
+        outcomes = [outcome(item) for item in items]
+        return intervals.share(outcomes, [item.state for item in items]) if items else None
+
+    states = [item.state for item in marked]
+    correct = [item.correct for item in marked]
+    top = [item.decision.top_probability for item in marked]
     mirrored = [item for item in marked if item.flipped is not None]
     gated = [item for item in marked if item.decision.threshold is not None]
     accepted = [item for item in gated if not item.decision.abstained]
     return Metrics(
         answers=len(marked),
-        accuracy=mean(lambda item: item.correct),
-        brier=mean(lambda item: metrics.brier(*row(item))),
-        log_loss=mean(lambda item: metrics.log_loss(*row(item))),
-        ece=estimate(lambda at: metrics.expected_calibration_error(correct[at], top[at]), marked),
-        flip_rate=mean(lambda item: bool(item.flipped), mirrored) if mirrored else None,
-        coverage=mean(lambda item: not item.decision.abstained) if gated else None,
-        accepted_error=mean(lambda item: not item.correct, accepted) if accepted else None,
+        accuracy=intervals.share(correct, states),
+        brier=intervals.mean([metrics.brier(*row(item)) for item in marked], states),
+        log_loss=intervals.mean([metrics.log_loss(*row(item)) for item in marked], states),
+        ece=intervals.calibration_error(correct, top, states),
+        flip_rate=share(lambda item: bool(item.flipped), mirrored),
+        coverage=share(lambda item: not item.decision.abstained, gated),
+        accepted_error=share(lambda item: not item.correct, accepted),
     )

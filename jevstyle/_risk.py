@@ -84,6 +84,8 @@ def fit_temperature(answers: Sequence[Scored]) -> float:
 
 def binomial_tail(errors: int, trials: int, rate: float) -> float:
     """The exact chance of at most `errors` in `trials`, were the true error rate `rate`."""
+    if errors >= trials:
+        return 1.0
     count = np.arange(errors)
     steps = np.log((trials - count) / (count + 1) * rate / (1 - rate))
     log_terms = trials * math.log1p(-rate) + np.concatenate([[0.0], np.cumsum(steps)])

@@ -48,8 +48,10 @@ def refusing(code: str, question: str | None = None) -> Iterator[None]:
     """Give the library's errors this code, unless the protocol has a special one."""
     try:
         yield
+    except Refusal:
+        raise
     except InputError as error:
-        code = error.code if isinstance(error, Refusal) else _CODE_OF_ERROR.get(type(error), code)
+        code = _CODE_OF_ERROR.get(type(error), code)
         subject = "" if question is None else f"question {brief(question)}: "
         raise Refusal(code, f"{subject}{error}", question) from None
 
@@ -107,7 +109,7 @@ def _parse_question(name: str, fields: Json) -> Asked:
             raise InputError(f"it must be an object, not {brief(fields)}")
         refuse_misspelt(fields, ("type", "instructions", "criteria", "label"))
         if fields.get("type") == "box":
-            raise Refusal("unsupported_question_type", "the model reads text only, not images")
+            raise Refusal("unsupported_question_type", "a box question needs images", name)
         qtype = require_choice("'type'", fields.get("type"), QUESTION_TYPES)
         instructions, criteria = (
             require_json(key, fields.get(key), max_depth=MAX_NESTING)

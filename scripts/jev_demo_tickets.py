@@ -57,7 +57,7 @@ COMPLAINTS = {
         "{Please|How do I|I want to} {delete|close|unlock|recover} my {account|profile}",
     ],
     "returns": [
-        f"{{I want to|How do I|Can I|I would like to}} {{return|exchange|send back|swap}} my {ITEM}",
+        "{I want to|How do I|Can I|I would like to} {return|exchange|send back|swap} my " + ITEM,
         "The {shoes|jacket|shirt|item|lamp|mug} {arrived|came} "
         "{damaged|broken|torn|scratched|in the wrong size|in the wrong colour}",
         "The {jacket|shirt|dress|helmet} {does not fit|doesn't fit|is too small|is too big}",

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         # The access log is off because a URL is the user's text too.
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none")
         server = uvicorn.Server(config)
-        # Having drained, uvicorn raises the signal again; under its own handler that is a clean exit.
+        # Having drained, uvicorn raises the signal again, which its own handler makes harmless.
         signal.signal(signal.SIGTERM, server.handle_exit)
         listener.listen(config.backlog)
         address = f"[{host}]" if ":" in host else host

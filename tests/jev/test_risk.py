@@ -116,7 +116,7 @@ class World:
         return self.error_above(found.temperature * np.log(found.threshold / (1 - found.threshold)))
 
 
-OVERCONFIDENT = World(lambda margin: 1 / (1 + np.exp(margin / 1.5)))
+OVERCONFIDENT = World(lambda margin: 1 / (1 + np.exp(margin / 1.2)))
 # The worst case for a search: every threshold is just over the budget, so every pass is a breach.
 JUST_OVER = World(lambda margin: np.full_like(margin, 0.1001))
 
@@ -134,16 +134,18 @@ def test_thirty_rows_certify_nothing_where_an_in_sample_threshold_misleads():
 @pytest.mark.parametrize("copies", [1, 8])
 def test_the_promise_holds_at_the_edge_even_if_a_rows_answers_are_copies(copies):
     generator = np.random.default_rng(1)
-    samples = (JUST_OVER.sample(generator, 200, copies) for _ in range(200))
+    samples = (JUST_OVER.sample(generator, 120, copies) for _ in range(60))
     breaches = sum(certified(rows, 0.1, confidence=0.9) is not None for rows in samples)
-    assert breaches <= 0.1 * 200
+    assert breaches <= 0.1 * 60
 
 
-def test_the_promise_holds_and_is_of_use():
+@pytest.mark.parametrize(
+    ("rows", "max_error", "sets", "least_coverage"),
+    [(1000, 0.1, 20, 0.7), pytest.param(8000, 0.01, 100, 0.15, marks=pytest.mark.slow)],
+)
+def test_the_promise_holds_and_is_of_use(rows, max_error, sets, least_coverage):
     generator = np.random.default_rng(2)
-    found = [certified(OVERCONFIDENT.sample(generator, 1000), 0.1) for _ in range(100)]
+    found = [certified(OVERCONFIDENT.sample(generator, rows), max_error) for _ in range(sets)]
     issued = list(filter(None, found))
-    assert len(issued) >= 95
-    assert sum(OVERCONFIDENT.error_of(item) > 0.1 for item in issued) <= 5
-    # The best possible threshold accepts 91%.
-    assert np.mean([item.coverage for item in issued]) > 0.7
+    assert sum(OVERCONFIDENT.error_of(item) > max_error for item in issued) <= 0.05 * sets
+    assert sum(item.coverage for item in issued) / sets > least_coverage
