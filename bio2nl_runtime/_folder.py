@@ -85,10 +85,11 @@ def _find_weights(folder: Path, pins: Mapping[str, Artifact] | None) -> str:
             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)"
         )
     for name in _WEIGHTS:
-        if name in pins if pins else (folder / name).exists():
+        if (folder / name).exists() if pins is None else name in pins:
             return name
-    holder = "artifacts" if pins else f"the folder {folder}"
-    raise MissingFileError(f"{holder} must hold one of {', '.join(_WEIGHTS)}")
+    if pins is None:
+        raise MissingFileError(f"{folder} has none of {', '.join(_WEIGHTS)}")
+    raise InputError(f"artifacts must pin one of {', '.join(_WEIGHTS)}")
 
 
 def _pinned(folder: Path, paths: list[str], pins: Mapping[str, Artifact] | None) -> list[Artifact]:

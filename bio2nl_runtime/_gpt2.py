@@ -27,7 +27,7 @@ from bio2nl_runtime._pairs import PairPrediction
 Floats: TypeAlias = NDArray[np.float32]
 
 # Causal attention on a CPU computes its whole square; in strips, it skips most of the upper half.
-_STRIP = 96
+_STRIP = 128
 
 
 @attrs.frozen
@@ -83,7 +83,8 @@ class Block:
         if self._is_last:
             ends, lengths = accumulate(lengths), [segment.outputs for segment in batch]
             read = [i for end, n in zip(ends, lengths, strict=True) for i in range(end - n, end)]
-            x, normed = x[read], normed[read]
+            rows = torch.tensor(read, device=x.device)
+            x, normed = x.index_select(0, rows), normed.index_select(0, rows)
         queries = self._by_head(self._query(normed)).split(lengths, dim=2)
 
         strips: list[Tensor] = []
@@ -152,7 +153,8 @@ class Gpt2:
             ids = [token for segment in batch for token in segment.ids]
             positions = [s.start + offset for s in batch for offset in range(len(s.ids))]
             with torch.inference_mode():
-                x = self._tokens[torch.tensor(ids)].add_(self._positions[torch.tensor(positions)])
+                x = F.embedding(torch.tensor(ids, device=self.device), self._tokens)
+                x += F.embedding(torch.tensor(positions, device=self.device), self._positions)
                 size = max(positions) + 1
                 mask = x.new_full((size, size), -torch.inf, dtype=self._mask_dtype).triu_(1)
                 for block in self._blocks:

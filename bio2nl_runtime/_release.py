@@ -101,15 +101,14 @@ class Release:
     ) -> Gpt2:
         """Verify and load a model, from its place in the release or from `checkpoint`."""
         from _pinrun.hardware import resolve_device, resolve_dtype
-        from bio2nl_runtime._checkpoint import read_checkpoint
-        from bio2nl_runtime._gpt2 import Gpt2
+        from bio2nl_runtime._checkpoint import load_model
 
         place = resolve_device(device)
         precision = resolve_dtype(dtype, place)
         if checkpoint is None:
             checkpoint = self.locate(model.checkpoint)
-        weights = read_checkpoint(require_path("checkpoint", checkpoint), self.catalog, model)
-        return Gpt2(weights, place, precision)
+        file = require_path("checkpoint", checkpoint)
+        return load_model(file, self.catalog, model, place, precision)
 
     def encoder(self) -> Encoder:
         catalog = self.catalog

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from _pinrun.errors import InputError
+from _pinrun.errors import InputError, PinrunError
 from _pinrun.records import Record
 from _pinrun.results import error_row
 from _pinrun.strict_json import Json
@@ -65,8 +65,19 @@ def _encode_record(encoder: Encoder, record: Record, *, both_orders: bool) -> Ro
 def score_rows(
     network: Gpt2, model_id: str, rows: Iterable[Row], batch_size: int | None = None
 ) -> Iterator[dict[str, Json]]:
-    """A row's `id` is its index where it has none of its own."""
-    ahead, behind = tee(rows)
+    """A row's `id` is its index where it has none of its own.
+
+    If the input breaks off, as a damaged file does, the rows before the break are still scored.
+    """
+    breaks: list[PinrunError] = []
+
+    def readable() -> Iterator[Row]:
+        try:
+            yield from rows
+        except PinrunError as error:
+            breaks.append(error)
+
+    ahead, behind = tee(readable())
     good = (row.pair for row in ahead if isinstance(row.pair, EncodedPair))
     predictions = network.classify(good, batch_size)
     for row in behind:
@@ -75,3 +86,5 @@ def score_rows(
             yield known | error_row(known["id"], row.pair)
         else:
             yield known | next(predictions).to_dict()
+    if breaks:
+        raise breaks[0]

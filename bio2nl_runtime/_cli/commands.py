@@ -61,8 +61,7 @@ def list_models(arguments: Namespace) -> int:
 def verify(arguments: Namespace) -> int:
     _, models = choose_models(arguments)
     reports = [_heading(model, model.load()) for model in models]
-    many = len(reports) > 1 or is_pattern(arguments.model_id)
-    _write_document(reports if many else reports[0], None)
+    _write_document(reports if is_pattern(arguments.model_id) else reports[0], None)
     return 0
 
 

@@ -65,7 +65,7 @@ def choose_models(arguments: Namespace) -> tuple[Encoder, list[Choice]]:
 
 def _entries(release: Release, arguments: Namespace) -> tuple[ModelEntry, ...]:
     name = arguments.model_id
-    if arguments.command == "verify":
+    if arguments.command == "verify" and name != "demo":
         return release.select(name)
     if arguments.command == "evaluate" or is_pattern(name):
         return release.select(name, "source_classifier")

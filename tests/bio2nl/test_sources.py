@@ -1,0 +1,124 @@
+"""Pairs from tables, JSON and FASTA, as people save them."""
+
+import gzip
+import json
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bio2nl_runtime import InputError, Pair, PinrunError, fasta_pairs, read_fasta, read_pairs
+from tests.bio2nl.support import INPUTS
+
+CLEAN = [Pair(**row) for row in json.loads((INPUTS / "pairs-clean.json").read_bytes())]
+WRAPPED = (INPUTS / "proteins-wrapped.fasta").read_text()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="input"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.parametrize("file", sorted(INPUTS.glob("pairs-*")), ids=lambda file: file.name)
+def test_every_saved_form_gives_the_clean_pairs(file):
+    assert list(read_pairs(file)) == CLEAN
+
+
+def test_ids_and_labels(write):
+    cells = ["1", "0", "1.0", "TRUE", "false", "", "-1"]
+    table = "Label,ID,sentence2,sentence1\n" + "".join(f"{cell},007,b,a\n" for cell in cells)
+    labels = [1, 0, 1, 1, 0, None, None]
+    assert list(read_pairs(write(table))) == [Pair("a", "b", id="007", label=x) for x in labels]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ('"label": 2', "label must be 0 or 1"),
+        ('"label": "similar"', "label must be 0 or 1"),
+        ('"label": NaN', "not a finite number"),
+        ('"lable": 1', "did you mean 'label'"),
+        ('"id": [1]', "id must be a string or an integer"),
+        ('"sentence1": "again"', "appears twice"),
+    ],
+)
+def test_a_bad_row_names_its_line(write, row, message):
+    good = '{"sentence1": "a", "sentence2": "b"'
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        list(read_pairs(write(f"{good}}}\n{good}, {row}}}\n")))
+
+
+TEXT = st.text(min_size=1, max_size=20)
+NAME = st.none() | TEXT | st.integers(-99, 99)
+
+
+@given(
+    st.lists(st.builds(Pair, TEXT, TEXT, id=NAME, id1=NAME, label=st.none() | st.integers(0, 1)))
+)
+def test_pairs_survive_json_lines(write, pairs):
+    lines = "".join(json.dumps(pair.to_dict()) + "\n" for pair in pairs)
+    assert list(read_pairs(write(lines))) == pairs
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        WRAPPED,
+        gzip.compress(WRAPPED.encode()),
+        WRAPPED.replace("\n", "\r\n").encode("utf-8-sig"),
+        WRAPPED.replace("\n", "\r").encode("utf-16"),
+        "\n; a comment\n" + WRAPPED.replace("KQRQ", "KQ RQ\t").replace(">", " > "),
+    ],
+    ids=["plain", "gzip", "Windows", "UTF-16", "spaced"],
+)
+def test_fasta_as_people_save_it(write, content):
+    expected = Pair(CLEAN[0].sentence1, CLEAN[0].sentence2, id1="sp|P00001|A", id2="sp|P00002|B")
+    assert list(fasta_pairs(write(content))) == [expected]
+
+
+def test_the_order_of_fasta_pairs(write):
+    queries, database = write(">a\nM\n>b\nK\n>c\nV\n>d\nL\n"), write(">x\nG\n>y\nD\n", "database")
+    assert [(p.id1, p.id2) for p in fasta_pairs(queries)] == list(combinations("abcd", 2))
+    assert [p.id1 + p.id2 + p.sentence2 for p in fasta_pairs(queries, database)] == [
+        query + other for query in "abcd" for other in ("xG", "yD")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no FASTA records"),
+        ("MKV\n>a\nMKV\n", "line 1 comes before any"),
+        (">a\nMKV\n>b\n>c\nMKV\n", r"record 2 \('b'\): there are no residues"),
+        (">\nMKV\n", "no id"),
+        (">a\nMK-V\n", "residue 3 is '-'"),
+        (">a\nMK*V\n", r"residue 3 is '\*'"),
+        (">a\nMKV>b\nMKI\n", "residue 4 is '>'"),
+        (">a\nMKß\n", "residue 3"),
+        pytest.param(">a\n" + "M" * 1_000_000 + "*\nK\n", "limit of 1,000,000", id="over-long"),
+    ],
+)
+def test_bad_fasta(write, content, message):
+    with pytest.raises(InputError, match=message):
+        list(read_fasta(write(content)))
+
+
+def test_a_database_must_be_a_file(write):
+    with pytest.raises(InputError, match="cannot be standard input"):
+        list(fasta_pairs(write(WRAPPED), "-"))
+
+
+@given(st.text(">;*-\n\r\t MKv\0é", max_size=30))
+def test_any_text_gives_clean_records_or_an_error(write, text):
+    try:
+        records = list(read_fasta(write(">" + text)))
+    except PinrunError as error:
+        assert "input" in str(error)
+    else:
+        assert all(name and residues and set(residues) <= set("MKV") for name, residues in records)

@@ -1,0 +1,194 @@
+"""Classifiers that transformers saved give the answers that it gives."""
+
+import json
+import shutil
+
+import pytest
+import torch
+
+from bio2nl_runtime import (
+    FileAccessError,
+    FormatError,
+    InputError,
+    LanguageModel,
+    PairClassifier,
+    PairLayout,
+    VerificationError,
+)
+from tests.bio2nl.support import LANGUAGE_MODEL, PAIRS, TINY, load, quiet, run
+from tests.support import tamperings, writable_copy
+
+transformers = pytest.importorskip("transformers")
+pytestmark = quiet
+
+LAYOUT = PairLayout(separator="<|pair_v2|>", end="<|eos_v2|>", first_cap=30, second_cap=150)
+BARE = PairLayout(separator=None, end=None, first_cap=100, second_cap=100)
+
+
+def save(folder, dtype=torch.float32, shard="1GB", **settings):
+    torch.manual_seed(0)
+    shape = {"n_layer": 2, "n_embd": 24, "n_head": 2, "n_positions": 200, "vocab_size": 400}
+    config = transformers.GPT2Config(**shape | {"pad_token_id": 0} | settings)
+    model = transformers.GPT2ForSequenceClassification(config)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    shutil.copyfile(TINY / "tokenizer.json", folder / "tokenizer.json")
+    return model.float().eval()
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    return folder, save(folder)
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    return writable_copy(saved[0], tmp_path / "mine")
+
+
+def assert_matches(model, folder, layout=LAYOUT, pairs=PAIRS[:8] + PAIRS[-3:]):
+    found = PairClassifier.from_directory(folder, layout=layout).predict(pairs)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    for (first, second), prediction in zip(pairs, found, strict=True):
+        ids = tokenizer.encode(first)[: layout.first_cap] + tokenizer.encode(layout.separator or "")
+        ids += tokenizer.encode(second)[: layout.second_cap] + tokenizer.encode(layout.end or "")
+        with torch.no_grad():
+            expected = model(torch.tensor([ids])).logits[0].log_softmax(0)
+        assert prediction.log_probabilities == pytest.approx(expected.tolist(), abs=1e-4)
+        assert (prediction.predicted_label, prediction.encoded_length) == (
+            expected.argmax(),
+            len(ids),
+        )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"n_layer": 1, "n_head": 1},
+        {"n_layer": 3, "n_embd": 60, "n_head": 5, "n_inner": 50, "vocab_size": 512},
+        {"activation_function": "gelu", "layer_norm_epsilon": 0.1},
+        {"activation_function": "relu", "scale_attn_weights": False},
+        {"activation_function": "silu", "scale_attn_by_inverse_layer_idx": True},
+        {"activation_function": "gelu_fast", "num_labels": 3},
+        {"dtype": torch.bfloat16},
+        {"dtype": torch.float16, "shard": "20KB"},
+    ],
+    ids=str,
+)
+def test_other_shapes(settings, tmp_path, linear_kernel):
+    assert_matches(save(tmp_path, **settings), tmp_path)
+
+
+def test_a_layout_with_no_markers(saved):
+    assert_matches(saved[1], saved[0], BARE)
+
+
+def test_a_folder_from_an_older_trainer(saved, folder):
+    (folder / "model.safetensors").unlink()
+    masks = {"transformer.h.0.attn.bias": torch.ones(1, 1, 200, 200).bool()}
+    torch.save(saved[1].state_dict() | masks, folder / "pytorch_model.bin")
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    tokenizer["truncation"] = {"max_length": 9, "strategy": "LongestFirst", "stride": 0}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert_matches(saved[1], folder)
+
+
+def test_embeddings(saved):
+    language_model = load(model_id="EP-pt0", cls=LanguageModel)
+    reference = transformers.GPT2LMHeadModel(transformers.GPT2Config.from_pretrained(TINY)).eval()
+    reference.load_state_dict(torch.load(TINY / LANGUAGE_MODEL, weights_only=True)["state_dict"])
+    classifier = PairClassifier.from_directory(saved[0], layout=LAYOUT)
+    texts = [first for first, _ in PAIRS[:6]]
+    for ours, theirs in [(language_model, reference), (classifier, saved[1])]:
+        rows = zip(ours.embed(texts), ours.embed(texts, pooling="last"), strict=True)
+        for score, (mean, last) in zip(language_model.score(texts), rows, strict=True):
+            states = theirs.transformer(torch.tensor([score.ids])).last_hidden_state[0].detach()
+            assert mean == pytest.approx(states.mean(0).numpy(), abs=1e-4)
+            assert last == pytest.approx(states[-1].numpy(), abs=1e-4)
+
+
+def test_pins_from_one_load_hold_the_next(tmp_path):
+    save(tmp_path, shard="40KB")
+    first = PairClassifier.from_directory(tmp_path, layout=LAYOUT)
+    assert {pin.path for pin in first.artifacts} == {file.name for file in tmp_path.iterdir()}
+
+    def again(pins=first.artifacts):
+        return PairClassifier.from_directory(tmp_path, layout=LAYOUT, artifacts=pins)
+
+    for pin in first.artifacts:
+        for _ in tamperings(tmp_path / pin.path):
+            with pytest.raises((VerificationError, FileAccessError), match=pin.path):
+                again()
+    (tmp_path / "model.safetensors").write_text("junk")
+    assert again().predict(PAIRS[:1]) == first.predict(PAIRS[:1])
+    for too_few in (first.artifacts[:-1], first.artifacts[:2], []):
+        with pytest.raises(InputError, match="artifacts must"):
+            again(too_few)
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        (None, "layout must be a PairLayout"),
+        (PairLayout(separator="[SEP]", end=None, first_cap=9, second_cap=9), "not a token"),
+        (PairLayout(separator="a", end=None, first_cap=100, second_cap=100), "201 tokens"),
+    ],
+)
+def test_a_layout_that_does_not_fit(saved, layout, message):
+    with pytest.raises(InputError, match=message):
+        PairClassifier.from_directory(saved[0], layout=layout)
+
+
+def test_an_end_token_that_transformers_would_skip(tmp_path):
+    save(tmp_path, pad_token_id=1)
+    with pytest.warns(UserWarning, match="needs end=None"):
+        PairClassifier.from_directory(tmp_path, layout=LAYOUT)
+
+
+def test_folders_that_cannot_run(saved, folder):
+    def refused(error, message):
+        with pytest.raises(error, match=message):
+            PairClassifier.from_directory(folder, layout=LAYOUT)
+
+    saved[1].transformer.save_pretrained(folder)
+    refused(FormatError, "GPT2ForSequenceClassification")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    refused(FormatError, "is damaged")
+    save(folder, vocab_size=300)
+    refused(FormatError, "400 tokens")
+    (folder / "tokenizer.json").rename(folder / "merges.txt")
+    refused(FileNotFoundError, "AutoTokenizer")
+    shutil.rmtree(folder)
+    refused(FileNotFoundError, "model.safetensors")
+
+
+def test_more_labels_have_no_margin(tmp_path):
+    save(tmp_path, num_labels=3)
+    with pytest.raises(InputError, match="3 labels"):
+        PairClassifier.from_directory(tmp_path, layout=LAYOUT).margins(PAIRS)
+
+
+def test_the_command_takes_a_folder(folder, tmp_path, capsys):
+    (tmp_path / "pairs.csv").write_text("sentence1,sentence2\nthe river,the sea\n")
+    model = ["--model-dir", folder, "--layout", json.dumps(LAYOUT.to_dict())]
+    status, out, _ = run(capsys, "predict", *model, "--pairs", tmp_path / "pairs.csv")
+    expected = PairClassifier.from_directory(folder, layout=LAYOUT).predict(
+        [("the river", "the sea")]
+    )
+    document = json.loads(out)
+    assert (status, document["model_id"], document["verified"]) == (0, "mine", False)
+    assert document["predictions"] == [expected[0].to_dict()]
+
+
+@pytest.mark.network
+def test_the_real_gpt2_with_a_head_added(tmp_path):
+    torch.manual_seed(0)
+    name = "openai-community/gpt2"
+    model = transformers.GPT2ForSequenceClassification.from_pretrained(name).eval()
+    model.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
+    layout = PairLayout(separator="<|endoftext|>", end=".", first_cap=255, second_cap=255)
+    one_query = [(PAIRS[0][0], second) for _, second in PAIRS[:5]]
+    assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
