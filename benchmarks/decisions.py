@@ -65,6 +65,10 @@ def blocks_of(tokens: int) -> list[int]:
     return [min(BLOCK_SIZE, tokens - start) for start in range(0, tokens, BLOCK_SIZE)]
 
 
+def in_turn(run: Callable[[int], object], lengths: tuple[int, ...]) -> object:
+    return [run(length) for length in lengths]
+
+
 def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
     """A new state and one question, at two lengths; then ten questions on a kept state."""
     from benchmarks.decisions_peers import Transformers, linear_layers_alone
@@ -93,7 +97,11 @@ def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
             "linear layers alone": partial(alone, tokens),
         }
         kept = {}
-        if tokens == 1024:
+        if tokens == 128:
+            # We read the state apart from its question, so that a kept one gives the same bits.
+            parts = tokens - QUESTION_TOKENS, QUESTION_TOKENS
+            contestants["linear layers alone, in two passes"] = partial(in_turn, alone, parts)
+        else:
             ten = pieces(ours, tokens - QUESTION_TOKENS, questions=10)
             kept["ten"] = partial(ours.score_pieces, ten)
         rounds = arguments.rounds * (3 if tokens == 128 else 1)
@@ -162,8 +170,12 @@ def kept_megabytes(size: RandomModel, tokens: int) -> float:
 
 
 def memory(report: Report, arguments: argparse.Namespace) -> None:
-    """The longest decision. Layers run one at a time, so more of them only add what they keep."""
-    size, folder = model_of(arguments)
+    """The longest decision, on all layers or else on one of each kind.
+
+    Layers run one at a time, so those that are left out would add only what they keep.
+    """
+    size = RandomModel(ALL_LAYERS if arguments.layers == ALL_LAYERS else 2, arguments.narrow)
+    folder = isolated(size.folder, arguments.models)
     work, state = f"a {LONGEST:,}-token decision, {size.layers} layers", LONGEST - QUESTION_TOKENS
     seconds, used = isolated(one_job, arguments, folder, "bfloat16", state, 1, QUESTION_TOKENS)
     weights = 2 * size.architecture().parameters / 1e6

@@ -32,7 +32,7 @@ Piece = dict[str, object]
 
 @attrs.frozen
 class RandomModel:
-    """The first `layers` layers of the 2B; if `narrow`, with an eighth of its width.
+    """The last `layers` layers of the 2B; if `narrow`, with an eighth of its width.
 
     We skip most of the last layer, which would flatter us in a short model. So a short model ends
     with one more layer that adds nothing to its output: we then run all `layers` layers in full,
@@ -44,7 +44,7 @@ class RandomModel:
 
     def config(self, *, idle_layer: bool = True) -> dict[str, Json]:
         idle = ["full_attention"] if idle_layer and self.layers < ALL_LAYERS else []
-        kinds = _PATTERN[: self.layers] + idle
+        kinds = _PATTERN[-self.layers :] + idle
         shrink = 8 if self.narrow else 1
         return {
             "model_type": "qwen3_5_text",
@@ -113,7 +113,7 @@ class RandomModel:
             if sum(each.nbytes for each in shards[-1].values()) + tensor.nbytes > _SHARD_BYTES:
                 shards.append({})
             shards[-1][PREFIX + name] = tensor
-        places = {}
+        places: dict[str, str] = {}
         for number, shard in enumerate(shards, 1):
             file = f"model-{number:05}-of-{len(shards):05}.safetensors"
             save_file(shard, folder / file, {"format": "pt"})

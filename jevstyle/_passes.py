@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import attrs
@@ -43,13 +44,15 @@ class Branch:
     wanted: Sequence[int]
 
 
+def spans(branches: Sequence[Branch]) -> list[slice]:
+    """The rows of each branch. In a pass, the branches lie end to end."""
+    stops = list(accumulate(len(branch.tokens) for branch in branches))
+    return list(map(slice, [0, *stops], stops))
+
+
 def wanted_rows(branches: Sequence[Branch]) -> list[int]:
-    """Where the wanted tokens are once the branches lie end to end."""
-    rows, start = [], 0
-    for branch in branches:
-        rows += [start + position for position in branch.wanted]
-        start += len(branch.tokens)
-    return rows
+    placed = zip(spans(branches), branches, strict=True)
+    return [span.start + position for span, branch in placed for position in branch.wanted]
 
 
 def layer_plans(branches: Sequence[Branch], layers: int) -> list[Sequence[Branch]]:

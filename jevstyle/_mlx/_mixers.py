@@ -1,14 +1,13 @@
 """The two kinds of layer through which tokens see each other."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import mlx.core as mx
 
 from jevstyle._architecture import AttentionShape, DeltaShape
 from jevstyle._mlx._runtime import load_gated_delta_update
 from jevstyle._mlx._weights import Weights
-from jevstyle._passes import Branch, LayerMemory, wanted_rows
+from jevstyle._passes import Branch, LayerMemory, spans, wanted_rows
 
 # Queries to a call. This bounds the scores at head sizes for which MLX has no fused attention.
 QUERY_TILE = 512
@@ -28,11 +27,6 @@ def select(x: mx.array, branches: Sequence[Branch]) -> mx.array:
     """The rows of the wanted tokens."""
     rows = wanted_rows(branches)
     return x if len(rows) == len(x) else x[mx.array(rows, mx.int32)]
-
-
-def _spans(branches: Sequence[Branch]) -> list[slice]:
-    stops = list(accumulate(len(branch.tokens) for branch in branches))
-    return list(map(slice, [0, *stops], stops))
 
 
 class Attention:
@@ -55,7 +49,7 @@ class Attention:
         keys = self._rotate(self._key_norm(self._key(x).reshape(by_head)), positions)
         keys = keys.astype(x.dtype).swapaxes(0, 1)
         values = self._value(x).reshape(by_head).swapaxes(0, 1)
-        own = [(keys[:, span], values[:, span]) for span in _spans(branches)]
+        own = [(keys[:, span], values[:, span]) for span in spans(branches)]
 
         x, positions = select(x, branches), select(positions, branches)
         if not len(x):
@@ -113,7 +107,7 @@ class DeltaNet:
         )
         recent = past[-1][0] if past else mx.zeros((shape.convolution_width - 1, shape.channels))
         reads, own = [], []
-        for span in _spans(branches):
+        for span in spans(branches):
             window = mx.concatenate([recent, inputs[span]])
             read, state = self._update(
                 *self._convolve(window),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from _pinrun.hardware import has_bfloat16
 from jevstyle._architecture import AttentionShape
-from jevstyle._passes import Branch, LayerMemory, wanted_rows
+from jevstyle._passes import Branch, LayerMemory, spans, wanted_rows
 from jevstyle._torch._weights import Weights
 
 # Queries to a call. This bounds the causal mask, and the scores on a device with no fused kernel.
@@ -19,7 +19,7 @@ class Attention:
     def __init__(self, shape: AttentionShape, weights: Weights, *, causal: bool) -> None:
         self._shape = shape
         self._causal = causal
-        paired = weights.stored("q_proj.weight").unflatten(0, (shape.query_heads, 2, -1))
+        paired = weights.stored("q_proj.weight").view(shape.query_heads, 2, shape.head_size, -1)
         self._query, self._gate = (weights.layer_of(m.flatten(0, 1)) for m in paired.unbind(1))
         self._key_value = weights.linear("k_proj", "v_proj")
         self._output = weights.linear("o_proj")
@@ -41,11 +41,10 @@ class Attention:
         start = sum(keys.shape[1] for keys, _ in past)
         lengths = [len(branch.tokens) for branch in branches]
         positions = torch.cat([torch.arange(start, start + n) for n in lengths]).to(x.device)
-        keys, values = self._key_value(x).unflatten(1, (2, shape.key_heads, -1)).unbind(1)
+        keys, values = self._key_value(x).view(len(x), 2, shape.key_heads, -1).unbind(1)
         keys = self._rotate(self._key_norm(keys), positions).to(x.dtype)
         own = [
-            (k.transpose(0, 1), v.transpose(0, 1))
-            for k, v in zip(keys.split(lengths), values.split(lengths), strict=True)
+            (keys[span].transpose(0, 1), values[span].transpose(0, 1)) for span in spans(branches)
         ]
         kept = [(k.clone(), v.clone()) for k, v in own] if remember else []
 
@@ -53,7 +52,7 @@ class Attention:
             return x[:0], kept
         if len(rows) < len(x):
             x, keys, positions = x[rows], keys[rows], positions[rows]
-        queries = self._query(x).unflatten(1, (shape.query_heads, -1))
+        queries = self._query(x).view(len(x), shape.query_heads, -1)
         queries = self._rotate(self._query_norm(queries), positions).to(self._product_dtype)
 
         # The past is laid out once. Each branch in turn overwrites the room after it.

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from jevstyle._architecture import DeltaShape
-from jevstyle._passes import Branch, LayerMemory, wanted_rows
+from jevstyle._passes import Branch, LayerMemory, spans, wanted_rows
 from jevstyle._torch._weights import Weights
 
 CHUNK = 64
@@ -46,12 +46,10 @@ class DeltaNet:
 
         kept = []
         step = CPU_TILE if x.is_cpu else len(x)
-        stop = 0
-        for branch in branches:
-            start, stop = stop, stop + len(branch.tokens)
+        for span in spans(branches):
             recent, state = past[-1] if past else self._blank()
-            for first in range(start, stop, step):
-                tile = slice(first, min(first + step, stop))
+            for first in range(span.start, span.stop, step):
+                tile = slice(first, min(first + step, span.stop))
                 window = torch.cat([recent, inputs[tile]])
                 recent = window[-len(recent) :]
                 queries, keys, values = self._convolve(window)
@@ -83,14 +81,14 @@ class DeltaNet:
         F.silu(mixed, inplace=True)
 
         boundary = 2 * shape.key_heads * shape.key_size
-        pairs = mixed[:, :boundary].unflatten(1, (2, shape.key_heads, -1))
+        pairs = mixed[:, :boundary].view(tokens, 2, shape.key_heads, -1)
         squares = torch.linalg.vector_norm(pairs, dim=-1, keepdim=True).square_()
         scales = squares.add_(_LENGTH_EPSILON).rsqrt_()
         scales[:, 0] *= shape.key_size**-0.5
         pairs *= scales
         if shape.value_heads > shape.key_heads:
             pairs = pairs.repeat_interleave(shape.value_heads // shape.key_heads, 2)
-        return pairs[:, 0], pairs[:, 1], mixed[:, boundary:].unflatten(1, (shape.value_heads, -1))
+        return pairs[:, 0], pairs[:, 1], mixed[:, boundary:].view(tokens, shape.value_heads, -1)
 
 
 def delta_rule(
@@ -118,7 +116,7 @@ def delta_rule(
         """[chunks, heads, size, ...]. A token of zeros leaves the state as it is."""
         if padding := chunks * size - tokens:
             x = F.pad(x, (0, 0, 0, 0, 0, padding))
-        return x.unflatten(0, (chunks, size)).transpose(1, 2)
+        return torch.unflatten(x, 0, (chunks, size)).transpose(1, 2)
 
     def decay(logarithm: Tensor) -> Tensor:
         return logarithm.clamp(_LEAST_LOG_DECAY, 0).exp_()

@@ -20,6 +20,10 @@ from jevstyle._torch._attention import Attention
 from jevstyle._torch._delta import DeltaNet
 from jevstyle._torch._weights import Weights, open_weights
 
+# Tokens to a call. Its wide results then stay small enough for the allocator to reuse them, where
+# those of a whole block would be fresh pages from the system in every layer.
+MLP_TILE = 512
+
 
 class Layer:
     """A mixer and an MLP, each added to the residual stream, which stays in float32."""
@@ -52,9 +56,11 @@ class Layer:
         mixed, kept = self._mixer(x, past, branches, remember=remember)
         if len(mixed) < len(hidden):
             hidden = hidden[wanted_rows(branches)]
-        if len(hidden):
-            x = self._mlp_norm(hidden.add_(mixed)).to(self._dtype)
-            hidden += self._down(self._up.times(x, self._gate(x, "silu")))
+        hidden += mixed
+        for start in range(0, len(hidden), MLP_TILE):
+            rows = hidden[start : start + MLP_TILE]
+            x = self._mlp_norm(rows).to(self._dtype)
+            rows += self._down(self._up.times(x, self._gate(x, "silu")))
         return hidden, kept
 
 

@@ -43,8 +43,9 @@ class Weights:
 
     def stored(self, name: str) -> Tensor:
         entry = self._index.tensors[self.prefix + name]
+        handle = self._handles[entry.file]
         with reading(entry.file):
-            tensor: Tensor = self._handles[entry.file].get_tensor(entry.key)
+            tensor: Tensor = handle.get_tensor(entry.key)  # type: ignore[no-untyped-call]
         return tensor.to(self.device)
 
     def linear(self, *names: str) -> Linear:

@@ -86,7 +86,7 @@ def test_the_paths_of_an_accelerator(model, monkeypatch, causal):
 
 @backends
 @masks
-def test_queries_in_several_tiles(tmp_path, monkeypatch, backend, causal):
+def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
     model, state, question = (
         Model(tmp_path, "FF"),
         [tokens(8)],
@@ -95,6 +95,7 @@ def test_queries_in_several_tiles(tmp_path, monkeypatch, backend, causal):
     opened = model.open(backend, causal=causal)
     module = {"torch": "_torch._attention", "mlx": "_mlx._mixers"}[backend]
     monkeypatch.setattr(f"jevstyle.{module}.QUERY_TILE", 3)
+    monkeypatch.setattr("jevstyle._torch._model.MLP_TILE", 4)
     expected = model.twin(state, question, causal=causal)
     assert score(opened, state, [question]) == [approx(expected, abs=FLOAT32)]
 
