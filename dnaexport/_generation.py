@@ -1,6 +1,7 @@
 """What a model wrote."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 
 import attrs
 
@@ -36,5 +37,5 @@ class Generation:
 
 def generation_of(tokens: Iterable[int], codec: Codec) -> Generation:
     chosen = list(tokens)
-    said = tuple(token for token in chosen if token != END_TOKEN)
-    return Generation(codec.decode(said), said, finished=END_TOKEN in chosen)
+    said = tuple(takewhile(lambda token: token != END_TOKEN, chosen))
+    return Generation(codec.decode(said), said, finished=len(said) < len(chosen))

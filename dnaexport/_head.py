@@ -1,7 +1,6 @@
 """The output head: float32 logits, without reading the rows that cannot win."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from _pinrun.errors import FormatError

@@ -118,7 +118,7 @@ class Int8Matrix(PanelMatrix):
         for panel, target in zip(panels, rows, strict=True):
             least = panel.amin(1, keepdim=True)
             step = (panel.amax(1, keepdim=True) - least) / 255
-            levels = (panel - least).div_(step.clamp(min=torch.finfo().tiny)).round_()
+            levels = (panel - least).div_(step.clamp(min=torch.finfo(step.dtype).tiny)).round_()
             target[:, :-8] = levels.to(torch.int16)
             target[:, -8:] = torch.cat([step, least], 1).view(torch.uint8)
         self._rows = rows.flatten(0, 1)
@@ -164,7 +164,7 @@ def _float_product(x: Tensor, columns: Tensor) -> Tensor:
 @cache
 def int8_works() -> bool:
     """The operator is private to torch, so it is tried before it is trusted."""
-    weight = torch.linspace(-1, 1, 300 * 16).reshape(300, 16)
+    weight = torch.linspace(-1, 1, 300 * 16, dtype=torch.float32).reshape(300, 16)
     try:
         return torch.allclose(Int8Matrix(weight)(weight[:1]), Matrix(weight)(weight[:1]), atol=0.1)
     except (AttributeError, RuntimeError, TypeError):

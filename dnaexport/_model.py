@@ -144,4 +144,5 @@ class Model:
         mixed = chosen.weights[0] * first + chosen.weights[1] * second
         memory = torch.from_numpy(mixed.reshape(1, -1)).to(x.device)
         x = self._contract(F.silu(self._expand(memory), inplace=True), x)
-        return self._norm(x.add_(self._offsets_a[chosen.a]).add_(self._offsets_b[chosen.b]))
+        x.add_(self._offsets_a[chosen.a].float()).add_(self._offsets_b[chosen.b].float())
+        return self._norm(x)

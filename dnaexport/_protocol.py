@@ -67,7 +67,8 @@ class Server:
                 raise InputError(f"too many numbers after {command}")
 
     def _token(self, number: int) -> int:
-        if not 0 <= number < (vocabulary := self._model.dimensions.vocabulary):
+        vocabulary = self._model.dimensions.vocabulary
+        if not 0 <= number < vocabulary:
             raise InputError(f"{number} is not a token id; they run from 0 to {vocabulary - 1}")
         return number
 

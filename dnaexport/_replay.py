@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import attrs
 import torch
+from torch import Tensor
 
 from dnaexport._model import Model
-from dnaexport._routing import route, routing_margin
+from dnaexport._routing import near_routes, route, routing_margin
+from dnaexport._sampling import Scores
 
 # Two correct float32 programs add in different orders. Builds of the C runtime differ by about
 # three millionths of the largest logit; this leaves them a factor of thirty.
@@ -50,9 +52,21 @@ def differences(model: Model, prompt: Sequence[int], tokens: Sequence[int]) -> l
     for position, logits in enumerate(model.head.logits(torch.cat(features))):
         ours, theirs = int(logits.argmax()), tokens[position]
         if ours != theirs:
-            alpha, beta = scores[position]
-            margins = float(logits[ours] - logits[theirs]), routing_margin(alpha, beta)
-            scales = abs(logits).max(), max(abs(alpha).max(), abs(beta).max())
-            rounding = any(m < ROUNDING * s for m, s in zip(margins, scales, strict=True))
+            margins = float(logits[ours] - logits[theirs]), routing_margin(*scores[position])
+            rounding = _nearly_best(logits, theirs) or _rerouted(model, rows[position], theirs)
             found.append(Difference(position, ours, theirs, *margins, rounding))
     return found
+
+
+def _nearly_best(logits: Scores, token: int) -> bool:
+    return bool(logits.max() - logits[token] <= ROUNDING * abs(logits).max())
+
+
+def _rerouted(model: Model, x: Tensor, token: int) -> bool:
+    """Whether rounding could have chosen other rows of the table, from which `token` follows."""
+    alpha, beta = model.key_scores(x)
+    slack = ROUNDING * float(max(abs(alpha).max(), abs(beta).max()))
+    if routing_margin(alpha, beta) > slack:
+        return False
+    features = [model.recall(x, other) for other in near_routes(alpha, beta, slack)]
+    return any(_nearly_best(logits, token) for logits in model.head.logits(torch.cat(features)))

@@ -1,5 +1,6 @@
 """Which two rows of the codon table a token reads."""
 
+import itertools
 import math
 
 import attrs
@@ -25,6 +26,17 @@ def route(alpha: Scores, beta: Scores) -> Route:
     odds = math.exp(float(alpha[a] + beta[b]) - float(alpha[a0] + beta[b0]))
     rows = a0 * len(beta) + b0, a * len(beta) + b
     return Route(rows, (1 / (1 + odds), odds / (1 + odds)), a0, b0)
+
+
+def near_routes(alpha: Scores, beta: Scores, slack: float) -> set[Route]:
+    """The routes that follow when one of the leading scores is off by `slack`."""
+    routes = set()
+    for half, scores in enumerate((alpha, beta)):
+        for index, change in itertools.product(np.argsort(-scores)[:3], (slack, -slack)):
+            halves = [alpha.copy(), beta.copy()]
+            halves[half][index] += change
+            routes.add(route(*halves))
+    return routes
 
 
 def routing_margin(alpha: Scores, beta: Scores) -> float:

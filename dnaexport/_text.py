@@ -63,8 +63,10 @@ class Codec:
         return found
 
     def _bytes(self, token: int) -> bytes:
-        # An embedding may be padded with rows that no text has.
-        return self._raw.to_bytes([token]) if token < self._raw.size else _NO_SUCH_TOKEN
+        try:
+            return self._raw.to_bytes([token])
+        except InputError:  # an embedding may be padded with rows that no text has
+            return _NO_SUCH_TOKEN
 
 
 def _bounded(name: str, text: str) -> str:

@@ -13,7 +13,6 @@ from tqdm import tqdm
 from _pinrun.artifacts import Artifact
 from _pinrun.errors import VerificationError
 from dnaexport._checkpoint import Checkpoint
-from dnaexport._decoding import Decoder
 from dnaexport._loading import mapped_model
 from dnaexport._model import Model
 from dnaexport._replay import differences
@@ -52,8 +51,12 @@ def write_files(
 
 def compare(checkpoint: Checkpoint, controller: Path, table: Path, ids: Sequence[int]) -> list[int]:
     """Greedy tokens from the written files, each of which the checkpoint must choose too."""
+    tokens: list[int] = []
     with mapped_model(controller, table) as written:
-        tokens = list(Decoder(written).tokens(ids, COMPARED_TOKENS))
+        state = written.blank
+        while len(tokens) < COMPARED_TOKENS:  # through an end token too, or few might be compared
+            state, logits = written.step(state, tokens[-1:] or ids, 1)
+            tokens.append(int(logits.argmax()))
     original = Model(checkpoint.dimensions, checkpoint.weights.__getitem__, checkpoint)
     for difference in differences(original, ids, tokens):
         if not difference.rounding:

@@ -34,7 +34,7 @@ def export(arguments: Namespace) -> int:
     print(report.dimensions)
     for artifact in (*report.artifacts, report.manifest):
         print(f"{artifact.path:<15}{artifact.bytes:>14,} bytes  {artifact.sha256}")
-    print("files and checkpoint agree on these greedy tokens:", *report.sample.tokens)
+    print("files and checkpoint agree; greedy tokens:", *report.sample.tokens)
     print(repr(arguments.prompt + report.sample.text))
     return 0
 
@@ -104,6 +104,8 @@ def serve(arguments: Namespace) -> int:
     from dnaexport._loading import load_model, place
     from dnaexport._protocol import Server
 
+    if sys.stdin is None:
+        raise InputError("standard input is closed, and the requests come from there")
     if arguments.controller == _release.DEMO and arguments.codons in (None, _release.DEMO):
         release = _release.in_directory(_release.DEMO)
     elif arguments.codons is None:

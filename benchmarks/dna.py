@@ -1,0 +1,249 @@
+"""DNA-DiskChat at the published size, on random weights: `python -m benchmarks.dna`.
+
+Name each line-protocol program to race with `--runtime`. The targets are set against the C runtime
+built as its guide says (`--runtime BINARY`, the first) and with `-ffast-math` (the second).
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+
+from benchmarks.dna_models import FULL_SIZE, agreement, random_ids, write_checkpoint
+from benchmarks.harness import (
+    Report,
+    isolated,
+    matmul_limit,
+    memory_limit,
+    race,
+    run_sections,
+    watch_memory,
+)
+from dnaexport import DnaExporter, DnaRuntime
+from dnaexport._client import Client, running
+from dnaexport._decoding import Decoder
+from dnaexport._layout import tensor_shapes
+from dnaexport._loading import load_model, place
+from dnaexport._model import Model
+from dnaexport._release import DEMO_FOLDER
+from dnaexport._replay import differences
+
+DTYPES = ("float32", "bfloat16", "int8")
+DECODED, PROMPT, LONG_RUN = 32, 512, 5000
+# A peer that feeds a prompt token by token takes half a minute for all of it.
+PEER_PROMPT = 32
+TOKENIZER = DEMO_FOLDER / "tokenizer.json"
+
+LAYER_WEIGHTS = sum(
+    shape[0] * shape[1]
+    for key, shape in tensor_shapes(FULL_SIZE).items()
+    if key.startswith("blocks.") and len(shape) == 2
+)
+
+
+@cache
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    """A checkpoint and its export, made once and deleted at exit."""
+    folder = tempfile.TemporaryDirectory(prefix="dna-bench-")
+    isolated(write_checkpoint, Path(folder.name, "checkpoint.pt"))
+    export_to(Path(folder.name), "export")
+    return folder
+
+
+def exported() -> Path:
+    return Path(scratch().name, "export")
+
+
+def export_to(root: Path, name: str) -> None:
+    DnaExporter.from_checkpoint(root / "checkpoint.pt").export(root / name, tokenizer=TOKENIZER)
+
+
+def load(folder: Path, dtype: str) -> Model:
+    return load_model(folder / "ctrl_dna.bin", folder / "codons.u8", place("cpu", dtype))[0]
+
+
+def decode(model: Model, count: int) -> None:
+    state, token = model.blank, 1
+    for _ in range(count):
+        state, logits = model.step(state, [token], 1)
+        token = int(logits.argmax())
+
+
+def peer_decode(peer: Client) -> None:
+    if len(peer.generate(1, DECODED)) != DECODED:
+        raise SystemExit("a peer stopped early, so its rate would be wrong")
+
+
+def speed(report: Report, arguments: argparse.Namespace) -> None:
+    models = {dtype: load(exported(), dtype) for dtype in DTYPES}
+    files = [str(exported() / name) for name in ("ctrl_dna.bin", "codons.u8")]
+    ids = random_ids(PROMPT)
+    with ExitStack() as stack:
+        peers = {}
+        for binary in arguments.runtime:
+            command = [str(binary.absolute()), *files, "1", str(torch.get_num_threads())]
+            peer = peers[binary.name] = stack.enter_context(
+                running(command, FULL_SIZE, timeout=180)
+            )
+            tokens = peer.generate(peer.prompt(ids[:8]), DECODED)
+            if not all(d.rounding for d in differences(models["float32"], ids[:8], tokens)):
+                raise SystemExit(f"{binary} gives other tokens than ours")
+        decoding = race(
+            {f"pinrun {dtype}": partial(decode, model, DECODED) for dtype, model in models.items()}
+            | {name: partial(peer_decode, peer) for name, peer in peers.items()},
+            rounds=5,
+        )
+        prompting = race(
+            {f"pinrun {dtype}": partial(m.step, m.blank, ids, 1) for dtype, m in models.items()}
+            | {name: partial(peer.prompt, ids[:PEER_PROMPT]) for name, peer in peers.items()},
+        )
+    decodes = {name: DECODED / seconds for name, seconds in decoding.items()}
+    prompts = {n: (PEER_PROMPT if n in peers else PROMPT) / s for n, s in prompting.items()}
+    work, prompt_work = "DNA decode", f"DNA prompt of {PROMPT} tokens"
+    for title, rates in [(work, decodes), (prompt_work, prompts)]:
+        for name, rate in rates.items():
+            report.figure(title, name, rate, "tokens/s")
+    ours = "pinrun float32"
+    for peer_name in list(peers)[:1]:
+        name = f"float32 against {peer_name}"
+        report.target(work, name, decodes[ours] / decodes[peer_name], at_least=2.7)
+        report.target(prompt_work, name, prompts[ours] / prompts[peer_name], at_least=60)
+    for peer_name in list(peers)[1:2]:
+        ratio = decodes["pinrun int8"] / decodes[peer_name]
+        report.target(work, f"int8 against {peer_name}", ratio, at_least=2)
+    share = decodes[ours] * 4 * LAYER_WEIGHTS / 1e9 / memory_limit()
+    report.figure(work, "float32 layers, share of memory speed", 100 * share, "%")
+    share = prompts[ours] * 2 * LAYER_WEIGHTS / 1e9 / matmul_limit()
+    report.figure(prompt_work, "float32, share of matrix product speed", 100 * share, "%")
+
+
+def hash_files(folder: Path) -> None:
+    for file in folder.iterdir():
+        with file.open("rb") as handle:
+            hashlib.file_digest(handle, "sha256")
+
+
+def copy_and_hash(source: Path, target: Path) -> None:
+    """The copy is flushed to the disk, as an export is."""
+    for file in shutil.copytree(source, target, dirs_exist_ok=True).iterdir():
+        with file.open("rb+") as handle:
+            os.fsync(handle.fileno())
+    hash_files(target)
+
+
+def export_heap(root: Path) -> float:
+    """The most megabytes that an export adds, not counting pages of mapped files."""
+    process, finished = psutil.Process(), threading.Event()
+
+    def heap() -> float:
+        memory = process.memory_info()
+        return float(memory.rss - getattr(memory, "shared", 0)) / 1e6  # only Linux tells them apart
+
+    def sample() -> None:
+        while not finished.wait(0.005):
+            samples.append(heap())
+
+    samples = [heap()]
+    threading.Thread(target=sample, daemon=True).start()
+    export_to(root, "again")
+    finished.set()
+    return max(samples) - samples[0]
+
+
+def export(report: Report, arguments: argparse.Namespace) -> None:
+    root, work = exported().parent, "DNA export"
+    seconds = race(
+        {
+            "export": partial(export_to, root, "again"),
+            "copy and hash": partial(copy_and_hash, exported(), root / "copy"),
+        },
+        warm_up=False,
+    )
+    for name, taken in seconds.items():
+        report.figure(work, name, taken, "s")
+    ratio = seconds["export"] / seconds["copy and hash"]
+    report.target(work, "time against copy and hash", ratio, at_most=1.5)
+    report.target(work, "heap beyond imports", isolated(export_heap, root), at_most=200, unit="MB")
+
+
+def loading(report: Report, arguments: argparse.Namespace) -> None:
+    seconds = race(
+        {
+            "verified": partial(DnaRuntime.from_directory, exported()),
+            "unverified": partial(DnaRuntime.from_directory, exported(), verify=False),
+            "hashing": partial(hash_files, exported()),
+        },
+        warm_up=False,
+    )
+    for name, taken in seconds.items():
+        report.figure("DNA load", name, taken, "s")
+    ratio = seconds["verified"] / (seconds["unverified"] + seconds["hashing"])
+    report.target("DNA load", "verified against hashing plus unverified", ratio, at_most=1.5)
+
+
+def prompt_cost(folder: Path, tokens: int) -> tuple[float, float]:
+    model, ids = load(folder, "float32"), random_ids(tokens)
+    with watch_memory() as memory:
+        model.step(model.blank, ids[:PROMPT], 1)
+        start = time.perf_counter()
+        model.step(model.blank, ids, 1)
+        return time.perf_counter() - start, memory.growth
+
+
+def scaling(report: Report, arguments: argparse.Namespace) -> None:
+    for tokens in (PROMPT, 10 * PROMPT):
+        seconds, growth = isolated(prompt_cost, exported(), tokens)
+        report.figure("DNA scaling", f"prompt of {tokens} tokens, time", seconds, "s")
+        report.figure("DNA scaling", f"prompt of {tokens} tokens, memory", growth, "MB")
+
+
+def long_run(folder: Path, tokens: int) -> tuple[float, float]:
+    """Resident megabytes beyond the imports, at the end and at the peak."""
+    with watch_memory() as memory:
+        runtime = DnaRuntime.from_directory(folder)
+        decoder, rng = Decoder(runtime._model), np.random.default_rng(0)
+        while tokens > 0:  # new prompts, so that a loop cannot keep to a few rows of the table
+            ids = rng.integers(FULL_SIZE.vocabulary, size=8).tolist()
+            tokens -= len(list(decoder.tokens(ids, min(tokens, 250))))
+    return psutil.Process().memory_info().rss / 1e6 - memory.before, memory.growth
+
+
+def resident(report: Report, arguments: argparse.Namespace) -> None:
+    end, peak = isolated(long_run, exported(), arguments.long_run)
+    work, controller = f"DNA after {arguments.long_run} tokens", FULL_SIZE.controller_bytes / 1e6
+    name = "resident beyond imports and controller"
+    report.target(work, name, end - controller, at_most=100, unit="MB")
+    report.figure(work, "the same at its peak", peak - controller, "MB")
+
+
+def precision(report: Report, arguments: argparse.Namespace) -> None:
+    story = DnaRuntime.from_pretrained("demo")._codec.prompt
+    texts = ["One day", "The capital of", "<|user|>\nTell me a story.</s><|assistant|>\n", "Mei"]
+    for title, folder, prompts in [
+        ("demo", DEMO_FOLDER, [story(text) for text in texts] * 16),
+        ("random full size", exported(), [random_ids(4)]),
+    ]:
+        exact = load(folder, "float32")
+        for dtype in DTYPES[1:]:
+            count, same, gap = agreement(exact, load(folder, dtype), prompts)
+            work = f"DNA {dtype}, {title}, {count} tokens"
+            report.figure(work, "same top token as float32", 100 * same, "%")
+            report.figure(work, "largest probability gap", gap, "")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runtime", metavar="BINARY", type=Path, action="append", default=[])
+    parser.add_argument("--long-run", metavar="TOKENS", type=int, default=LONG_RUN)
+    sections = (speed, export, loading, scaling, precision, resident)
+    run_sections("dna", {section.__name__: section for section in sections}, parser)

@@ -1,0 +1,53 @@
+"""For the DNA benchmark: a random model of the published size, and two models' agreement."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dnaexport import Dimensions, Sampling
+from dnaexport._decoding import Decoder
+from dnaexport._layout import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._model import Model
+from dnaexport._sampling import softmax
+
+FULL_SIZE = Dimensions(32000, 512, 16, 1536, 2048, 2048)
+
+
+def write_checkpoint(file: Path) -> None:
+    """Scaled so that activations stay near 1 and greedy text does not repeat one token."""
+    torch.manual_seed(0)
+    state = {}
+    for key, shape in tensor_shapes(FULL_SIZE).items():
+        if len(shape) == 2:
+            state[key] = torch.randn(shape) * (2 if key == "embed.weight" else 1) / shape[1] ** 0.5
+        else:
+            state[key] = torch.ones(shape) if key.endswith("weight") else torch.randn(shape) / 4
+    state["embed.weight"][END_TOKEN] = 0  # so that greedy text never ends before it is timed
+    shape = table_shape(FULL_SIZE)
+    words = np.random.default_rng(0).bit_generator.random_raw(FULL_SIZE.table_bytes // 8)
+    state["codons"] = torch.from_numpy(words.view(np.uint8).reshape(shape))
+    torch.save({"config": FULL_SIZE.to_dict(), "model": state}, file)
+
+
+def random_ids(count: int) -> list[int]:
+    ids: list[int] = np.random.default_rng(0).integers(FULL_SIZE.vocabulary, size=count).tolist()
+    return ids
+
+
+def agreement(
+    exact: Model, reduced: Model, prompts: Sequence[Sequence[int]]
+) -> tuple[int, float, float]:
+    """Along texts sampled from `exact`: their tokens, the share with the same top token, and the
+    largest gap between the two models' probabilities of any token."""
+    same, gaps = [], []
+    for seed, prompt in enumerate(prompts):
+        text = list(Decoder(exact, Sampling(temperature=1, seed=seed)).tokens(prompt, 64))
+        exact_state, reduced_state = exact.blank, reduced.blank
+        for ids in [prompt, *([token] for token in text[:-1])]:
+            exact_state, wanted = exact.step(exact_state, ids, None)
+            reduced_state, found = reduced.step(reduced_state, ids, None)
+            same.append(wanted.argmax() == found.argmax())
+            gaps.append(abs(softmax(wanted, 1) - softmax(found, 1)).max())
+    return len(same), float(np.mean(same)), float(max(gaps))

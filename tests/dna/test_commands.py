@@ -1,0 +1,106 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from dnaexport import Sampling
+from tests.dna.support import CASES, CHECKPOINT, TOKENIZER, VECTORS, contents
+
+
+def test_export_prints_digests_and_tokens(command, tmp_path, exported):
+    status, out, err = command("export", CHECKPOINT, "--out", tmp_path, "--tokenizer", TOKENIZER)
+    assert (status, err) == (0, "")
+    assert contents(tmp_path) == contents(exported)
+    assert VECTORS["export"]["files"]["codons.u8"]["sha256"] in out
+    assert " ".join(map(str, CASES[0]["tokens"])) in out
+
+
+def test_help_is_not_a_prompt(command, tmp_path):
+    status, out, _ = command("export", "demo", "--out", tmp_path / "out", "--help")
+    assert (status, out[:6]) == (0, "usage:")
+    assert not (tmp_path / "out").exists()
+
+
+def test_generate_takes_the_sampling_flags(command, exported, runtime):
+    flags = "--temperature 2 --top-k 9 --top-p .9 --repetition-penalty 1.5 --seed 3 --max-tokens 20"
+    sampling = Sampling(temperature=2, top_k=9, top_p=0.9, repetition_penalty=1.5, seed=3)
+    expected = runtime.generate("a", max_tokens=20, sampling=sampling).text
+    assert command("generate", exported, "a", *flags.split()) == (0, expected + "\n", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_chat_keeps_its_state_until_reset(command, encoding):
+    lines = ["My name is Zoë.", "", "What is my name?", "/reset", "My name is Ben."]
+    stdin = "\r\n".join([*lines, "What is my name?"]).encode(encoding)
+    status, out, _ = command("chat", "demo", "--temperature", 0, stdin=stdin)
+    assert (status, out) == (0, "Hello, Zoë.\nYour name is Zoë.\nHello, Ben.\nYour name is Ben.\n")
+
+
+def test_chat_goes_on_after_a_bad_line(command):
+    stdin = b"Thank you.\n\0\n" + b"a" * 1_000_001 + b"\nThank you.\n"
+    status, out, err = command("chat", "demo", "--temperature", 0, stdin=stdin)
+    assert (status, out) == (1, "You are welcome.\n" * 2)
+    assert "line 2 was not sent" in err
+    assert "line 3 was not sent" in err
+
+
+def test_inspect(command, folder):
+    status, out, _ = command("inspect", folder)
+    assert status == 0
+    for finding in ["4 files match", "V=400 D=64 L=3 FF=96 A=32 B=24", "684,316", "12,288"]:
+        assert finding in out
+    (folder / "codons.u8").write_bytes(bytes(12288))
+    status, out, err = command("inspect", folder)
+    assert status == 1
+    assert "MISMATCH" in out
+    assert "684,316" in out
+    assert "codons.u8 has SHA-256" in err
+    (folder / "manifest.json").unlink()
+    status, out, _ = command("inspect", folder)
+    assert (status, out.split()[:2]) == (0, ["manifest", "none"])
+    (folder / "codons.u8").write_bytes(b"")
+    assert "codons.u8 has 0 bytes" in command("inspect", folder)[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "required"),
+        (["generate", "absent", "a"], 1, "absent is not a folder"),
+        (["generate", "demo", "a\udcff"], 1, "lone surrogate"),
+        (["generate", "demo", "a", "--top-p", "nan"], 1, "top_p"),
+        (["generate", "demo", "a", "--max-tokens", "0"], 2, "positive integer"),
+        (["generate", "demo", "a", "--manifest-sha256", "0" * 64], 1, "is pinned"),
+        (["export", CHECKPOINT, "--out", "unused"], 1, "--tokenizer"),
+        (["export", "demo", "--out", TOKENIZER], 1, "cannot write"),
+        (["inspect", TOKENIZER], 1, "is not a folder"),
+        (["serve", "controller.bin"], 1, "name the codon table"),
+        (["parity", "demo", "--runtime", ""], 1, "must name a program"),
+    ],
+)
+def test_mistakes_get_one_line(command, arguments, status, message):
+    found, out, err = command(*arguments)
+    assert (found, out) == (status, "")
+    assert message in err.splitlines()[-1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
+@pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("closed pipe", 141)])
+def test_a_real_process_ends_cleanly(ending, status):
+    with subprocess.Popen(
+        [sys.executable, "-m", "dnaexport", "serve", "demo"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
+    ) as process:
+        assert process.stdout.readline().startswith(b"READY")
+        if ending == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdout.close()
+            process.stdin.write(b"PING\n")
+        assert process.wait(600) == status
+        assert b"Traceback" not in process.stderr.read()
