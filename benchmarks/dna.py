@@ -39,9 +39,9 @@ from dnaexport._release import DEMO_FOLDER
 from dnaexport._replay import differences
 
 DTYPES = ("float32", "bfloat16", "int8")
-DECODED, PROMPT, LONG_RUN = 32, 512, 5000
+DECODED, PROMPT, LONG_RUN = 20, 512, 5000
 # A peer that feeds a prompt token by token takes half a minute for all of it.
-PEER_PROMPT = 32
+PEER_PROMPT = 16
 TOKENIZER = DEMO_FOLDER / "tokenizer.json"
 
 LAYER_WEIGHTS = sum(
@@ -227,10 +227,10 @@ def resident(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def precision(report: Report, arguments: argparse.Namespace) -> None:
-    story = DnaRuntime.from_pretrained("demo")._codec.prompt
+    encode = DnaRuntime.from_pretrained("demo")._codec.prompt
     texts = ["One day", "The capital of", "<|user|>\nTell me a story.</s><|assistant|>\n", "Mei"]
     for title, folder, prompts in [
-        ("demo", DEMO_FOLDER, [story(text) for text in texts] * 16),
+        ("demo", DEMO_FOLDER, [encode(text) for text in texts] * 16),
         ("random full size", exported(), [random_ids(4)]),
     ]:
         exact = load(folder, "float32")

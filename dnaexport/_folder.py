@@ -1,15 +1,15 @@
-"""Replacing all the files of an export at once, with renames alone, which FAT and exFAT have.
+"""Replacing all the files of an export at once, by renaming files, which FAT and exFAT can do.
 
 The folder may hold other things, so it cannot be swapped as a whole. Instead:
 
 1. The new files are written to `.dnaexport/new-*/`.
 2. The old files move to `.dnaexport/old/`.
-3. `new-*` is renamed `ready`. From this instant the new export is the current one.
+3. An empty file, `new-*/ready`, is made. From this instant the new export is the current one.
 4. Its files move into the folder.
 
-Wherever a process is killed, the current export is whole: its files are in `ready` if that exists,
-else in `old`, and the rest are in the folder. `locate` reads by that rule. The controller leaves
-first and arrives last, so the C runtime, which knows none of this, never starts on a mixed set.
+Wherever a process is killed, the current export is whole: its files are beside `ready` if that
+exists, else in `old`, and the rest are in the folder. `locate` reads by that rule. The controller
+leaves first and arrives last, so the C runtime, which knows none of this, never sees a mixed set.
 """
 
 import os
@@ -52,22 +52,22 @@ def replacing_export(folder: Path) -> Iterator[Path]:
 
 
 def _overlay(folder: Path) -> Path:
-    ready = folder / _WORK / "ready"
-    return ready if ready.exists() else folder / _WORK / "old"
+    ready = next((folder / _WORK).glob("new-*/ready"), None)
+    return ready.parent if ready else folder / _WORK / "old"
 
 
 def _swap(folder: Path, staged: Path) -> None:
-    old, ready = staged.with_name("old"), staged.with_name("ready")
+    old, ready = staged.with_name("old"), staged / "ready"
     old.mkdir()
     _move(folder, old, _ARRIVAL_ORDER[::-1])
-    _flush(staged)
     try:
-        staged.rename(ready)
-        _move(ready, folder, _ARRIVAL_ORDER)
+        ready.write_bytes(b"")
+        _flush(staged)
+        _move(staged, folder, _ARRIVAL_ORDER)
     except BaseException:
         if ready.exists():  # go back to before step 3, so that a failure means "nothing changed"
-            _move(folder, ready, _ARRIVAL_ORDER[::-1])
-            ready.rename(staged)
+            _move(folder, staged, _ARRIVAL_ORDER[::-1])
+            ready.unlink()
         raise
 
 

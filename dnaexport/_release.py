@@ -24,8 +24,8 @@ from dnaexport._manifest import (
 
 DEMO = "demo"
 DEMO_FOLDER = Path(__file__).parent / "_demo"
-DEMO_MANIFEST_SHA256 = "6f2fea3a11f41718972bb88ce4f7c7559e177e0fd283180bdacc0a54661ce0a3"
-DEMO_CHECKPOINT_SHA256 = "653bb9b93aa5799804e993b2a24d22b1f102997f0c7489e3694e9d9a0118e2ae"
+DEMO_MANIFEST_SHA256 = "9f0b901b4e59a9f317e461804fff34430aa404d87d984de7443ae48a0b24cc55"
+DEMO_CHECKPOINT_SHA256 = "e730ffb7fee710b912ed32369a3eafa93f62998c1922cf1db550f19ae0274295"
 
 PUBLISHED = "jaivial/dna-diskchat-2b-v1"
 PUBLISHED_CONTROLLERS = {"chat": "controller.bin", "base": "controller_base.bin"}

@@ -75,7 +75,8 @@ def keep_top_k(logits: Scores, k: int) -> Scores:
 def softmax(logits: Scores, temperature: float) -> Scores:
     with np.errstate(over="ignore"):  # to minus infinity, at a temperature near 0
         weights: Scores = np.exp((logits.astype(np.float64) - logits.max()) / temperature)
-    return np.divide(weights, weights.sum())
+    weights /= weights.sum()
+    return weights
 
 
 def keep_top_p(probabilities: Scores, p: float) -> Scores:

@@ -85,7 +85,7 @@ def test_a_compiled_checkpoint_with_a_tied_head_and_training_state(tmp_path, dty
     stored = {"_orig_mod." + key.replace(".up.", "._orig_mod.up."): t for key, t in state.items()}
     stored = dict(sorted(stored.items()))
     stored["_orig_mod.head.weight"] = state["embed.weight"]
-    stored["_orig_mod.ca"] = state["ca"].T.contiguous().T.requires_grad_()
+    stored["_orig_mod.ca"] = state["ca"].T.contiguous().T.requires_grad_(dtype.itemsize > 1)
     torch.save({"model": stored, "config": {"d": 1}, "opt": {"step": 3}}, tmp_path / "c.pt")
     report = DnaExporter.from_checkpoint(tmp_path / "c.pt").export(tmp_path, tokenizer=TOKENIZER)
     assert report.sample.tokens == Twin(state).greedy(CASES[0]["ids"], 32)

@@ -46,7 +46,7 @@ def before_each(patch, operations, action):
 
 
 @pytest.mark.parametrize("old", [OLD, {}], ids=["over an export", "first export"])
-@pytest.mark.parametrize("failing_step", [None, 3, 9])
+@pytest.mark.parametrize("failing_step", [None, 3, 8])
 def test_a_kill_at_any_moment_leaves_a_whole_export(tmp_path, monkeypatch, old, failing_step):
     folder, moments, steps = fill(tmp_path / "drive", old), [], itertools.count()
 
@@ -78,7 +78,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_export(tmp_path, monkeypatch, old, 
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.EIO, "I/O error")])
-@pytest.mark.parametrize("step", range(11))
+@pytest.mark.parametrize("step", range(10))
 def test_a_failure_at_any_rename_changes_nothing(tmp_path, monkeypatch, step, error):
     folder, steps = fill(tmp_path, OLD | {"notes.txt": b"mine"}), itertools.count()
 
