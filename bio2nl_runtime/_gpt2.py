@@ -5,7 +5,7 @@ at a time. The last layer computes keys and values for every token, and the rest
 that are read. In bfloat16 the residual stream, the norms and the head stay float32.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, tee
 from typing import TypeAlias
 
@@ -79,13 +79,13 @@ class Block:
         """`shared` keeps the keys and values of the latest shared beginning, across batches."""
         lengths = [len(segment.ids) for segment in batch]
         normed = self._attention_norm(x).to(self._dtype)
-        keys_values = self._by_head(self._key_value(normed)).split(lengths, dim=2)
+        keys_values = self._by_head(self._key_value(normed)).split_with_sizes(lengths, dim=2)
         if self._is_last:
             ends, lengths = accumulate(lengths), [segment.outputs for segment in batch]
             read = [i for end, n in zip(ends, lengths, strict=True) for i in range(end - n, end)]
             rows = torch.tensor(read, device=x.device)
             x, normed = x.index_select(0, rows), normed.index_select(0, rows)
-        queries = self._by_head(self._query(normed)).split(lengths, dim=2)
+        queries = self._by_head(self._query(normed)).split_with_sizes(lengths, dim=2)
 
         strips: list[Tensor] = []
         for segment, query, key_value in zip(batch, queries, keys_values, strict=True):
@@ -128,7 +128,7 @@ class Block:
         return projection.plus(y, x) if y.dtype == x.dtype else x.add_(projection(y))
 
 
-_UNFUSED = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu}
+_UNFUSED: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.relu, "silu": F.silu}
 
 
 class Gpt2:
@@ -159,7 +159,7 @@ class Gpt2:
                 mask = x.new_full((size, size), -torch.inf, dtype=self._mask_dtype).triu_(1)
                 for block in self._blocks:
                     x = block(x, batch, mask, shared)
-            yield from self._norm(x).split([s.outputs for s in batch if s.outputs])
+            yield from self._norm(x).split_with_sizes([s.outputs for s in batch if s.outputs])
 
     def classify(
         self, pairs: Iterable[EncodedPair], batch_size: int | None = None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import attrs
 
-from _pinrun.checks import require_bool
+from _pinrun.checks import require_bool, require_int
 from _pinrun.strict_json import Json
 from bio2nl_runtime._model import Model
 from bio2nl_runtime._streams import tracked
@@ -23,6 +23,10 @@ class TextScore:
 
     ids: tuple[int, ...]
     log_probabilities: tuple[float, ...]
+
+    def __attrs_post_init__(self) -> None:
+        count, scored = len(self.ids), len(self.log_probabilities)
+        require_int("the number of log-probabilities", scored, minimum=count - 1, maximum=count)
 
     @property
     def perplexity(self) -> float | None:

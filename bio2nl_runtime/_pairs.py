@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from numbers import Integral
 from typing import TypeAlias
 
 import attrs
 
-from _pinrun.checks import brief, require_int, require_text
+from _pinrun.checks import brief, require_float, require_int, require_text
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 
@@ -21,6 +22,14 @@ def require_sentence(name: str, value: object) -> str:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{name} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
     return text
+
+
+def _id(value: str | int | None) -> str | int | None:
+    if value is None or isinstance(value, str):
+        return value and require_text("an id", value)
+    if isinstance(value, bool) or not isinstance(value, int | Integral):
+        raise InputTypeError(f"an id must be a string or an integer, not {brief(value)}")
+    return int(value)
 
 
 def _label(value: int | None) -> int | None:
@@ -49,19 +58,14 @@ class Pair:
 
     sentence1: str
     sentence2: str
-    id: str | int | None = attrs.field(default=None, kw_only=True)
-    id1: str | int | None = attrs.field(default=None, kw_only=True)
-    id2: str | int | None = attrs.field(default=None, kw_only=True)
+    id: str | int | None = attrs.field(default=None, kw_only=True, converter=_id)
+    id1: str | int | None = attrs.field(default=None, kw_only=True, converter=_id)
+    id2: str | int | None = attrs.field(default=None, kw_only=True, converter=_id)
     label: int | None = attrs.field(default=None, kw_only=True, converter=_label)
 
     def __attrs_post_init__(self) -> None:
         require_sentence("sentence1", self.sentence1)
         require_sentence("sentence2", self.sentence2)
-        for name, value in {"id": self.id, "id1": self.id1, "id2": self.id2}.items():
-            if isinstance(value, str):
-                require_text(name, value)
-            elif value is not None and type(value) is not int:
-                raise InputTypeError(f"{name} must be a string or an integer, not {brief(value)}")
 
     def to_dict(self) -> dict[str, Json]:
         """The fields that are set: a row that `read_pairs` reads back."""
@@ -101,7 +105,8 @@ class PairLayout:
 
     Example:
         >>> from bio2nl_runtime import PairLayout
-        >>> PairLayout(separator="<|endoftext|>", end=None, first_cap=255, second_cap=256).end
+        >>> PairLayout(separator="[SEP]", end=None, first_cap=255, second_cap=256).to_dict()
+        {'separator': '[SEP]', 'end': None, 'first_cap': 255, 'second_cap': 256}
     """
 
     separator: str | None
@@ -136,6 +141,11 @@ class PairPrediction:
     truncated_endpoints: tuple[bool, bool]
     encoded_length: int
     log_probabilities: tuple[float, ...]
+
+    def __attrs_post_init__(self) -> None:
+        require_int("the number of labels", len(self.log_probabilities), minimum=2)
+        for value in self.log_probabilities:
+            require_float("a log-probability", value, maximum=0)
 
     @property
     def probability_label_1(self) -> float:

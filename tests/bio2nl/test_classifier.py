@@ -116,6 +116,11 @@ def test_other_wrong_arguments(classifier):
         Pair("a", "b", id=1.5)
 
 
+def test_a_pair_takes_numpy_integers():
+    fields = Pair("a", "b", id=np.int64(7), label=np.int8(1)).to_dict()
+    assert (type(fields["id"]), type(fields["label"])) == (int, int)
+
+
 def test_truncation_is_counted_at_the_callers_line(classifier):
     with pytest.warns(UserWarning, match="2 of 3 pairs were truncated") as caught:
         classifier.predict([("~" * 256, "a"), ("~" * 255, "a"), ("a", "~" * 999)])

@@ -1,0 +1,1 @@
+"""Seeded training of the demo models."""
