@@ -86,6 +86,8 @@ def test_the_metal_kernel_gets_only_what_it_can_take(tmp_path, kernel_calls, key
 def test_the_cache_limit_is_never_raised_and_is_put_back(model, kernel_calls, usual, working):
     original = mx.set_cache_limit(usual)
     try:
+        if mx.set_cache_limit(usual) != usual:
+            pytest.skip("this build of MLX has no buffer cache")
         model.open("mlx", cache_limit_gib=0.5).read([], tokens(3))
     finally:
         after = mx.set_cache_limit(original)
