@@ -11,21 +11,21 @@ ARTIFACTS: tuple[Artifact, ...] = (
     Artifact(
         "model.safetensors",
         374760,
-        "fcb952dcd1d1ecbfaa062c5dad46a78bded6c2eaa96ab7bdd68031910a552ff1",
+        "7fda389ef867d35071f3e2436f189b0ed15ad12264b81702f979efa8e18818e1",
     ),
     Artifact(
         "readout_config.json",
         603,
-        "153dc5f70da1b00ba40157da8703f652a54dfc0484621ea10279dfcb5cb327b9",
+        "b9e6ce949d154afbd28293d0f9cf65dc92bc263c864038a0b7bd543116edf47e",
     ),
     Artifact(
         "tokenizer.json",
-        29080,
-        "3ee8aa04214fb0e211834c0e5c922a59396052685e255853dd724df025b5d70e",
+        29116,
+        "e2dce1307cbff2c75ed618e785f5b56527b943135b8978e33d71c15edde861d5",
     ),
     Artifact(
         "manifest.json",
         603,
-        "efea2484092d078c6efcc6fb7e93f4bb34b8e92e88432b59c0e5fdca6a07c5ba",
+        "04d67f31926e97814f8cdcb2593f2bea8cc2f22548e8c47cc5e4c120bd14b716",
     ),
 )
