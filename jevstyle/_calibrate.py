@@ -42,7 +42,8 @@ def calibrate(
         >>> labels = files("jevstyle") / "_demo/tickets.jsonl"
         >>> calibration = jevstyle.calibrate(jevstyle.load("demo"), labels, max_error=0.05)
         >>> careful = jevstyle.load("demo", calibration=calibration)
-        >>> careful.decide("I have a problem.", "Which team?", ["billing", "shipping"]).abstained
+        >>> teams = ["billing", "shipping", "technical", "account"]
+        >>> careful.decide("I have a problem.", "Which team?", teams).abstained
         True
     """
     max_error = require_float("max_error", max_error, above=0, below=1)

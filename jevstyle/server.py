@@ -31,8 +31,8 @@ def create_app(
     Args:
         model: The model, with its calibration and order-free setting. It is yours to close.
         api_key: The bearer token that every route but `/healthz` then demands.
-        loopback_only: Whether to refuse a client, `Host` or `Origin` that is not on loopback.
-            Turning it off needs an `api_key`.
+        loopback_only: Whether to refuse a `Host` or `Origin` that is not on loopback. Turning it
+            off needs an `api_key`; without a key, other machines are never answered.
         max_queue: The most requests that may be arriving, waiting or running. Others get 429.
 
     Examples:

@@ -51,15 +51,15 @@ class Access:
     def check_source(self, request: Request) -> None:
         """A web page can make a browser call loopback, but not lie about Host or Origin.
 
-        Another machine can lie about both, so the peer is checked too: the application does not
-        know where it was bound.
+        Another machine can lie about both, and the application does not know where it was bound,
+        so unless a key keeps such a peer out, its address does.
         """
         if not self.loopback_only:
             return
         hosts = request.headers.getlist("host")
         origins = [origin.partition("://")[2] for origin in request.headers.getlist("origin")]
         local_peer = request.client is None or is_loopback(request.client.host)
-        if not (local_peer and all(map(_names_loopback, hosts + origins))):
+        if not ((local_peer or self.api_key) and all(map(_names_loopback, hosts + origins))):
             raise Refusal("forbidden", "the client, its Host and its Origin must be on loopback")
 
     def check_key(self, request: Request) -> None:

@@ -25,6 +25,8 @@ from jevstyle._systemone import (
 
 # A larger body could hold the event loop up; for a smaller one, a thread costs more than it saves.
 _PARSE_IN_PLACE_BYTES = 16 << 10
+# Parsing costs time by the value, not by the byte, and all but the first follow a comma or bracket.
+_MAX_SEPARATORS = 100_000
 
 
 @attrs.frozen
@@ -92,6 +94,9 @@ class Routes:
 
 
 def _parse(body: bytes) -> tuple[Query, bool | None]:
+    if sum(map(body.count, b",[{")) > _MAX_SEPARATORS:
+        limit = f"{_MAX_SEPARATORS:,} commas and opening brackets"
+        raise Refusal("payload_too_large", f"a body may have {limit}")
     try:
         text = body.decode()
     except UnicodeDecodeError as error:

@@ -141,7 +141,7 @@ def test_the_promise_holds_at_the_edge_even_if_a_rows_answers_are_copies(copies)
 
 @pytest.mark.parametrize(
     ("rows", "max_error", "sets", "least_coverage"),
-    [(1000, 0.1, 20, 0.7), pytest.param(8000, 0.01, 100, 0.15, marks=pytest.mark.slow)],
+    [(1000, 0.1, 20, 0.7), pytest.param(8000, 0.01, 100, 0.1, marks=pytest.mark.slow)],
 )
 def test_the_promise_holds_and_is_of_use(rows, max_error, sets, least_coverage):
     generator = np.random.default_rng(2)

@@ -131,6 +131,7 @@ REFUSED = [
     (400, "images_not_supported", body(assets={"a": {"type": "image"}})),
     (400, "unsupported_question_type", body(question={"type": "box"})),
     (413, "payload_too_large", b" " * (MAX_BODY_BYTES + 1)),
+    (413, "payload_too_large", body([0] * 1_000_000)),
     (422, "invalid_json", b""),
     (422, "invalid_json", body()[:-1]),
     (422, "invalid_json", body("cut off \ud83d")),
@@ -243,6 +244,8 @@ def test_routing(client):
 def test_another_machine_is_answered_only_by_choice_and_with_the_key(model):
     peer, key = "192.0.2.1", {"Authorization": "Bearer sesame"}
     assert refusal(client_of(model, peer).get("/healthz")) == (403, "forbidden")
+    proxied = client_of(model, peer, api_key="sesame")
+    assert proxied.get("/v1/models", headers=key).status_code == 200
     with pytest.raises(jevstyle.InputError, match="needs an api_key"):
         create_app(model, loopback_only=False)
     client = client_of(model, peer, loopback_only=False, api_key="sesame")
