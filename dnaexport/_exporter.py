@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from _pinrun.artifacts import Artifact, read_document, require_digest, verified
+from _pinrun.artifacts import Artifact, require_digest, verified
 from _pinrun.checks import StrPath, require_bool, require_choice, require_path
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
@@ -18,7 +18,7 @@ from dnaexport._folder import replacing_export
 from dnaexport._generation import Generation, generation_of
 from dnaexport._layout import Dimensions
 from dnaexport._manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER, dump_manifest
-from dnaexport._text import Codec
+from dnaexport._text import Codec, read_codec
 
 if TYPE_CHECKING:
     from dnaexport._checkpoint import Checkpoint
@@ -138,14 +138,13 @@ class DnaExporter:
         controller = CONTROLLERS[require_choice("layout", layout, CONTROLLERS)]
         total = self.dimensions.controller_bytes + self.dimensions.table_bytes
         require_bool("progress", progress)
-        tokenizer_data, name = self._read_tokenizer(tokenizer)
-        codec = Codec(tokenizer_data, name, self.dimensions.vocabulary)
+        codec = self._codec(tokenizer)
         ids = codec.prompt(prompt)
         contents: dict[str, Iterable[bytes | memoryview]] = {
             controller: self._checkpoint.controller_pieces(),
             TABLE: self._checkpoint.table_pieces(),
             PROMPT: [self._pack_prompt(ids)],
-            TOKENIZER: [tokenizer_data],
+            TOKENIZER: [codec.data],
         }
         with replacing_export(folder) as staged:
             artifacts = write_files(staged, contents, total if progress else None)
@@ -154,15 +153,14 @@ class DnaExporter:
             sample = generation_of(tokens, codec)
         return ExportReport(self.dimensions, tuple(artifacts), manifest, sample)
 
-    def _read_tokenizer(self, tokenizer: StrPath | None) -> tuple[bytes, str]:
+    def _codec(self, tokenizer: StrPath | None) -> Codec:
         if tokenizer is not None:
-            file = require_path("tokenizer", tokenizer)
-            return read_document(file), str(file)
+            return read_codec(require_path("tokenizer", tokenizer), self.dimensions.vocabulary)
         if not self._is_demo:
             raise InputError("name the model's tokenizer.json with tokenizer= (--tokenizer)")
         demo = _release.in_directory(_release.DEMO)
         with demo.verified():
-            return read_document(demo.tokenizer), str(demo.tokenizer)
+            return read_codec(demo.tokenizer, self.dimensions.vocabulary)
 
     def _pack_prompt(self, ids: list[int]) -> bytes:
         if max(ids) > _MAX_PROMPT_ID:

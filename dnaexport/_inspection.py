@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from _pinrun.artifacts import read_document
 from _pinrun.errors import PinrunError
 from dnaexport._layout import c_runtime_fault, tensor_shapes
 from dnaexport._reader import ControllerFile, TableFile
 from dnaexport._release import Release
-from dnaexport._text import Codec
+from dnaexport._text import read_codec
 
 
 def findings(release: Release) -> Iterator[tuple[str, str]]:
@@ -28,8 +27,7 @@ def findings(release: Release) -> Iterator[tuple[str, str]]:
     yield "controller", f"{release.controller.name}, {dimensions.controller_bytes:,} bytes"
     TableFile(release.table, dimensions).close()
     yield "table", f"{release.table.name}, {dimensions.table_bytes:,} bytes"
-    tokenizer = read_document(release.tokenizer)
-    Codec(tokenizer, str(release.tokenizer), dimensions.vocabulary)
+    tokenizer = read_codec(release.tokenizer, dimensions.vocabulary).data
     yield "tokenizer", f"{release.tokenizer.name}, {len(tokenizer):,} bytes"
     fault = c_runtime_fault(dimensions)
     yield "C runtime", f"cannot read this shape: {fault}" if fault else "can read this shape"

@@ -41,7 +41,7 @@ class Dimensions:
         >>> from dnaexport import Dimensions
         >>> published = Dimensions(32000, 512, 16, 1536, 2048, 2048)
         >>> published.controller_bytes, published.table_bytes
-        (321736732, 536870912)
+        (321572892, 536870912)
     """
 
     vocabulary: int

@@ -14,6 +14,8 @@ from dnaexport import _matrices
 from dnaexport._head import Head, ScreenedHead
 from dnaexport._model import Model
 from dnaexport._reader import ControllerFile, TableFile
+from dnaexport._release import Release
+from dnaexport._text import Codec, read_codec
 
 
 @attrs.frozen
@@ -32,6 +34,14 @@ def place(device: Device, dtype: str) -> Placement:
     if resolved.type != "cpu":
         raise InputError(f"dtype 'int8' runs only on the CPU, not on '{resolved}'")
     return Placement(resolved, dtype)
+
+
+def load_release(release: Release, placement: Placement) -> tuple[Model, TableFile, Codec]:
+    with release.verified():
+        # The tokenizer first, so that a wrong one is refused before the weights are read.
+        with closing(ControllerFile(release.controller)) as file:
+            codec = read_codec(release.tokenizer, file.dimensions.vocabulary)
+        return *load_model(release.controller, release.table, placement), codec
 
 
 def load_model(controller: Path, table: Path, placement: Placement) -> tuple[Model, TableFile]:

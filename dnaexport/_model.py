@@ -48,6 +48,11 @@ class Layer:
 
     def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
         """The outputs of the last `keep` tokens, and the state after the last."""
+        x, state = self._recur(x, state, keep)
+        value, gate = self._up(self._norm2(x)).chunk(2, 1)
+        return self._down(F.silu(gate, inplace=True).mul_(value), x), state
+
+    def _recur(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
         candidate, update, read, forget = self._proj(self._norm1(x)).chunk(4, 1)
         forget.add_(self._decay).sigmoid_()
         candidate.tanh_()
@@ -59,9 +64,7 @@ class Layer:
             scan(forget, states)
             state = states[-1:].clone()
             x, states, update, read = x[-keep:], states[-keep:], update[-keep:], read[-keep:]
-        x = self._out(read.sigmoid().mul_(states).mul_(update.sigmoid_()), x)
-        value, gate = self._up(self._norm2(x)).chunk(2, 1)
-        return self._down(F.silu(gate, inplace=True).mul_(value), x), state
+        return self._out(read.sigmoid_().mul_(states).mul_(update.sigmoid_()), x), state
 
 
 def scan(gates: Tensor, values: Tensor) -> None:

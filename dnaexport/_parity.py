@@ -6,12 +6,10 @@ from typing import Literal
 
 import attrs
 
-from _pinrun.artifacts import read_document
 from dnaexport._client import RuntimeFault, running
-from dnaexport._loading import load_model, place
+from dnaexport._loading import load_release, place
 from dnaexport._release import Release
 from dnaexport._replay import Difference, differences
-from dnaexport._text import Codec
 
 PROMPTS = (
     "The capital of France is",
@@ -34,10 +32,7 @@ def check_parity(
     release: Release, program: Sequence[str], prompts: Sequence[str], *, limit: int, timeout: float
 ) -> Iterator[Outcome]:
     """One outcome for each prompt. A program that has failed is started again for the next."""
-    with release.verified():
-        tokenizer = read_document(release.tokenizer)
-        model, table = load_model(release.controller, release.table, place("cpu", "float32"))
-    codec = Codec(tokenizer, str(release.tokenizer), model.dimensions.vocabulary)
+    model, table, codec = load_release(release, place("cpu", "float32"))
     command = [*program, str(release.controller), str(release.table)]
     client = None
     with closing(table), ExitStack() as processes:

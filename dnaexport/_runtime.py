@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
-from _pinrun.artifacts import read_document
 from _pinrun.checks import StrPath, brief, require_choice, require_int
 from _pinrun.errors import InputError, InputTypeError
 from dnaexport import _release
@@ -44,15 +43,12 @@ class DnaRuntime:
     """
 
     def __init__(self, release: _release.Release, placement: Placement) -> None:
-        from dnaexport._loading import load_model
+        from dnaexport._loading import load_release
 
-        with release.verified():
-            tokenizer = read_document(release.tokenizer)
-            self._model, self._table = load_model(release.controller, release.table, placement)
+        self._model, self._table, self._codec = load_release(release, placement)
         self.dimensions: Dimensions = self._model.dimensions
         self.device: str = str(placement.device)
         self.dtype: str = placement.dtype
-        self._codec = Codec(tokenizer, str(release.tokenizer), self.dimensions.vocabulary)
 
     @classmethod
     def from_directory(

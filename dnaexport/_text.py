@@ -3,7 +3,9 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 
+from _pinrun.artifacts import read_document
 from _pinrun.checks import require_text
 from _pinrun.errors import FormatError, InputError
 from _pinrun.tokenizer import Tokenizer
@@ -18,7 +20,7 @@ class Codec:
     """A tokenizer that is known to fit a model with `vocabulary` tokens."""
 
     def __init__(self, data: bytes, name: str, vocabulary: int) -> None:
-        self._data = data
+        self.data = data
         self._raw = Tokenizer(data, name, control_tokens=True)
         if self._raw.size > vocabulary:
             raise FormatError(
@@ -55,7 +57,7 @@ class Codec:
 
     @cached_property
     def _plain(self) -> Tokenizer:
-        return Tokenizer(self._data, self._raw.name, control_tokens=False)
+        return Tokenizer(self.data, self._raw.name, control_tokens=False)
 
     def _control(self, token: str) -> int:
         if (found := self._raw.token_id(token)) is None:
@@ -67,6 +69,10 @@ class Codec:
             return self._raw.to_bytes([token])
         except InputError:  # an embedding may be padded with rows that no text has
             return _NO_SUCH_TOKEN
+
+
+def read_codec(file: Path, vocabulary: int) -> Codec:
+    return Codec(read_document(file), str(file), vocabulary)
 
 
 def _bounded(name: str, text: str) -> str:
