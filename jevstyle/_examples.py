@@ -142,8 +142,25 @@ _2B_V4 = (
     ),
 )
 
+# Ours, not the author's: what transformers gives on the demo's weights, in float32.
+_LATE_AND_BILLED = "My parcel is late and I was billed twice."
+_DEMO = (
+    Example(
+        _LATE_AND_BILLED,
+        Choice("Which team?", ["billing", "shipping", "technical"]),
+        {"billing": 0.556, "shipping": 0.443, "technical": 0.001},
+    ),
+    Example(_LATE_AND_BILLED, Noul("Is this about billing?"), {"true": 0.984}),
+    Example(
+        _LATE_AND_BILLED,
+        Score("How urgent is it?", ["low", "medium", "high"]),
+        {"0": 0.004, "1": 0.993, "2": 0.003},
+    ),
+)
+
 EXAMPLES: Mapping[str, tuple[Example, ...]] = {
     "Jev-Style-2B-Decision-v3": _2B_V3,
     "Jev-Style-0.8B-Decision-v3": _08B_V3,
     "Jev-Style-2B-Decision-v4": _2B_V4,
+    "demo": _DEMO,
 }

@@ -210,3 +210,8 @@ def test_selftest_compares_with_what_was_published(run, monkeypatch):
         actual, out, _ = run("selftest", *TORCH)
         assert actual == status and verdict in out and ("DIFFERS" in out) == bool(status)
     assert run("selftest", *TORCH, "--dtype", "bfloat16")[1].count("0.037") == 4
+
+
+def test_the_demo_passes_its_selftest(run):
+    status, out, _ = run("selftest", "--model", "demo")
+    assert status == 0 and "3 of 3 examples agree" in out
