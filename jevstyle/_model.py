@@ -1,5 +1,6 @@
 """All that a loaded model does, whichever backend runs it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -39,7 +40,7 @@ def _listed(name: str, items: Iterable[_T]) -> list[_T]:
     return list(items)
 
 
-class DecisionModel:
+class DecisionModel(ABC):
     """A loaded model: what `load` returns, and the base of the two constructors' classes.
 
     Any number of threads may call it; they take turns on the weights. It is a context manager.
@@ -51,7 +52,11 @@ class DecisionModel:
         ('demo', 'torch', 'float32')
     """
 
-    def __init__(
+    @abstractmethod
+    def __init__(self) -> None:
+        """Each backend's class has its own arguments, and ends by calling `_open`."""
+
+    def _open(
         self,
         folder: Folder,
         settings: Settings,
@@ -61,10 +66,10 @@ class DecisionModel:
         device: str,
         state_cache_bytes: int,
     ) -> None:
-        """Not for callers. `open_backend` gives the backend and the dtype that it settled on."""
+        """`open_backend` gives the backend and the dtype that it settled on."""
         self._folder = folder
         self._settings = settings
-        self._backend = backend
+        self._backend: BackendName = backend
         self._device = device
         self._renderer = folder.release.renderer(folder.tokenizer, folder.release.max_len)
         cache_bytes = require_int("state_cache_bytes", state_cache_bytes)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_float, require_int
+from _pinrun.checks import StrPath, require_bool, require_choice, require_float
 from _pinrun.errors import InputError, InputTypeError, needs_extra
 from jevstyle._calibration import Calibration
 from jevstyle._folder import MLX_DTYPES, Folder, Precision
@@ -103,15 +103,12 @@ class JevStyleDecision(DecisionModel):
             release, split_options=split_options, order_free=order_free, calibration=calibration
         ).override(category=category, temperature=temperature, head_max=head_max, max_len=max_len)
 
-        import torch
-
-        from _pinrun.hardware import dtype_name, resolve_device, resolve_dtype
+        from _pinrun.hardware import dtype_name, resolve_device, resolve_dtype, use_threads
         from jevstyle._torch import TorchBackend
 
         torch_device = resolve_device(device)
         torch_dtype = resolve_dtype(dtype, torch_device)
-        if threads is not None:
-            torch.set_num_threads(require_int("threads", threads, minimum=1, maximum=4096))
+        use_threads(threads)
 
         def open_backend(files: list[Path], sidecar: Path | None) -> tuple[TorchBackend, str]:
             backend = TorchBackend(
@@ -125,7 +122,7 @@ class JevStyleDecision(DecisionModel):
             )
             return backend, dtype_name(torch_dtype)
 
-        super().__init__(
+        self._open(
             folder,
             settings,
             open_backend,
@@ -203,7 +200,7 @@ class JevStyleDecisionMLX(DecisionModel):
             )
             return backend, backend.dtype
 
-        super().__init__(
+        self._open(
             folder,
             settings,
             open_backend,
