@@ -125,8 +125,10 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
     work = f"{CLIENTS} clients, {REQUESTS:,} requests"
     report.figure(work, "throughput", REQUESTS / seconds, "requests/s")
     report.target(work, "wrong or crossed responses", wrong, at_most=0, unit="responses")
-    report.figure(work, "resident memory after a fifth", settled[0], "MB")
-    report.target(work, "growth over the rest", max(settled) - settled[0], at_most=5, unit="MB")
+    for tenths in range(1, 11):
+        resident = megabytes[len(megabytes) * tenths // 10 - 1]
+        report.figure(work, f"resident memory after {tenths}0%", resident, "MB")
+    report.target(work, "growth after 20%", max(settled) - settled[0], at_most=5, unit="MB")
 
 
 def is_right(model: jevstyle.DecisionModel, number: int, response: Any) -> bool:

@@ -37,14 +37,14 @@ def calibrate(
             so, and how many it would take.
 
     Examples:
-        >>> import jevstyle
+        >>> import json, jevstyle
         >>> from importlib.resources import files
-        >>> labels = files("jevstyle") / "_demo/tickets.jsonl"
-        >>> calibration = jevstyle.calibrate(jevstyle.load("demo"), labels, max_error=0.05)
+        >>> lines = (files("jevstyle") / "_demo/tickets.jsonl").read_text().splitlines()
+        >>> rows = map(json.loads, lines[:200])
+        >>> calibration = jevstyle.calibrate(jevstyle.load("demo"), rows, max_error=0.1)
         >>> careful = jevstyle.load("demo", calibration=calibration)
-        >>> teams = ["billing", "shipping", "technical", "account"]
-        >>> careful.decide("I have a problem.", "Which team?", teams).abstained
-        True
+        >>> careful.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).abstained
+        False
     """
     max_error = require_float("max_error", max_error, above=0, below=1)
     confidence = require_float("confidence", confidence, above=0, below=1)

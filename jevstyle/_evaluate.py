@@ -71,6 +71,8 @@ class Evaluation:
     def to_dict(self) -> dict[str, Json]:
         """The attributes, ready for JSON."""
         return {
+            "format": "jevstyle-evaluation",
+            "version": 1,
             "model": self.model,
             "confidence": self.confidence,
             "overall": self.overall.to_dict(),

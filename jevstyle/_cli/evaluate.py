@@ -2,12 +2,10 @@
 
 import argparse
 import sys
-from pathlib import Path
 
-from _pinrun.atomic import atomic_write
 from _pinrun.command import BAD_USAGE, tell
+from _pinrun.output import write_document
 from _pinrun.plots import check_plot
-from _pinrun.strict_json import dump_json
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._evaluate import evaluate
@@ -40,11 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
         except NothingScoredError as error:
             tell(f"jevstyle: error: {error}")
             return BAD_USAGE
-    document = dump_json(found.to_dict(), indent=2)
-    print(document if arguments.out == "-" else found)
-    if arguments.out not in (None, "-"):
-        with atomic_write(Path(arguments.out)) as handle:
-            handle.write(f"{document}\n".encode())
+    if arguments.out != "-":
+        print(found)
+    if arguments.out is not None:
+        write_document(found.to_dict(), arguments.out)
     if arguments.plot is not None:
         found.plot(arguments.plot)
     return 0

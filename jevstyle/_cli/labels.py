@@ -1,10 +1,10 @@
 """What `evaluate` and `calibrate` share: their flags, and checks that come before the long run."""
 
 import argparse
-from pathlib import Path
 
 from _pinrun.checks import require_float, require_int, require_path
-from _pinrun.errors import InputError, file_access
+from _pinrun.errors import file_access
+from _pinrun.output import check_output
 
 
 def add_label_arguments(parser: argparse.ArgumentParser, *, confidence_of: str) -> None:
@@ -21,14 +21,4 @@ def check_label_arguments(arguments: argparse.Namespace) -> None:
     if arguments.labels != "-":
         with file_access("read", labels):
             labels.stat()
-    if arguments.out not in (None, "-"):
-        _check_out(require_path("--out", arguments.out), labels)
-
-
-def _check_out(out: Path, labels: Path) -> None:
-    with file_access("write", out):
-        out.parent.stat()
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder; name a file")
-    if out.exists() and labels.exists() and out.samefile(labels):
-        raise InputError(f"--out {out} would overwrite the labels; name another file")
+    check_output(arguments.out, [labels])

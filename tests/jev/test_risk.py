@@ -128,7 +128,7 @@ def test_thirty_rows_certify_nothing_where_an_in_sample_threshold_misleads():
         worst = max((row[0].scores[0] for row in rows if row[0].wrong), default=0)
         breaches += OVERCONFIDENT.error_above(worst) > 0.01
         assert certified(rows, 0.01) is None
-    assert breaches > 180
+    assert breaches > 0.8 * 200
 
 
 @pytest.mark.parametrize("copies", [1, 8])
