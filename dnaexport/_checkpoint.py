@@ -78,7 +78,7 @@ def read_checkpoint(file: Path) -> Checkpoint:
 
 def _pieces(tensor: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
     """The tensor's rows in order, a few megabytes at a time."""
-    for piece in tensor.split(max(1, _PIECE_ELEMENTS // tensor[0].numel())):
+    for piece in torch.split(tensor, max(1, _PIECE_ELEMENTS // tensor[0].numel())):
         yield piece.to(dtype).contiguous()
 
 

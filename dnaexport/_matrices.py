@@ -151,7 +151,8 @@ def _bags(panels: int, inputs: int) -> tuple[Tensor, Tensor]:
 def blas_is_slow() -> bool:
     """Whether this is MKL on an AMD processor, where it runs at under half the machine's speed."""
     features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    return torch.backends.mkl.is_available() and bool(features.get("sse4a"))  # only AMD has it
+    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
 
 
 def _float_product(x: Tensor, columns: Tensor) -> Tensor:

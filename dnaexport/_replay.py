@@ -45,7 +45,7 @@ def differences(model: Model, prompt: Sequence[int], tokens: Sequence[int]) -> l
     found after a near tie has sent the two sides different ways.
     """
     _, outputs = model.feed(model.blank, [*prompt, *tokens[:-1]], last=len(tokens))
-    rows = outputs.split(1)
+    rows = torch.split(outputs, 1)
     scores = [model.key_scores(x) for x in rows]
     features = [model.recall(x, route(*halves)) for x, halves in zip(rows, scores, strict=True)]
     found = []

@@ -81,7 +81,8 @@ def conversation(rng: random.Random) -> Turns:
 
 
 def document(rng: random.Random) -> Document:
-    return rng.choices([story(rng), fact(rng)[1], conversation(rng)], [2, 1, 7])[0]
+    kinds: list[Document] = [story(rng), fact(rng)[1], conversation(rng)]
+    return rng.choices(kinds, [2, 1, 7])[0]
 
 
 def is_held_out(item: Document) -> bool:

@@ -18,7 +18,6 @@ from dnaexport._runtime import DnaRuntime
 from dnaexport._sampling import GREEDY, Sampling
 
 _MAX_COMPARED_TOKENS = 1024  # their logits are held all at once
-_MAX_THREADS = 1024
 
 
 def export(arguments: Namespace) -> int:
@@ -101,6 +100,7 @@ def parity(arguments: Namespace) -> int:
 
 def serve(arguments: Namespace) -> int:
     """Speak the C runtime's line protocol on standard input and output."""
+    from _pinrun.hardware import use_threads
     from dnaexport._loading import load_model, place
     from dnaexport._protocol import Server
 
@@ -113,7 +113,7 @@ def serve(arguments: Namespace) -> int:
     else:
         controller = require_path("CONTROLLER", arguments.controller)
         release = _release.from_pair(controller, require_path("CODONS", arguments.codons))
-    _use_threads(arguments.threads)
+    use_threads(arguments.threads)
     placement = place(arguments.device, arguments.dtype)
     with release.verified():
         model, table = load_model(release.controller, release.table, placement)
@@ -124,7 +124,9 @@ def serve(arguments: Namespace) -> int:
 
 
 def _runtime(arguments: Namespace) -> DnaRuntime:
-    _use_threads(arguments.threads)
+    from _pinrun.hardware import use_threads
+
+    use_threads(arguments.threads)
     return DnaRuntime.from_directory(
         arguments.directory,
         verify=not arguments.no_verify,
@@ -132,13 +134,6 @@ def _runtime(arguments: Namespace) -> DnaRuntime:
         device=arguments.device,
         dtype=arguments.dtype,
     )
-
-
-def _use_threads(count: int | None) -> None:
-    if count is not None:
-        import torch
-
-        torch.set_num_threads(require_int("the number of threads", count, maximum=_MAX_THREADS))
 
 
 def _sampling(arguments: Namespace) -> Sampling:
