@@ -121,14 +121,17 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
 
     model = library()
     wrong = sum(not is_right(model, number, responses[number]) for number in range(REQUESTS))
-    settled = megabytes[len(megabytes) // 5 :]
+    # Early on the model itself grows, with or without a server, as it meets new input lengths.
+    settled = megabytes[len(megabytes) // 2 :]
     work = f"{CLIENTS} clients, {REQUESTS:,} requests"
     report.figure(work, "throughput", REQUESTS / seconds, "requests/s")
     report.target(work, "wrong or crossed responses", wrong, at_most=0, unit="responses")
     for tenths in range(1, 11):
         resident = megabytes[len(megabytes) * tenths // 10 - 1]
         report.figure(work, f"resident memory after {tenths}0%", resident, "MB")
-    report.target(work, "growth after 20%", max(settled) - settled[0], at_most=5, unit="MB")
+    report.target(
+        work, "growth in the second half", max(settled) - settled[0], at_most=5, unit="MB"
+    )
 
 
 def is_right(model: jevstyle.DecisionModel, number: int, response: Any) -> bool:

@@ -36,6 +36,8 @@ class Queue:
 
     async def run(self, work: Callable[[], _T], request: Request) -> _T:
         """Run `work` in its turn, unless the client leaves first. Started work always finishes."""
+        if self.length == 1:  # nobody is ahead, so there is no wait to watch over
+            return await anyio.to_thread.run_sync(work, limiter=self._turn)
 
         async def cancel_when_gone() -> None:
             while (await request.receive())["type"] != "http.disconnect":

@@ -13,6 +13,7 @@ from tests.jev.scripted import (
     scripted,
     write_rows,
 )
+from tests.support import DATA
 
 GOOD = labelled({"a": 2, "b": 0}, "a")
 
@@ -194,6 +195,14 @@ def test_the_command_finds_the_demo_far_above_chance(tmp_path, capsys):
     assert "Risk and coverage" in picture.read_text()
 
 
+def test_the_report_keeps_every_field_of_version_1(model):
+    first_version = json.loads((DATA / "formats/jevstyle-evaluation-v1.json").read_bytes())
+    report = jevstyle.evaluate(model, [GOOD, labelled({"a": 2, "b": 0}, "b")], flips=True).to_dict()
+    assert (report["format"], report["version"]) == ("jevstyle-evaluation", 1)
+    assert first_version.keys() <= report.keys()
+    assert first_version["overall"].keys() <= report["overall"].keys()
+
+
 def test_the_command_exits_with_2_if_nothing_was_scored(tmp_path, capsys):
     rows = write_rows(tmp_path / "rows", [labelled("", None)])
     assert main(["evaluate", str(rows), "--model", "demo"]) == 2
@@ -204,8 +213,8 @@ def test_the_command_exits_with_2_if_nothing_was_scored(tmp_path, capsys):
     ("flags", "cause"),
     [
         (["absent"], "cannot read absent"),
-        (["rows", "--out", "rows"], "would overwrite the labels"),
-        (["rows", "--out", "."], "is a folder"),
+        (["rows", "--out", "rows"], "is also an input"),
+        (["rows", "--out", "."], "must be a regular file"),
         (["rows", "--out", "absent/out"], "cannot write"),
         (["rows", "--plot", "picture.bmp"], "suffix"),
         (["rows", "--confidence", "95"], "--confidence must be"),
