@@ -5,6 +5,7 @@ python -m benchmarks.pairs [SECTION ...]
 
 import argparse
 import random
+import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -85,7 +86,7 @@ def float32(report: Report, _: argparse.Namespace) -> None:
 
 
 def bfloat16(report: Report, _: argparse.Namespace) -> None:
-    """Without the hardware, OpenVINO would run float32 and transformers a slow emulation."""
+    """Without the hardware, a race would only compare ways of doing without it."""
     if has_bfloat16(torch.device("cpu")):
         throughput(report, "bfloat16", ["transformers", "OpenVINO"])
     else:
@@ -131,7 +132,7 @@ def compare(report: Report, _: argparse.Namespace) -> None:
 def unverified_load(files: Release) -> tuple[Tokenizer, Gpt2]:
     data = (files.root / "tokenizer.json").read_bytes()
     state = torch.load(files.checkpoint, weights_only=True)["state_dict"]
-    backbone = {name.removeprefix("backbone."): tensor for name, tensor in state.items()}
+    backbone = {name: state.pop(f"backbone.{name}") for name in SHAPE.shapes()}
     network = Gpt2(
         Weights(SHAPE, backbone, state["score.weight"]), torch.device("cpu"), torch.float32
     )
@@ -174,8 +175,8 @@ def memory(report: Report, _: argparse.Namespace) -> None:
 
 def seconds_and_peaks(files: Release) -> list[tuple[float, float]]:
     classifier, results = files.load(), []
-    classifier.predict(make_pairs("sentences"))
-    for times in (1, 10):
+    classifier.predict(make_pairs("sentences")[:8])
+    for times in (1, 1, 10, 1, 1):  # short runs on both sides, against the machine's drift
         pairs = make_pairs("sentences", times)
         with watch_memory() as memory:
             start = time.perf_counter()
@@ -186,7 +187,9 @@ def seconds_and_peaks(files: Release) -> list[tuple[float, float]]:
 
 
 def scaling(report: Report, _: argparse.Namespace) -> None:
-    (seconds, peak), (more_seconds, higher_peak) = isolated(seconds_and_peaks, release())
+    runs = isolated(seconds_and_peaks, release())
+    more_seconds, higher_peak = runs.pop(2)
+    seconds, peak = statistics.fmean(taken for taken, _ in runs), runs[0][1]
     report.figure("ten times the pairs", "time", more_seconds / seconds, "x")
     report.figure("ten times the pairs", "peak memory", higher_peak / peak, "x")
 

@@ -14,12 +14,10 @@ from _pinrun.errors import FormatError, VerificationError
 from _pinrun.shapes import check_shapes
 from bio2nl_runtime._catalog import Catalog, ModelEntry
 from bio2nl_runtime._digests import config_digest, state_digest
-from bio2nl_runtime._gpt2 import Gpt2, Weights
+from bio2nl_runtime._gpt2 import Weights
 
 
-def load_model(
-    file: Path, catalog: Catalog, model: ModelEntry, device: torch.device, dtype: torch.dtype
-) -> Gpt2:
+def read_checkpoint(file: Path, catalog: Catalog, model: ModelEntry) -> Weights:
     name, claims, config = str(file), catalog.claims[model.id], catalog.config
     with open_verified(file, model.checkpoint) as handle:
         payload = load_checkpoint(handle, name)
@@ -45,13 +43,11 @@ def load_model(
         "backbone": (backbone, claims.backbone_sha256),
         "head": ({head: state[head]}, claims.head_sha256),
     }
-    # The file is already known to be the pinned one, so it is packed while these are hashed.
     with ThreadPoolExecutor(len(parts)) as pool:
         digests = {part: pool.submit(_digest, tensors) for part, (tensors, _) in parts.items()}
-        network = Gpt2(Weights(config, backbone, state[head]), device, dtype)
     for part, (_, pinned) in parts.items():
         _expect(name, f"the digest of the {part}", digests[part].result(), pinned)
-    return network
+    return Weights(config, backbone, state[head])
 
 
 def _check_description(

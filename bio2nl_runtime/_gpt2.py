@@ -5,7 +5,7 @@ at a time. The last layer computes keys and values for every token, and the rest
 that are read. In bfloat16 the residual stream, the norms and the head stay float32.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, tee
 from typing import TypeAlias
 
@@ -32,10 +32,13 @@ _STRIP = 128
 
 @attrs.frozen
 class Weights:
-    """Float32 tensors that have passed every check, and a head of shape [outputs, width]."""
+    """Float32 tensors that have passed every check, and a head of shape [outputs, width].
+
+    A model takes the projections out of `backbone` as it packs them, so none is held twice.
+    """
 
     config: Gpt2Config
-    backbone: Mapping[str, Tensor]
+    backbone: dict[str, Tensor]
     head: Tensor
 
 
@@ -55,18 +58,19 @@ class Block:
     ) -> None:
         config = weights.config
 
-        def projection(name: str, columns: slice = slice(None)) -> Linear:
-            weight = weights.backbone[f"h.{layer}.{name}.weight"][:, columns]
-            bias = weights.backbone[f"h.{layer}.{name}.bias"][columns]
-            return linear(weight.to(device, dtype).T, bias.to(device, dtype))
+        def take(name: str) -> tuple[Tensor, Tensor]:
+            weight = weights.backbone.pop(f"h.{layer}.{name}.weight")
+            bias = weights.backbone.pop(f"h.{layer}.{name}.bias")
+            return weight.to(device, dtype).T, bias.to(device, dtype)
 
         self._attention_norm = Norm(weights, f"h.{layer}.ln_1", device)
-        self._query = projection("attn.c_attn", slice(config.width))
-        self._key_value = projection("attn.c_attn", slice(config.width, None))
-        self._attention_out = projection("attn.c_proj")
+        weight, bias = take("attn.c_attn")
+        self._query = linear(weight[: config.width], bias[: config.width])
+        self._key_value = linear(weight[config.width :], bias[config.width :])
+        self._attention_out = linear(*take("attn.c_proj"))
         self._mlp_norm = Norm(weights, f"h.{layer}.ln_2", device)
-        self._up = projection("mlp.c_fc")
-        self._down = projection("mlp.c_proj")
+        self._up = linear(*take("mlp.c_fc"))
+        self._down = linear(*take("mlp.c_proj"))
         self._config = config
         self._scale = config.attention_scale(layer)
         self._is_last = layer == config.layers - 1

@@ -101,14 +101,15 @@ class Release:
     ) -> Gpt2:
         """Verify and load a model, from its place in the release or from `checkpoint`."""
         from _pinrun.hardware import resolve_device, resolve_dtype
-        from bio2nl_runtime._checkpoint import load_model
+        from bio2nl_runtime._checkpoint import read_checkpoint
+        from bio2nl_runtime._gpt2 import Gpt2
 
         place = resolve_device(device)
         precision = resolve_dtype(dtype, place)
         if checkpoint is None:
             checkpoint = self.locate(model.checkpoint)
         file = require_path("checkpoint", checkpoint)
-        return load_model(file, self.catalog, model, place, precision)
+        return Gpt2(read_checkpoint(file, self.catalog, model), place, precision)
 
     def encoder(self) -> Encoder:
         catalog = self.catalog
