@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sysconfig
+from importlib.util import find_spec
 
 import pytest
 from sybil import Sybil
@@ -48,6 +49,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.suffix == ".md":
             item.add_marker("slow")  # each command of an example starts a process
+        elif item.path.name == "_runtimes.py" and not find_spec("mlx"):
+            item.add_marker(pytest.mark.skip(reason="its examples need MLX"))
 
 
 def run_console(example):

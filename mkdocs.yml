@@ -1,0 +1,45 @@
+site_name: pinrun
+theme: readthedocs
+
+nav:
+  - index.md
+  - Packages:
+      - jevstyle.md
+      - calibration.md
+      - server.md
+      - bio2nl.md
+      - dnaexport.md
+  - Running at scale:
+      - files.md
+      - ray.md
+      - performance.md
+  - Reference:
+      - reference/jevstyle.md
+      - reference/bio2nl_runtime.md
+      - reference/dnaexport.md
+      - dna-format.md
+      - promises.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            show_source: false
