@@ -122,9 +122,14 @@ def _check_size(file: Path, artifact: Artifact, size: int) -> None:
         raise VerificationError(f"{file} has {size:,} bytes, but {artifact.bytes:,} are pinned")
 
 
-def _check_digest(file: Path, artifact: Artifact, digest: str) -> None:
-    if digest != artifact.sha256:
-        raise VerificationError(f"{file} has SHA-256 {digest}, but {artifact.sha256} is pinned")
+def _check_digest(file: Path | str, pinned: str, found: str) -> None:
+    if found != pinned:
+        raise VerificationError(f"{file} has SHA-256 {found}, but {pinned} is pinned")
+
+
+def check_digest(file: Path | str, data: bytes, pinned: str) -> None:
+    """For a small file that is known by its digest alone."""
+    _check_digest(file, pinned, hashlib.sha256(data).hexdigest())
 
 
 def read_verified(file: Path, artifact: Artifact) -> bytes:
@@ -132,7 +137,7 @@ def read_verified(file: Path, artifact: Artifact) -> bytes:
     with open_regular(file) as handle, file_access("read", file):
         _check_size(file, artifact, os.fstat(handle.fileno()).st_size)
         data = handle.read()
-    _check_digest(file, artifact, hashlib.sha256(data).hexdigest())
+    check_digest(file, data, artifact.sha256)
     return data
 
 
@@ -142,7 +147,7 @@ def open_verified(file: Path, artifact: Artifact) -> Iterator[BinaryIO]:
     with open_regular(file) as handle:
         with file_access("read", file):
             _check_size(file, artifact, os.fstat(handle.fileno()).st_size)
-            _check_digest(file, artifact, _digest(handle))
+            _check_digest(file, artifact.sha256, _digest(handle))
             handle.seek(0)
         yield handle
 

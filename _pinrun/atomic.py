@@ -13,14 +13,15 @@ from _pinrun.errors import file_access
 @contextmanager
 def atomic_write(file: Path) -> Iterator[BinaryIO]:
     """Yield a handle whose content takes the name `file` if the block ends without an error."""
+    target = Path(os.path.realpath(file))  # a link keeps pointing at what was written
     # Not `tempfile`, whose files only their owner can read.
-    temporary = file.parent / f".{file.name}.{secrets.token_hex(4)}.tmp"
+    temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
     with file_access("write", file):
         try:
             with temporary.open("xb") as handle:
                 yield handle
                 handle.flush()
                 os.fsync(handle.fileno())
-            temporary.replace(file)
+            temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)

@@ -1,10 +1,11 @@
 """Turning the `device` and `dtype` options into what this machine has."""
 
+import os
 from typing import Literal, TypeAlias
 
 import torch
 
-from _pinrun.checks import brief, require_choice
+from _pinrun.checks import brief, require_choice, require_int
 from _pinrun.errors import InputError, UnavailableError
 
 Device: TypeAlias = str | torch.device
@@ -49,6 +50,12 @@ def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:
     name = require_choice("dtype", dtype, ("float32", "bfloat16", "auto"))
     reduced = name == "bfloat16" or (name == "auto" and has_bfloat16(device))
     return torch.bfloat16 if reduced else torch.float32
+
+
+def use_threads(count: int | None) -> None:
+    """Set torch's CPU threads, for the whole process. More than there are cores only slows it."""
+    if count is not None:
+        torch.set_num_threads(min(require_int("threads", count, minimum=1), os.cpu_count() or 1))
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -83,14 +83,15 @@ class WidenedLinear(Linear):
 
     def _product(self, x: Tensor) -> Tensor:
         outputs, inputs = self._weight.shape
-        wide = x.float()
-        y = x.new_empty((*x.shape[:-1], outputs))
         step = max(64, self._SLICE_ELEMENTS // inputs // 64 * 64)
-        for start in range(0, outputs, step):
-            part = slice(start, start + step)
-            bias = None if self._bias is None else self._bias[part].float()
-            y[..., part] = F.linear(wide, self._weight[part].float(), bias)
-        return y
+        # Transposed, because BLAS repacks its right operand, which should be the smaller one.
+        columns = x.reshape(-1, inputs).T.to(torch.float32, memory_format=torch.contiguous_format)
+        wide, y = columns.new_empty(step, inputs), columns.new_empty(outputs, columns.shape[1])
+        for rows, part in zip(self._weight.split(step), y.split(step), strict=True):
+            torch.mm(wide[: len(rows)].copy_(rows), columns, out=part)
+        if self._bias is not None:
+            y += self._bias[:, None]
+        return y.T.to(x.dtype, memory_format=torch.contiguous_format).view(*x.shape[:-1], outputs)
 
 
 @cache

@@ -94,11 +94,17 @@ def _from_columns(batch: Any, schema: Schema) -> list[Record]:
                 f"the column {field.name!r} holds structs, which give every row the keys of all "
                 "rows; store JSON text in it, or read JSON Lines with ray.data.read_text"
             )
-    rows = used.to_pylist(maps_as_pydicts="strict")
-    filled = ({key: value for key, value in row.items() if value is not None} for row in rows)
-    return [
-        schema.record(row, index, "the dataset", tabular=True) for index, row in enumerate(filled)
-    ]
+    return [_record(used.slice(index, 1), index, schema) for index in range(batch.num_rows)]
+
+
+def _record(one_row: Any, index: int, schema: Schema) -> Record:
+    where = "the dataset"
+    try:
+        (row,) = one_row.to_pylist(maps_as_pydicts="strict")
+    except KeyError:
+        return Record(index, where, error=InputError(f"{where}: a map has the same key twice"))
+    filled = {key: value for key, value in row.items() if value is not None}
+    return schema.record(filled, index, where, tabular=True)
 
 
 def _has_struct(kind: Any) -> bool:

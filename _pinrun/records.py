@@ -41,7 +41,7 @@ class Record:
 
 
 def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return re.sub(r"[\s_-]", "", name[:100]).casefold()
 
 
 class Schema:
@@ -54,6 +54,9 @@ class Schema:
 
     def is_header(self, cells: Iterable[str]) -> bool:
         return set(map(_fold, self.required)) <= set(map(_fold, cells))
+
+    def count_known(self, cells: Iterable[str]) -> int:
+        return len(self._known.keys() & map(_fold, cells))
 
     def name_fields(self, keys: Iterable[str], where: str, *, warn: bool = True) -> dict[str, str]:
         """The proper name of each known key. Others are ignored, unless they look misspelt."""
@@ -70,7 +73,10 @@ class Schema:
         absent = tuple(name for name in self._known.values() if name not in names.values())
         for key in filter(None, unknown):
             if meant := _misspelt(key[:100], absent):
-                raise InputError(f"{where}: unknown field {brief(key)}; did you mean {meant!r}?")
+                raise InputError(
+                    f"{where}: unknown field {brief(key)}; did you mean {meant!r}? "
+                    "If not, rename it"
+                )
             if warn and key not in self._ignored and len(self._ignored) < _MAX_WARNINGS:
                 self._ignored.add(key)
                 warnings.warn(f"{where}: the field {brief(key)} is not used", stacklevel=2)
@@ -88,7 +94,7 @@ class Schema:
 
     def record(self, row: object, index: int, where: str, *, tabular: bool = False) -> Record:
         """Check one parsed row."""
-        if not isinstance(row, Mapping):
+        if not (isinstance(row, Mapping) and all(isinstance(key, str) for key in row)):
             error = InputError(f"{where}: a row must be a JSON object, not {brief(row)}")
             return Record(index, where, error=error)
         fields = {self._known[name]: row[key] for key in row if (name := _fold(key)) in self._known}
@@ -130,9 +136,9 @@ def read_records(
         if not start or (comments and start.startswith("#")):
             continue
         seen.append(piece)
-        if len(seen) == 1 and (start == "{" or re.match(r'\[\s*([][{"\d]|$)', start)):
+        if len(seen) == 1 and (start == "{" or re.match(r'\[\s*([][{"]|\d+\s*,|$)', start)):
             if not _is_a_line_of_its_own(seen, pieces):
-                rows = split_json(chain(seen, pieces), array=start != "{")
+                rows = split_json(chain(seen, pieces), name, array=start != "{")
                 yield from (_json_record(row, i, name, schema) for i, row in enumerate(rows))
                 return
         elif delimiter := _header_delimiter(piece, schema):
@@ -177,14 +183,20 @@ def _header_delimiter(line: Line, schema: Schema) -> str | None:
 
 
 def _table(lines: Iterator[Line], delimiter: str, name: str, schema: Schema) -> Iterator[Record]:
-    rows = split_rows(lines, delimiter)
-    line, header = next(rows)
-    names = schema.name_fields(header, f"{name}, line {line.number}")
-    width = max(column for column, title in enumerate(header, 1) if title)
-    # A header that comes again is the start of a second file, joined to the first.
-    rows = (row for row in rows if row[0].fault or (any(row[1]) and row[1] != header))
-    for index, (line, cells) in enumerate(rows):
+    header: list[str] = []
+    names: dict[str, str] = {}
+    index = 0
+    for line, cells in split_rows(lines, delimiter):
         where, fault = f"{name}, line {line.number}", line.fault
+        # A later header starts a second file, joined to the first.
+        if not header or (
+            schema.count_known(cells) >= min(len(names), 2) and schema.is_header(cells)
+        ):
+            header, names = cells, schema.name_fields(cells, where)
+            width = max(column for column, title in enumerate(header, 1) if title)
+            continue
+        if not (fault or any(cells)):
+            continue
         if not fault and (len(cells) < width or any(cells[width:])):
             fault = (
                 f"the row has {len(cells)} cells and the header {width}; "
@@ -193,8 +205,7 @@ def _table(lines: Iterator[Line], delimiter: str, name: str, schema: Schema) -> 
         if fault:
             yield Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
         else:
-            row = {
-                names[key]: cell for key, cell in zip(header, cells, strict=False) if key in names
-            }
-            filled = {key: cell for key, cell in row.items() if cell}
-            yield schema.record(filled, index, where, tabular=True)
+            titled = zip(header, cells, strict=False)
+            row = {names[title]: cell for title, cell in titled if cell and title in names}
+            yield schema.record(row, index, where, tabular=True)
+        index += 1

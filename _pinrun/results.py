@@ -23,16 +23,19 @@ from _pinrun.atomic import atomic_write
 from _pinrun.checks import StrPath
 from _pinrun.command import tell
 from _pinrun.errors import FileAccessError, InputError, InputTypeError, file_access
-from _pinrun.strict_json import Json, dump_json
+from _pinrun.output import check_output
+from _pinrun.strict_json import Json, NestingError, NonFiniteNumberError, dump_json
 
 Row: TypeAlias = Mapping[str, Json]
 
-JOURNAL_FORMAT = "pinrun-journal-v1"
+JOURNAL_FORMAT = "pinrun-journal"
+
+_UNEXPORTED = InputTypeError, NestingError, NonFiniteNumberError
 
 
 def error_row(row_id: Json, error: Exception) -> dict[str, Json]:
     """The row that stands in for a result: `{"id": ..., "error": "Class: message"}`."""
-    kind = InputError if type(error) is InputTypeError else type(error)
+    kind = InputError if isinstance(error, _UNEXPORTED) else type(error)
     message = str(error).encode(errors="backslashreplace").decode()
     return {"id": row_id, "error": f"{kind.__name__}: {message}"}
 
@@ -78,7 +81,8 @@ def open_results(
     elif Path(out).exists() and not Path(out).is_file():
         opened = _to_device(Path(out), columns)
     else:
-        opened = _journalled(Path(out), _job_digest(Path(out), job, sources), columns)
+        check_output(out, sources)
+        opened = _journalled(Path(out), _job_digest(job, sources), columns)
     with opened as results:
         yield results
     if failed := results.errors.total():
@@ -133,10 +137,8 @@ def _cell(value: Json) -> str:
     return f"'{value}" if is_formula else value
 
 
-def _job_digest(out: Path, job: Json, sources: Sequence[StrPath]) -> str | None:
+def _job_digest(job: Json, sources: Sequence[StrPath]) -> str | None:
     files = [Path(source) for source in sources if source != "-" and Path(source).is_file()]
-    if out.exists() and any(map(out.samefile, files)):
-        raise InputError(f"{out} is also an input; write the results to another file")
     if len(files) < len(sources):
         return None
     described = json.dumps([job, [file_digest(file) for file in files]], sort_keys=True)
@@ -174,7 +176,6 @@ def _journalled(out: Path, job: str | None, columns: Sequence[str] | None) -> It
 
 @contextmanager
 def _only_writer(out: Path) -> Iterator[None]:
-    out.parent.stat()  # the lock would create a mistyped folder
     lock = FileLock(out.with_name(f"{out.name}.lock"), timeout=0)
     try:
         lock.acquire()
@@ -196,7 +197,7 @@ def _has_rows(path: Path) -> bool:
 
 def _resume(journal: BinaryIO, path: Path, job: str | None, results: Results) -> None:
     """Count the whole rows that an earlier run left, and cut off a half-written one."""
-    header = _line({"format": JOURNAL_FORMAT, "job": job}, None).encode()
+    header = _line({"format": JOURNAL_FORMAT, "version": 1, "job": job}, None).encode()
     first = journal.readline()
     if header.startswith(first) and not journal.read(1):
         journal.seek(0)

@@ -20,6 +20,14 @@ def _cell(delimiter: str) -> re.Pattern[str]:
     return re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *|(?!")([^{other}\n]*))({other}|\n?\Z)')
 
 
+@cache
+def _open_row(delimiter: str) -> re.Pattern[str]:
+    """Whole cells, and then a quoted one that has not ended."""
+    other = re.escape(delimiter)
+    body = r'"(?:[^"]++|"")*+'
+    return re.compile(rf'(?: *+(?:{body}" *|(?!")[^{other}\n]*){other})*+ *{body}')
+
+
 def split_cells(text: str, delimiter: str) -> list[str] | None:
     """A row's cells, or `None` if its quotes do not pair. Spaces outside quotes are padding."""
     cells: list[str] = []
@@ -43,7 +51,7 @@ def split_rows(lines: Iterator[Line], delimiter: str) -> Iterator[tuple[Line, li
     while first := next_line():
         cells = split_cells(first.text, delimiter)
         more: list[Line] = []
-        if cells is None:  # a quoted cell may go on over several lines
+        if cells is None and _open_row(delimiter).fullmatch(first.text):
             size = len(first.text)
             while size <= MAX_ROW_CHARACTERS and (line := next_line()):
                 more.append(line)

@@ -1,6 +1,5 @@
 """A release's catalog: trusted by its digest, then checked in every entry."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -8,9 +7,9 @@ from typing import Literal, Self
 
 import attrs
 
-from _pinrun.artifacts import Artifact, artifact_from, require_digest
+from _pinrun.artifacts import Artifact, artifact_from, check_digest, require_digest
 from _pinrun.checks import brief, require_text, suggestion
-from _pinrun.errors import FormatError, InputError, VerificationError
+from _pinrun.errors import FormatError, InputError
 from _pinrun.strict_json import Fields, Json
 from bio2nl_runtime._config import Gpt2Config
 from bio2nl_runtime._digests import config_digest
@@ -78,8 +77,7 @@ class Catalog:
 
     @classmethod
     def parse(cls, data: bytes, sha256: str, where: str) -> Self:
-        if (found := hashlib.sha256(data).hexdigest()) != sha256:
-            raise VerificationError(f"{where} has SHA-256 {found}, but {sha256} is pinned")
+        check_digest(where, data, sha256)
         top = Fields.parse(data, where)
         top.choice("schema_version", 1)
         entries = top.children("models")

@@ -79,7 +79,10 @@ class Encoder:
     def text(self, name: str, text: str) -> Ids:
         ids = tuple(self._tokenize(text))
         if reserved := self._reserved.intersection(ids):
-            token = self._tokenizer.decode([min(reserved)])
+            vocabulary = self._tokenizer.vocabulary
+            token = next(token for token in vocabulary if vocabulary[token] == min(reserved))
+            if token not in text:
+                raise InputError(f"{name} has a character that the tokenizer reads as {token}")
             raise InputError(f"{name} contains the reserved token {token}; remove it")
         if not ids or (self._lossless and self._tokenizer.to_bytes(ids) != text.encode()):
             raise InputError(f"{name} does not survive the tokenizer unchanged: {brief(text)}")

@@ -19,8 +19,6 @@ from _pinrun.strict_json import Json
 from bio2nl_runtime._baselines import cross_fitted_predictions, majority_predictions, overlaps
 from bio2nl_runtime._pairs import Pair, as_pair, each
 
-EVALUATION_FORMAT = "bio2nl-evaluation-v1"
-
 # A bootstrap over fewer groups than this gives intervals that are far too narrow.
 _FEWEST_GROUPS = 20
 _CLASSIFIER_ID = re.compile(r"(.*)-pt(\d+)-ft\d+")
@@ -107,7 +105,8 @@ class Evaluation:
     def to_dict(self) -> dict[str, Json]:
         """All of it, ready for JSON."""
         return {
-            "format": EVALUATION_FORMAT,
+            "format": "bio2nl-evaluation",
+            "version": 1,
             "pairs": self.pairs,
             "confidence": self.confidence,
             "models": {name: scores.to_dict() for name, scores in self.models.items()},

@@ -54,6 +54,8 @@ def load_folder(
     used = _pinned(folder, ["config.json", "tokenizer.json", weights_file], pins)
     with verified(folder, used if pins else ()):
         settings = _document(folder / "config.json")
+        if settings.has("problem_type"):  # the others' outputs are not a softmax
+            settings.choice("problem_type", "single_label_classification")
         config = Gpt2Config.read(settings)
         encoder = _encoder(folder / "tokenizer.json", config, layout)
         shards = _shards(folder, weights_file)

@@ -150,6 +150,8 @@ def _guarded(lines: Iterable[str], name: str) -> Iterator[str]:
         text = line.strip()
         if not text or text.startswith(";"):
             continue
+        if re.match(">(P1|F1|DL|DC|RL|RC|XX);", text):
+            raise InputError(f"{name}, line {number}: this is a PIR header; convert it to FASTA")
         if text.startswith(">"):
             size = 0
             yield text

@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from collections import deque
 from collections.abc import Iterable, Iterator
 from operator import length_hint
 from typing import TypeVar
@@ -28,9 +29,17 @@ def replayed(items: Iterable[_T], times: int) -> Iterator[Iterable[_T]]:
         return
     with file_access("write", "a temporary file"), tempfile.TemporaryFile() as file:
         count = 0
-        for item in items:
-            pickle.dump(item, file)
-            count += 1
-        for _ in range(times):
+
+        def recorded() -> Iterator[_T]:
+            nonlocal count
+            for item in items:
+                with file_access("write", "a temporary file"):
+                    pickle.dump(item, file)
+                count += 1
+                yield item
+
+        yield (first := recorded())
+        deque(first, maxlen=0)  # whatever the first reader left
+        for _ in range(times - 1):
             file.seek(0)
             yield (pickle.load(file) for _ in range(count))

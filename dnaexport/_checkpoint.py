@@ -136,7 +136,7 @@ def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) ->
 
     The model's class is not public, so any other tensor may be a harmless buffer of training.
     """
-    heads = [key for key in others if "head" in key and others[key].shape == embedding.shape]
+    heads = [key for key in others if others[key].shape == embedding.shape]
     for key in heads:
         pieces = _pieces(others[key], torch.float32), _pieces(embedding, torch.float32)
         if not all(map(torch.equal, *pieces)):

@@ -14,7 +14,7 @@ from _pinrun.checks import StrPath, require_bool, require_choice, require_path
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from dnaexport import _release
-from dnaexport._folder import replacing_export
+from dnaexport._folder import refuse_to_destroy, replacing_export
 from dnaexport._generation import Generation, generation_of
 from dnaexport._layout import Dimensions
 from dnaexport._manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER, dump_manifest
@@ -146,6 +146,7 @@ class DnaExporter:
             PROMPT: [self._pack_prompt(ids)],
             TOKENIZER: [codec.data],
         }
+        refuse_to_destroy(folder, controller)
         with replacing_export(folder) as staged:
             artifacts = write_files(staged, contents, total if progress else None)
             (manifest,) = write_files(staged, {MANIFEST: [dump_manifest(artifacts)]})

@@ -19,8 +19,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from _pinrun.errors import FileAccessError, file_access
-from dnaexport._manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
+from _pinrun.artifacts import read_document
+from _pinrun.errors import FileAccessError, InputError, file_access
+from dnaexport._manifest import CONTROLLERS, FORMAT, MANIFEST, PROMPT, TABLE, TOKENIZER
 
 _WORK = ".dnaexport"
 _ARRIVAL_ORDER = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())
@@ -31,6 +32,20 @@ def locate(folder: Path, name: str) -> Path:
     with file_access("read", folder):
         displaced = _overlay(folder) / name
         return displaced if displaced.exists() else folder / name
+
+
+def refuse_to_destroy(folder: Path, controller: str) -> None:
+    """Refuse to remove a file that has one of an export's names, but that no export replaces."""
+    file = locate(folder, MANIFEST)
+    manifest = read_document(file) if file.is_file() else b""
+    if manifest and FORMAT.encode() not in manifest:
+        raise InputError(f"{file} is not the manifest of an export; move it, or export elsewhere")
+    for layout, name in CONTROLLERS.items():
+        if name != controller and locate(folder, name).exists() and name.encode() not in manifest:
+            raise InputError(
+                f"{folder / name} would not fit the new table; move it, or replace it with "
+                f"layout={layout!r} (--layout {layout})"
+            )
 
 
 @contextmanager

@@ -27,8 +27,11 @@ def findings(release: Release) -> Iterator[tuple[str, str]]:
     yield "controller", f"{release.controller.name}, {dimensions.controller_bytes:,} bytes"
     TableFile(release.table, dimensions).close()
     yield "table", f"{release.table.name}, {dimensions.table_bytes:,} bytes"
-    tokenizer = read_codec(release.tokenizer, dimensions.vocabulary).data
-    yield "tokenizer", f"{release.tokenizer.name}, {len(tokenizer):,} bytes"
+    if release.pins or release.tokenizer.exists():
+        tokenizer = read_codec(release.tokenizer, dimensions.vocabulary).data
+        yield "tokenizer", f"{release.tokenizer.name}, {len(tokenizer):,} bytes"
+    else:  # as the original exporter leaves a folder
+        yield "tokenizer", f"none; for text, copy the model's {release.tokenizer.name} here"
     fault = c_runtime_fault(dimensions)
     yield "C runtime", f"cannot read this shape: {fault}" if fault else "can read this shape"
     if mismatch:

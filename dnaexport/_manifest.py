@@ -17,20 +17,20 @@ MANIFEST = "manifest.json"
 
 MAX_MANIFEST_BYTES = 1 << 16
 
-_FORMAT = "dnaexport-manifest"
+FORMAT = "dnaexport-manifest"
 _VERSION = 1
 
 
 def dump_manifest(artifacts: Iterable[Artifact]) -> bytes:
     files = [artifact.to_dict() for artifact in artifacts]
-    text = dump_json({"format": _FORMAT, "version": _VERSION, "files": files}, indent=2)
+    text = dump_json({"format": FORMAT, "version": _VERSION, "files": files}, indent=2)
     return f"{text}\n".encode()
 
 
 def parse_manifest(data: bytes, where: str) -> dict[str, Artifact]:
     """The four files of an export by name, the controller first."""
     fields = Fields.parse(data, where)
-    fields.choice("format", _FORMAT)
+    fields.choice("format", FORMAT)
     fields.choice("version", _VERSION)
     fields.only(("format", "version", "files"))
     listed = []

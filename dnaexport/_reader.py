@@ -80,11 +80,18 @@ class TableFile:
         with self._lock, file_access("read", self._file):
             if self._handle.closed:
                 raise UnavailableError("this runtime is closed; load it again")
-            self._handle.seek(page * PAGE_BYTES)
-            pages = self._handle.read(math.ceil((skip + self._row_bytes) / PAGE_BYTES) * PAGE_BYTES)
+            size = math.ceil((skip + self._row_bytes) / PAGE_BYTES) * PAGE_BYTES
+            pages = self._read(page * PAGE_BYTES, size)
             self.bytes_read += len(pages)
             now = os.fstat(self._handle.fileno())
         # The digest was checked once, at loading; this notices a later write in place.
         if (now.st_size, now.st_mtime_ns) != (self._opened.st_size, self._opened.st_mtime_ns):
             raise VerificationError(f"{self._file} has changed since it was loaded; load it again")
         return np.frombuffer(pages, np.uint8, self._row_bytes, skip)
+
+    def _read(self, start: int, size: int) -> bytes:
+        # Forked processes share the handle's position. Windows has neither pread nor fork.
+        if hasattr(os, "pread"):
+            return os.pread(self._handle.fileno(), size, start)
+        self._handle.seek(start)
+        return self._handle.read(size)

@@ -1,6 +1,5 @@
 """Finding a model's files, in a folder or on the hub, with the digests that they must have."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -8,9 +7,16 @@ from pathlib import Path
 
 import attrs
 
-from _pinrun.artifacts import Artifact, describe, read_document, require_digest, verified
+from _pinrun.artifacts import (
+    Artifact,
+    check_digest,
+    describe,
+    read_document,
+    require_digest,
+    verified,
+)
 from _pinrun.checks import StrPath, brief, require_bool, require_path, require_text
-from _pinrun.errors import FormatError, InputError, MissingFileError, VerificationError, file_access
+from _pinrun.errors import FormatError, InputError, MissingFileError, file_access
 from _pinrun.hub import Repository
 from dnaexport._folder import locate
 from dnaexport._manifest import (
@@ -88,8 +94,8 @@ def _read_manifest(folder: Path, sha256: str | None) -> dict[str, Artifact]:
             "unverified with verify=False (--no-verify)"
         )
     data = read_document(file, MAX_MANIFEST_BYTES)
-    if sha256 not in (None, found := hashlib.sha256(data).hexdigest()):
-        raise VerificationError(f"{file} has SHA-256 {found}, but {sha256} is pinned")
+    if sha256 is not None:
+        check_digest(file, data, sha256)
     return parse_manifest(data, str(file))
 
 

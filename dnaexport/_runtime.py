@@ -64,7 +64,8 @@ class DnaRuntime:
 
         Args:
             directory: The export's folder, or `"demo"`.
-            verify: Turn off for files without a manifest, such as the original exporter's.
+            verify: Turn off for files without a manifest, such as the original exporter's once
+                `tokenizer.json` is copied beside them.
                 Their sizes are still checked against the header, and the weights for NaN.
             manifest_sha256: The digest that the manifest must have. Without it, a manifest
                 reveals damage, but not someone who replaced both a file and its entry.

@@ -159,7 +159,7 @@ def _ask(
         if reverse and isinstance(question := asked.question, Choice) and len(question.names) > 1
     }
     questions = [*(asked.question for asked, _ in labelled), *mirrors.values()]
-    decisions = model.score_many(state, questions, category=CATEGORY)
+    decisions = model.score_many(state, questions, category=model.category or CATEGORY)
     mirrored = dict(zip(mirrors, decisions[len(labelled) :], strict=True))
     digest = hashlib.sha256(state.encode()).digest()
     for (asked, label), decision in zip(labelled, decisions, strict=False):

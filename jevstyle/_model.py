@@ -110,6 +110,11 @@ class DecisionModel(ABC):
         return self._folder.release.max_options
 
     @property
+    def category(self) -> str | None:
+        """The category of calls that name none."""
+        return self._settings.category
+
+    @property
     def order_free(self) -> bool:
         """Whether choices are answered independently of the order of their options."""
         return self._settings.order_free

@@ -4,6 +4,7 @@ import json
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from typing import ClassVar, Literal, TypeAlias
 
 import attrs
@@ -57,6 +58,8 @@ def _optional_description(option: str, value: object) -> str | None:
 
 
 def _name(value: object) -> str:
+    if isinstance(value, Enum) and isinstance(value, str | int):
+        value = value.value  # its `str` would be "Team.BILLING"
     try:
         plain = value is None or isinstance(value, str | int | float)
         return require_text("an option's name", str(value) if plain else _text_form(value))

@@ -5,13 +5,16 @@ from functools import partial
 import pytest
 
 import jevstyle
+from _pinrun.records import Schema
 from bio2nl_runtime import PairClassifier
+from jevstyle._rows import decide_records
 from tests.support import DATA, writable_copy
 
 ray = pytest.importorskip("ray")
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
+from _pinrun.ray_data import Task, Worker  # noqa: E402
 from bio2nl_runtime.ray import predict  # noqa: E402
 from jevstyle.ray import decide  # noqa: E402
 
@@ -115,6 +118,13 @@ def test_struct_columns_are_refused_because_arrow_merges_their_keys():
     rows = [{"question": "Which?", "options": {name: "text"}} for name in "xy"]
     with pytest.raises(Exception, match="'options' holds structs"):
         decide(ray.data.from_arrow(pa.Table.from_pylist(rows)), load_decider).take_all()
+
+
+def test_a_map_with_a_repeated_key_costs_only_its_row():
+    maps = pa.array([[("x", "a"), ("x", "b")], [("x", "a")]], pa.map_(pa.string(), pa.string()))
+    worker = Worker(Task(load_decider, decide_records, Schema(["question"], ["options"]), {}))
+    errors = worker(pa.table({"question": ["Which?"] * 2, "options": maps}))["error"].to_pylist()
+    assert errors == ["InputError: the dataset: a map has the same key twice", None]
 
 
 def test_a_worker_verifies_what_it_loads(tmp_path):

@@ -37,7 +37,10 @@ _TOGETHER = [("catalog", "catalog_sha256", "artifact_root"), ("model_dir", "layo
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        PROGRAM, description=_DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
+        PROGRAM,
+        description=_DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
     )
     parser.add_argument("command", choices=["verify", "predict", "evaluate", "list"])
 

@@ -6,17 +6,16 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from _pinrun.atomic import atomic_write
 from _pinrun.checks import require_float, require_int
 from _pinrun.command import FAILED, tell
-from _pinrun.errors import InputError, file_access
+from _pinrun.errors import InputError
+from _pinrun.output import check_output, write_document
 from _pinrun.plots import check_plot
 from _pinrun.records import Record
 from _pinrun.results import open_results
-from _pinrun.strict_json import Json, dump_json
+from _pinrun.strict_json import Json
 from _pinrun.text_files import source_name
 from bio2nl_runtime._classifier import margin_array
 from bio2nl_runtime._cli.arguments import is_pattern
@@ -61,7 +60,7 @@ def list_models(arguments: Namespace) -> int:
 def verify(arguments: Namespace) -> int:
     _, models = choose_models(arguments)
     reports = [_heading(model, model.load()) for model in models]
-    _write_document(reports if is_pattern(arguments.model_id) else reports[0], None)
+    write_document(reports if is_pattern(arguments.model_id) else reports[0], None)
     return 0
 
 
@@ -75,7 +74,7 @@ def predict(arguments: Namespace) -> int:
 
 def _predict_document(arguments: Namespace, model: Choice, stream: Iterable[Row]) -> int:
     """The authors' output: one JSON object, or nothing if any row is bad."""
-    _check_output(arguments)
+    check_output(arguments.out, _inputs(arguments))
     rows, pairs = [], []
     for row in stream:
         if isinstance(row.pair, InputError):
@@ -88,18 +87,17 @@ def _predict_document(arguments: Namespace, model: Choice, stream: Iterable[Row]
     rules: dict[str, Json] = {"fixed_direction": "label_1", "decision_rule": "argmax_ties_label_0"}
     if arguments.both_orders:
         rules["both_orders"] = True
-    _write_document(_heading(model, network) | rules | {"predictions": results}, arguments.out)
+    write_document(_heading(model, network) | rules | {"predictions": results}, arguments.out)
     return 0
 
 
 def _predict_rows(arguments: Namespace, models: list[Choice], stream: Iterable[Row]) -> int:
     """All the rows of one model, then those of the next."""
     options = [arguments.both_orders, arguments.dtype, arguments.device]
-    inputs = [arguments.pairs, arguments.fasta, arguments.database]
     with open_results(
         arguments.out,
         job=[[model.identity for model in models], options],
-        sources=[source for source in inputs if source is not None],
+        sources=_inputs(arguments),
         columns=CSV_COLUMNS if arguments.format == "csv" else None,
     ) as results:
         to_skip = results.done
@@ -119,7 +117,7 @@ def _predict_rows(arguments: Namespace, models: list[Choice], stream: Iterable[R
 def evaluate_models(arguments: Namespace) -> int:
     require_float("--confidence", arguments.confidence, above=0, below=1)
     require_int("--seed", arguments.seed)
-    _check_output(arguments)
+    check_output(arguments.out, _inputs(arguments))
     if arguments.plot is not None:
         check_plot(arguments.plot)
     encoder, models = choose_models(arguments)
@@ -135,7 +133,7 @@ def evaluate_models(arguments: Namespace) -> int:
     if arguments.out != "-":
         print(report)
     if arguments.out is not None:
-        _write_document(report.to_dict(), arguments.out)
+        write_document(report.to_dict(), arguments.out)
     if arguments.plot is not None:
         report.plot(arguments.plot)
     return FAILED if failed else 0
@@ -159,6 +157,11 @@ def _labelled(arguments: Namespace, encoder: Encoder) -> tuple[list[Pair], list[
     return pairs, encoded, failed
 
 
+def _inputs(arguments: Namespace) -> list[str]:
+    sources = arguments.pairs, arguments.fasta, arguments.database
+    return [source for source in sources if source is not None]
+
+
 def _records(arguments: Namespace) -> Iterator[Record]:
     if arguments.fasta is None:
         source, records = arguments.pairs, pair_records(arguments.pairs)
@@ -179,29 +182,6 @@ def _heading(model: Choice, network: Gpt2) -> dict[str, Json]:
         "precision": network.precision,
         "verified": "catalog_sha256" in model.identity,
     }
-
-
-def _check_output(arguments: Namespace) -> None:
-    """Refuse now, before a long run, a file that cannot or must not be written after it."""
-    if arguments.out in (None, "-"):
-        return
-    out = Path(arguments.out)
-    with file_access("write", out):
-        out.parent.stat()
-    if out.exists() and not out.is_file():
-        raise InputError(f"--out must be a regular file or -, and {out} is not")
-    for source in filter(None, [arguments.pairs, arguments.fasta, arguments.database]):
-        if out.resolve() == Path(source).resolve():
-            raise InputError(f"{out} is also an input; write the results to another file")
-
-
-def _write_document(document: Json, out: str | None) -> None:
-    text = dump_json(document, indent=2)
-    if out is None or out == "-":
-        print(text)
-    else:
-        with atomic_write(Path(out)) as file:
-            file.write(f"{text}\n".encode())
 
 
 COMMANDS = {"verify": verify, "predict": predict, "evaluate": evaluate_models, "list": list_models}

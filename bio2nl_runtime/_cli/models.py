@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -89,6 +88,6 @@ def _from_folder(arguments: Namespace) -> tuple[Encoder, list[Choice]]:
 
 def _set_threads(arguments: Namespace) -> None:
     if arguments.threads:
-        import torch
+        from _pinrun.hardware import use_threads
 
-        torch.set_num_threads(min(arguments.threads, os.cpu_count() or 1))
+        use_threads(arguments.threads)

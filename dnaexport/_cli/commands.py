@@ -161,7 +161,8 @@ def _command_line(text: str) -> list[str]:
     if Path(text).is_file():
         return [str(Path(text).absolute())]
     try:
-        words = shlex.split(text, posix=sys.platform != "win32")
+        # On Windows a backslash separates folders and escapes nothing.
+        words = shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
     except ValueError as error:
         raise InputError(f"--runtime is not a command line: {error}") from None
     if not words:

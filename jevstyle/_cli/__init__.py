@@ -20,7 +20,9 @@ def _parser(subcommand: str | None) -> argparse.ArgumentParser:
     if subcommand:
         summary = _SUBCOMMANDS[subcommand]
         return argparse.ArgumentParser(
-            f"jevstyle {subcommand}", description=f"{summary[0].upper()}{summary[1:]}."
+            f"jevstyle {subcommand}",
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            allow_abbrev=False,
         )
     lines = (f"  {name:<11}{summary}" for name, summary in _SUBCOMMANDS.items())
     return argparse.ArgumentParser(
@@ -29,6 +31,7 @@ def _parser(subcommand: str | None) -> argparse.ArgumentParser:
         "\n       %(prog)s SUBCOMMAND [options]",
         description="Answer one typed question about a state, or a file of them, in JSON.",
         epilog="\n".join(["subcommands, each with its own --help:", *lines]),
+        allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 

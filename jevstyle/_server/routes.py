@@ -72,7 +72,10 @@ class Routes:
         questions = [asked.question for asked in query.asked]
         with refusing("invalid_request"):
             decisions = self.model.score_many(
-                query.state, questions, category=CATEGORY, order_free=order_free
+                query.state,
+                questions,
+                category=self.model.category or CATEGORY,
+                order_free=order_free,
             )
         state_tokens = decisions[0].state_tokens
         milliseconds = round((time.perf_counter() - start) * 1000, 1)

@@ -12,7 +12,7 @@ from bio2nl_runtime import InputError, Pair, PairClassifier, Study, evaluate, re
 from bio2nl_runtime._baselines import cross_fitted_predictions, overlap
 from bio2nl_runtime._release import Release
 from tests.bio2nl.support import HELD_OUT, run
-from tests.support import ROOT
+from tests.support import DATA
 
 PAIRS = list(read_pairs(HELD_OUT))[:120]
 LABELS = np.array([pair.label for pair in PAIRS])
@@ -129,7 +129,7 @@ def test_the_command_leaves_bad_rows_out_and_says_so(tmp_path, capsys):
     assert "2 of 42 rows failed" in err
     written = json.loads((tmp_path / "report.json").read_text())
     assert written == report.to_dict()
-    first_version = json.loads((ROOT / "tests/bio2nl/evaluation-v1.json").read_text())
+    first_version = json.loads((DATA / "formats/bio2nl-evaluation-v1.json").read_text())
     assert outline(written) == outline(first_version)
 
 

@@ -97,6 +97,7 @@ def test_the_order_of_fasta_pairs(write):
         ("MKV\n>a\nMKV\n", "line 1 comes before any"),
         (">a\nMKV\n>b\n>c\nMKV\n", r"record 2 \('b'\): there are no residues"),
         (">\nMKV\n", "no id"),
+        (">P1;a\na kinase\nMKV*\n", "PIR"),
         (">a\nMK-V\n", "residue 3 is '-'"),
         (">a\nMK*V\n", r"residue 3 is '\*'"),
         (">a\nMKV>b\nMKI\n", "residue 4 is '>'"),

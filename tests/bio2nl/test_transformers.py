@@ -192,3 +192,10 @@ def test_the_real_gpt2_with_a_head_added(tmp_path):
     layout = PairLayout(separator="<|endoftext|>", end=".", first_cap=255, second_cap=255)
     one_query = [(PAIRS[0][0], second) for _, second in PAIRS[:5]]
     assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
+
+
+def test_a_head_that_is_not_a_softmax_is_refused(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"problem_type": "regression"}))
+    with pytest.raises(FormatError, match="problem_type"):
+        PairClassifier.from_directory(folder, layout=LAYOUT)

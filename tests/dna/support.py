@@ -3,7 +3,6 @@
 import hashlib
 import json
 import struct
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ CHECKPOINT = DATA / "dna" / "checkpoint.pt"
 TOKENIZER = DATA / "dna" / "tokenizer.json"
 VECTORS = json.loads((DATA / "dna" / "cases.json").read_text(encoding="utf-8"))
 CASES = VECTORS["cases"]
-VERSION_1 = Path(__file__).parent / "manifest-v1.json"
+VERSION_1 = DATA / "formats" / "dnaexport-manifest-v1.json"
 
 
 def pinned(data):

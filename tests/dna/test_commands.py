@@ -59,6 +59,9 @@ def test_inspect(command, folder):
     (folder / "manifest.json").unlink()
     status, out, _ = command("inspect", folder)
     assert (status, out.split()[:2]) == (0, ["manifest", "none"])
+    (folder / "tokenizer.json").unlink()
+    status, out, _ = command("inspect", folder)
+    assert (status, "copy the model's tokenizer.json" in out) == (0, True)
     (folder / "codons.u8").write_bytes(b"")
     assert "codons.u8 has 0 bytes" in command("inspect", folder)[2]
 

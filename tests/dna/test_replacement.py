@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from dnaexport import DnaExporter, FileAccessError
+from dnaexport import DnaExporter, FileAccessError, InputError
 from dnaexport._folder import locate, replacing_export
 from tests.dna.support import CHECKPOINT, TOKENIZER, contents, export_state, random_state
 from tests.support import run_module
@@ -118,6 +118,14 @@ def test_nothing_that_fat_lacks_is_used(folder, monkeypatch):
     before_each(monkeypatch, ["symlink", "link", "chmod"], refuse)
     export_state(random_state(), folder, layout="drive")
     assert set(contents(folder)) == set(NEW)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "controller.bin"])
+def test_a_file_that_no_export_wrote_is_left_alone(tmp_path, name):
+    (tmp_path / name).write_bytes(b"mine")
+    with pytest.raises(InputError, match=name):
+        DnaExporter.from_checkpoint("demo").export(tmp_path)
+    assert contents(tmp_path) == {name: b"mine"}
 
 
 def test_a_folder_in_the_place_of_a_file_is_left_alone(tmp_path):

@@ -23,8 +23,16 @@ from dnaexport import (
     _release,
 )
 from dnaexport._manifest import parse_manifest
-from dnaexport._reader import ControllerFile
-from tests.dna.support import CASES, VERSION_1, contents, controller_bytes, pinned, random_state
+from dnaexport._reader import ControllerFile, TableFile
+from tests.dna.support import (
+    CASES,
+    VERSION_1,
+    contents,
+    controller_bytes,
+    export_state,
+    pinned,
+    random_state,
+)
 from tests.support import tamperings, writable_copy
 
 FILES = ["ctrl_dna.bin", "codons.u8", "prompt.u16", "tokenizer.json", "manifest.json"]
@@ -213,3 +221,17 @@ def test_a_download_with_another_digest_is_refused(digests):
     digests["controller_base.bin"] = digests.pop("controller.bin")
     with pytest.raises(VerificationError, match="controller_base.bin"):
         DnaRuntime.from_pretrained("base", sha256=digests)
+
+
+@pytest.mark.parametrize("has_pread", [True, False])
+def test_rows_do_not_depend_on_the_position_that_forked_workers_share(
+    tmp_path, monkeypatch, has_pread
+):
+    if not has_pread:
+        monkeypatch.delattr(os, "pread", raising=False)
+    state = random_state(a=128, b=128)
+    report = export_state(state, tmp_path / "model")
+    table = TableFile(tmp_path / "model/codons.u8", report.dimensions)
+    for key in (0, 9000, 16383):
+        assert table.row(key).tolist() == state["codons"][key].tolist()
+    assert (table._handle.raw.tell() == 0) == hasattr(os, "pread")

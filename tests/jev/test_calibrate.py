@@ -20,7 +20,7 @@ from tests.jev.scripted import (
 )
 from tests.support import DATA
 
-FIXTURE = DATA / "jev" / "calibration-v1.json"
+FIXTURE = DATA / "formats" / "jevstyle-calibration-v1.json"
 TEAMS = ["billing", "shipping", "technical"]
 
 

@@ -2,6 +2,7 @@ import datetime
 import decimal
 import enum
 import pickle
+from enum import Enum
 
 import attrs
 import pytest
@@ -99,3 +100,8 @@ def test_anything_is_refused_or_survives_its_wire_form(arguments):
         return
     assert as_question(question.to_dict()) == question
     assert len(set(question.names)) == len(question.texts) > 0
+
+
+def test_members_of_an_enum_are_named_by_their_values():
+    team = Enum("Team", {"BILLING": "billing", "SALES": "sales"}, type=str)
+    assert Choice("Which team?", list(team)).names == ("billing", "sales")

@@ -99,6 +99,13 @@ def test_an_unpinned_document_has_a_size_limit(file):
         read_document(file, 2)
 
 
+def test_atomic_write_follows_a_link(file):
+    file.with_name("link").symlink_to(file)
+    with atomic_write(file.with_name("link")) as handle:
+        handle.write(b"new")
+    assert file.read_bytes() == b"new"
+
+
 def test_atomic_write_replaces_the_file(file):
     with atomic_write(file) as handle:
         handle.write(b"new")

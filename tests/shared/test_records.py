@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from _pinrun import json_rows, tables, text_files
 from _pinrun.errors import InputError
-from _pinrun.records import read_records
+from _pinrun.records import Schema, read_records
 from tests.support import DATA
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|Windows-1252)")
@@ -89,6 +89,8 @@ def test_any_bytes_give_records_or_an_input_error(read, parts):
         "Run 3\n\n,,\n RIGHT ,notes,Left,\nb,n,a,\n,,,\n\n",
         'sep=;\nleft; right\na; "b"\n',
         "left|right\na|b\nleft|right\n",
+        "[2026-12-01] export\nleft,right\na,b",
+        "left,right\nRight,Left\nb,a",
         "[draft] pairs\nleft,right\na,b",
         ",left,right\n0,a,b\n",
         '{"Left": "a", " right": "b", "idx": 1}',
@@ -113,6 +115,8 @@ def test_headers_titles_and_padding(read, text):
         ("[1, 2]", "must be a JSON object"),
         ("{not json}", "not JSON"),
         ("oops", "not JSON"),
+        ('{"left": "a", "right": "b}', "not JSON"),
+        ('{"left": "a", "right": "5" disk"}', "not JSON"),
         ('{"left": ' + "[" * 2000 + "]" * 2000 + "}", "nested"),
         ('{"left": "é\udce9", "right": "b"}', "0xE9 is not UTF-8"),
         ('{"left": "\udcef\udcf0\udce8\udce2", "right": "b"}', "unknown encoding"),
@@ -153,19 +157,27 @@ def test_a_row_over_the_limit_costs_only_itself(read, monkeypatch, form, positio
     assert found == rows[2:] + rows[-1:]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"), [(f"[{GOOD},", "never closed"), (f"[{GOOD}] x", "after")]
-)
-def test_a_damaged_array_keeps_its_rows_and_says_so(read, text, cause):
-    good, error = outcomes(read(text))
-    assert good == json.loads(GOOD)
-    assert cause in error
+def test_a_lost_quote_in_the_last_row_of_an_array(read):
+    good, error = outcomes(read(f'[\n  {GOOD},\n  {{"left": "a}}\n]\n'))
+    assert (good, "line 3:" in error) == (json.loads(GOOD), True)
+
+
+def test_a_row_that_starts_with_a_quotation_does_not_wait_for_more():
+    lines = iter([text_files.Line(1, '"Hello" he said\tb\n'), text_files.Line(2, "a\tb\n")])
+    assert next(tables.split_rows(lines, "\t"))[0].fault
+    assert next(lines).number == 2
+
+
+def test_a_row_from_python_may_have_any_keys():
+    assert Schema(["left"]).record({None: 1, "left": "a"}, 0, "row 0").error
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         ("a,b\n1,2\n", "header that names 'left' and 'right'"),
+        (f"[{GOOD},", "line 1: the array never ends"),
+        (f"[\n{GOOD}\n]\n[", "line 4: there is more after"),
         ("left,right,Left\n", "given twice"),
         (b"PK\x03\x04rest", "Excel"),
         (gzip.compress(GOOD.encode() * 99)[:-9], "damaged gzip"),
