@@ -96,10 +96,10 @@ class Model:
         memory_kernel: Kernel = Matrix,
         head: type[Head] = Head,
     ) -> None:
-        self.dimensions = dimensions
+        self.dimensions: Dimensions = dimensions
         self._table = table
         self._embedding = weights("embed.weight")
-        self.head = head(self._embedding)
+        self.head: Head = head(self._embedding)
         self._layers = [
             Layer(weights, f"blocks.{index}", layer_kernel) for index in range(dimensions.layers)
         ]
