@@ -1,6 +1,5 @@
 """Turning the `device` and `dtype` options into what this machine has."""
 
-import os
 from typing import Literal, TypeAlias
 
 import torch
@@ -53,9 +52,9 @@ def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:
 
 
 def use_threads(count: int | None) -> None:
-    """Set torch's CPU threads, for the whole process. More than there are cores only slows it."""
+    """Set torch's CPU threads, for the whole process."""
     if count is not None:
-        torch.set_num_threads(min(require_int("threads", count, minimum=1), os.cpu_count() or 1))
+        torch.set_num_threads(require_int("threads", count, minimum=1, maximum=1024))
 
 
 def dtype_name(dtype: torch.dtype) -> str:

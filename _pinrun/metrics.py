@@ -64,8 +64,16 @@ def bootstrap(
     return Estimate(float(value), float(low), float(high))
 
 
-def accuracy(labels: ArrayLike, predicted: ArrayLike) -> float:
-    return float(np.mean(np.asarray(labels) == np.asarray(predicted)))
+def share(outcomes: ArrayLike, groups: ArrayLike, *, confidence: float, seed: int) -> Estimate:
+    """The share of true outcomes, such as an accuracy, in a sample that is not empty."""
+    hits = np.asarray(outcomes, np.bool_)
+    found = bootstrap(lambda i: float(hits[i].mean()), groups, confidence=confidence, seed=seed)
+    assert found is not None
+    if 0 < found.value < 1:
+        return found
+    # Resampling outcomes that are all alike would claim certainty. This is the exact bound.
+    bound = ((1 - confidence) / 2) ** (1 / len(np.unique(np.asarray(groups))))
+    return Estimate(1.0, bound, 1.0) if found.value else Estimate(0.0, 0.0, 1 - bound)
 
 
 def confusion_matrix(labels: ArrayLike, predicted: ArrayLike, classes: int = 2) -> Integers:

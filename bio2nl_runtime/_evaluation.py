@@ -166,13 +166,8 @@ def evaluate(
     arrays = {name: _margin_array(name, values, len(labels)) for name, values in margins.items()}
     firsts: dict[str, int] = {}
     groups = [firsts.setdefault(pair.sentence1, len(firsts)) for pair in checked]
-    resample = partial(
-        metrics.bootstrap,
-        groups=groups if len(firsts) >= _FEWEST_GROUPS else range(len(labels)),
-        confidence=confidence,
-        seed=seed,
-    )
-    score = partial(_scores, resample, labels)
+    drawn_together = groups if len(firsts) >= _FEWEST_GROUPS else range(len(labels))
+    score = partial(_scores, labels, groups=drawn_together, confidence=confidence, seed=seed)
     models = {name: score(array, (array > 0).astype(np.int64)) for name, array in arrays.items()}
     shared = overlaps(checked)
     baselines = {
@@ -204,13 +199,16 @@ def _margin_array(name: str, values: ArrayLike, count: int) -> Floats:
 
 
 def _scores(
-    resample: Callable[[Callable[[Integers], float]], Estimate | None],
     labels: Integers,
     ranking: Floats,
     predicted: Integers,
+    *,
+    groups: ArrayLike,
+    confidence: float,
+    seed: int,
 ) -> Scores:
     def estimate(statistic: Callable[[Integers], float]) -> Estimate:
-        found = resample(statistic)
+        found = metrics.bootstrap(statistic, groups, confidence=confidence, seed=seed)
         assert found is not None, "both labels occur"
         return found
 
@@ -219,7 +217,7 @@ def _scores(
         return estimate(lambda drawn: float(np.count_nonzero(hits[drawn])))
 
     return Scores(
-        accuracy=estimate(lambda i: metrics.accuracy(labels[i], predicted[i])),
+        accuracy=metrics.share(labels == predicted, groups, confidence=confidence, seed=seed),
         balanced_accuracy=estimate(lambda i: metrics.balanced_accuracy(labels[i], predicted[i])),
         auroc=estimate(lambda i: metrics.auroc(labels[i], ranking[i])),
         confusion=tuple(tuple(count(truth, answer) for answer in (0, 1)) for truth in (0, 1)),

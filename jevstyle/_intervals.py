@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from _pinrun.metrics import Estimate, Floats, Integers, bootstrap, expected_calibration_error
+from _pinrun.metrics import Estimate, Floats, Integers, bootstrap, expected_calibration_error, share
 
 _BINS = 15
 
@@ -22,11 +22,7 @@ class Intervals:
         return self._bootstrap(lambda drawn: float(array[drawn].mean()), states)
 
     def share(self, outcomes: Sequence[bool], states: Sequence[bytes]) -> Estimate:
-        """Resampling outcomes that are all alike would claim certainty: use the exact bound."""
-        if len(set(outcomes)) > 1:
-            return self.mean(outcomes, states)
-        bound = ((1 - self.confidence) / 2) ** (1 / len(set(states)))
-        return Estimate(1.0, bound, 1.0) if outcomes[0] else Estimate(0.0, 0.0, 1 - bound)
+        return share(outcomes, states, confidence=self.confidence, seed=self.seed)
 
     def calibration_error(
         self, correct: Sequence[bool], top: Sequence[float], states: Sequence[bytes]

@@ -106,11 +106,11 @@ def certify(
         raise _too_few(len(rows), max_error, confidence, f"at least {fewest:,}, with no mistake")
 
     generator = np.random.default_rng(seed)
-    shuffled = [rows[index] for index in generator.permutation(len(rows))]
+    shuffled = [rows[index] for index in generator.permutation(len(rows)).tolist()]
     cut = _fitting_rows(len(rows))
     fitting = [answer for row in shuffled[:cut] for answer in row]
     # Answers about one state rise and fall together, so only one of them is a fresh trial.
-    held_out = [row[generator.integers(len(row))] for row in shuffled[cut:]]
+    held_out = [row[int(generator.integers(len(row)))] for row in shuffled[cut:]]
 
     temperature = fit_temperature(fitting)
     trials = _try_thresholds(fitting, held_out, temperature)

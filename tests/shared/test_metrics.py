@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
@@ -17,7 +18,6 @@ def test_binary_metrics_match_scikit_learn(seed):
     scores = (labels + generator.normal(size=200)).round(1)  # rounded, for ties
     predicted = scores > 0.5
     for ours, theirs, given in [
-        (metrics.accuracy, oracle.accuracy_score, predicted),
         (metrics.balanced_accuracy, oracle.balanced_accuracy_score, predicted),
         (metrics.confusion_matrix, oracle.confusion_matrix, predicted),
         (metrics.auroc, oracle.roc_auc_score, scores),
@@ -58,6 +58,12 @@ def test_the_interval_of_a_mean_is_the_normal_one_and_copies_do_not_narrow_it():
     copies = np.repeat(values, 5)
     grouped = metrics.bootstrap(lambda rows: copies[rows].mean(), np.repeat(range(400), 5))
     assert grouped.to_dict() == pytest.approx(estimate.to_dict())
+
+
+@pytest.mark.parametrize("right", [0, 30])
+def test_a_flawless_sample_gets_the_exact_interval(right):
+    found = metrics.share([right] * 30, range(30), confidence=0.95, seed=0)
+    assert (found.low, found.high) == pytest.approx(binomtest(right, 30).proportion_ci())
 
 
 def test_a_figure_is_saved_in_the_format_of_its_suffix(tmp_path):

@@ -180,7 +180,7 @@ def test_a_row_from_python_may_have_any_keys():
         (f"[\n{GOOD}\n]\n[", "line 4: there is more after"),
         ("left,right,Left\n", "given twice"),
         (b"PK\x03\x04rest", "Excel"),
-        (gzip.compress(GOOD.encode() * 99)[:-9], "damaged gzip"),
+        (gzip.compress(GOOD.encode() * 99, mtime=0)[:-9], "damaged gzip"),
         (GOOD.encode("utf-16")[:-1], "not valid utf-16"),
     ],
 )

@@ -1,0 +1,21 @@
+"""Both type checkers must refuse each line that is marked, and no other."""
+
+import jevstyle
+from bio2nl_runtime import PairClassifier
+from dnaexport import DnaExporter, DnaRuntime, Sampling
+
+model = jevstyle.load("demo")
+jevstyle.load("demo", dtype="float16")  # wrong
+jevstyle.load("demo", "torch")  # wrong
+model.decide("state", "question", qtype="rank")  # wrong
+model.decide("state", "question").answer = "yes"  # wrong
+jevstyle.calibrate(model, "labels.jsonl")  # wrong
+
+classifier = PairClassifier.from_pretrained("demo")
+PairClassifier.from_pretrained("demo", dtype="int8")  # wrong
+PairClassifier.from_catalog("catalog.json", artifact_root=".", model_id="EP-pt0-ft0")  # wrong
+classifier.predict(("MKV", "MKI"))  # wrong
+
+DnaExporter.from_checkpoint("demo").export("out", layout="usb")  # wrong
+DnaRuntime.from_directory("demo").generate("Hello", 32)  # wrong
+Sampling(temperature="hot")  # wrong
