@@ -19,7 +19,8 @@ def decisions() -> None:
         assert_type(decision.probabilities["billing"], float)
         assert_type(decision.abstained, bool)
         team = jevstyle.Choice("Which team?", {"billing": "charges", "shipping": None})
-        questions = [team, jevstyle.Score("How urgent?", ["low", "high"]), jevstyle.Noul("Late?")]
+        urgency = jevstyle.Score("How urgent?", ["low", "high"])
+        questions: list[jevstyle.Question] = [team, urgency, jevstyle.Noul("Late?")]
         assert_type(model.score_many("Late", questions), list[jevstyle.Decision])
         calibration = jevstyle.calibrate(model, Path("labels.jsonl"), max_error=0.01)
         assert_type(jevstyle.evaluate(model, "labels.jsonl").overall.accuracy.low, float)
