@@ -16,13 +16,25 @@ from _pinrun.errors import FormatError
 
 def load_checkpoint(handle: BinaryIO, name: str) -> Mapping[object, object]:
     """Load through the handle that was hashed."""
+    _refuse_old_format(handle, name)
     return _load(handle, name, mmap=False)
 
 
 def map_checkpoint(file: Path) -> Mapping[object, object]:
     """Load with the tensors left on disk. They follow later writes to the file."""
-    open_regular(file).close()
+    with open_regular(file) as handle:
+        _refuse_old_format(handle, str(file))
     return _load(file, str(file), mmap=True)
+
+
+def _refuse_old_format(handle: BinaryIO, name: str) -> None:
+    """A bare pickle cannot be mapped, and newer releases of torch load it only unrestricted."""
+    if handle.read(1) == pickle.PROTO:
+        raise FormatError(
+            f"{name} is a bare pickle, as torch wrote before 1.6; if you trust it, "
+            "load it yourself and save it again with torch.save"
+        )
+    handle.seek(0)
 
 
 def _load(source: BinaryIO | Path, name: str, *, mmap: bool) -> Mapping[object, object]:

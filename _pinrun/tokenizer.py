@@ -85,7 +85,10 @@ class Tokenizer:
 
     @cached_property
     def _token_bytes(self) -> dict[int, bytes]:
-        added = self._engine.get_added_tokens_decoder()
+
+        added = getattr(self._engine, "added_tokens", None)
+        if added is None:  # 0.2x
+            added = self._engine.get_added_tokens_decoder()
         try:
             return {
                 index: token.encode()

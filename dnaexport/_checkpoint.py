@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,8 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.artifacts import open_regular
-from _pinrun.checkpoints import is_finite, load_checkpoint, map_checkpoint, require_tensors
+from _pinrun.checkpoints import is_finite, map_checkpoint, require_tensors
 from _pinrun.checks import brief
 from _pinrun.errors import FormatError, InputError
 from _pinrun.shapes import check_shapes
@@ -83,10 +81,7 @@ def _pieces(tensor: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
 
 
 def _state_dict(file: Path) -> dict[str, Tensor]:
-    with open_regular(file) as handle:
-        mappable = zipfile.is_zipfile(handle)  # the format before torch 1.6 is not
-        handle.seek(0)
-        payload = map_checkpoint(file) if mappable else load_checkpoint(handle, str(file))
+    payload = map_checkpoint(file)
     if "model" not in payload:
         raise FormatError(
             f"{file} has no 'model' entry, only {brief(list(payload))}; "

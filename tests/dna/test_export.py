@@ -30,7 +30,6 @@ from tests.dna.support import (
     export_state,
     pinned,
     random_state,
-    vector_state,
 )
 
 
@@ -89,12 +88,6 @@ def test_a_compiled_checkpoint_with_a_tied_head_and_training_state(tmp_path, dty
     torch.save({"model": stored, "config": {"d": 1}, "opt": {"step": 3}}, tmp_path / "c.pt")
     report = DnaExporter.from_checkpoint(tmp_path / "c.pt").export(tmp_path, tokenizer=TOKENIZER)
     assert report.sample.tokens == Twin(state).greedy(CASES[0]["ids"], 32)
-
-
-def test_the_format_before_torch_1_6(tmp_path, exported):
-    torch.save({"model": vector_state()}, tmp_path / "c.pt", _use_new_zipfile_serialization=False)
-    DnaExporter.from_checkpoint(tmp_path / "c.pt").export(tmp_path / "out", tokenizer=TOKENIZER)
-    assert contents(tmp_path / "out") == contents(exported)
 
 
 def changed(key, value):

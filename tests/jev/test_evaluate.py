@@ -43,7 +43,7 @@ def test_the_figures_are_scikit_learns(model, sample):
     rows, labels, probabilities = sample
     found = jevstyle.evaluate(model, rows).overall
     answers, top = probabilities.argmax(axis=1), probabilities.max(axis=1)
-    right, claimed = calibration_curve(answers == labels, top, n_bins=15)
+    right, claimed = calibration_curve(answers == labels, top, n_bins=15, strategy="uniform")
     counts = np.histogram(top, 15, (0, 1))[0]
     expected = {
         "accuracy": metrics.accuracy_score(labels, answers),

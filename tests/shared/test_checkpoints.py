@@ -36,6 +36,12 @@ def test_never_runs_code_even_if_the_environment_allows_it(load, tmp_path, monke
     assert not (tmp_path / "touched").exists()
 
 
+def test_the_format_before_torch_1_6_is_refused_by_name(load, tmp_path):
+    torch.save({"w": torch.ones(2)}, tmp_path / "model.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(FormatError, match="before 1.6"):
+        load(tmp_path / "model.pt")
+
+
 @pytest.mark.parametrize("kept", [0, 10, 500, -30])
 def test_a_cut_file_is_named(load, tmp_path, kept):
     file = tmp_path / "model.pt"

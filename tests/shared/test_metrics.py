@@ -35,7 +35,7 @@ def test_probability_metrics_match_scikit_learn():
     correct, confidence = table.argmax(1) == labels, table.max(1)
     claimed, achieved, _ = metrics.reliability(correct, confidence)
     np.testing.assert_allclose(
-        (achieved, claimed), calibration_curve(correct, confidence, n_bins=15)
+        (achieved, claimed), calibration_curve(correct, confidence, n_bins=15, strategy="uniform")
     )
 
 
