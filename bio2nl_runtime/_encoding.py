@@ -58,8 +58,8 @@ class Encoder:
         self._tokenize = lru_cache(maxsize=8)(tokenizer.encode)  # a query comes again and again
         self._reserved = frozenset(reserved)
         self._lossless = lossless
-        self.separator = self._marker("separator", layout.separator)
-        self.end = self._marker("end", layout.end)
+        self.separator: Ids = self._marker("separator", layout.separator)
+        self.end: Ids = self._marker("end", layout.end)
 
     def _marker(self, name: str, token: str | None) -> Ids:
         if token is None:

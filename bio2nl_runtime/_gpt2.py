@@ -139,10 +139,10 @@ class Gpt2:
     """A backbone and its head. Calls keep no state, so threads may share one."""
 
     def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
-        self.config = weights.config
-        self.outputs = len(weights.head)
+        self.config: Gpt2Config = weights.config
+        self.outputs: int = len(weights.head)
         self.device = device
-        self.precision = dtype_name(dtype)
+        self.precision: str = dtype_name(dtype)
         self._tokens = weights.backbone["wte.weight"].to(device)
         self._positions = weights.backbone["wpe.weight"].to(device)
         self._blocks = [Block(weights, layer, device, dtype) for layer in range(self.config.layers)]
