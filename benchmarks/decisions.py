@@ -29,7 +29,6 @@ from benchmarks.harness import (
     Memory,
     Report,
     isolated,
-    matmul_limit,
     race,
     run_sections,
     watch_memory,
@@ -118,9 +117,6 @@ def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
         report.target(work, "share of linear layers alone", 100 * share, at_least=80, unit="%")
         if ours.backend == "torch" and ours.device == "cpu":
             report.figure(work, "transformers' time in linear layers", 100 * peer.linear_share, "%")
-            flops = size.flops([tokens - QUESTION_TOKENS, QUESTION_TOKENS])
-            share = flops / seconds["pinrun"] / 1e9 / matmul_limit(dtype)
-            report.figure(work, "share of the machine's limit", 100 * share, "%")
         if kept:
             work = f"ten questions on a kept state, {dtype}"
             found = rate(10 * QUESTION_TOKENS, seconds["ten"])

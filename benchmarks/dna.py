@@ -21,6 +21,7 @@ import torch
 
 from benchmarks.dna_models import FULL_SIZE, agreement, random_ids, write_checkpoint
 from benchmarks.harness import (
+    LIMIT,
     Report,
     isolated,
     matmul_limit,
@@ -87,7 +88,7 @@ def peer_decode(peer: Client) -> None:
 def speed(report: Report, arguments: argparse.Namespace) -> None:
     models = {dtype: load(exported(), dtype) for dtype in DTYPES}
     files = [str(exported() / name) for name in ("ctrl_dna.bin", "codons.u8")]
-    ids = random_ids(PROMPT)
+    ids, reading, multiplying = random_ids(PROMPT), memory_limit(), matmul_limit()
     with ExitStack() as stack:
         peers = {}
         for binary in arguments.runtime:
@@ -100,13 +101,16 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
                 raise SystemExit(f"{binary} gives other tokens than ours")
         decoding = race(
             {f"pinrun {dtype}": partial(decode, model, DECODED) for dtype, model in models.items()}
-            | {name: partial(peer_decode, peer) for name, peer in peers.items()},
+            | {name: partial(peer_decode, peer) for name, peer in peers.items()}
+            | {LIMIT: reading.run},
             rounds=5,
         )
         prompting = race(
             {f"pinrun {dtype}": partial(m.step, m.blank, ids, 1) for dtype, m in models.items()}
-            | {name: partial(peer.prompt, ids[:PEER_PROMPT]) for name, peer in peers.items()},
+            | {name: partial(peer.prompt, ids[:PEER_PROMPT]) for name, peer in peers.items()}
+            | {LIMIT: multiplying.run},
         )
+    gigabytes, gflops = reading.rate(decoding.pop(LIMIT)), multiplying.rate(prompting.pop(LIMIT))
     decodes = {name: DECODED / seconds for name, seconds in decoding.items()}
     prompts = {n: (PEER_PROMPT if n in peers else PROMPT) / s for n, s in prompting.items()}
     work, prompt_work = "DNA decode", f"DNA prompt of {PROMPT} tokens"
@@ -121,9 +125,11 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     for peer_name in list(peers)[1:2]:
         ratio = decodes["pinrun int8"] / decodes[peer_name]
         report.target(work, f"int8 against {peer_name}", ratio, at_least=2)
-    share = decodes[ours] * 4 * LAYER_WEIGHTS / 1e9 / memory_limit()
+    report.figure(work, LIMIT, gigabytes, "GB/s")
+    report.figure(prompt_work, LIMIT, gflops, "GFLOP/s")
+    share = decodes[ours] * 4 * LAYER_WEIGHTS / 1e9 / gigabytes
     report.figure(work, "float32 layers, share of memory speed", 100 * share, "%")
-    share = prompts[ours] * 2 * LAYER_WEIGHTS / 1e9 / matmul_limit()
+    share = prompts[ours] * 2 * LAYER_WEIGHTS / 1e9 / gflops
     report.figure(prompt_work, "float32, share of matrix product speed", 100 * share, "%")
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -77,9 +77,22 @@ def isolated(function: Callable[_P, _T], *arguments: _P.args, **options: _P.kwar
         return pool.submit(function, *arguments, **options).result()
 
 
-@cache
-def matmul_limit(dtype: str = "float32") -> float:
-    """GFLOP/s of a large matrix product, on the better of torch's kernel and ours."""
+@attrs.frozen
+class Limit:
+    """Work that runs as fast as the machine can. It joins a race, since that speed drifts too."""
+
+    run: Callable[[], object]
+    amount: float
+
+    def rate(self, seconds: float) -> float:
+        return self.amount / seconds
+
+
+LIMIT = "the machine's limit"
+
+
+def matmul_limit(dtype: str = "float32") -> Limit:
+    """GFLOP of large matrix products, on the better of torch's kernel and ours."""
     import torch
 
     from _pinrun.linear import Linear, linear
@@ -87,17 +100,18 @@ def matmul_limit(dtype: str = "float32") -> float:
     weight = torch.randn(3072, 2048).to(getattr(torch, dtype))
     x = torch.randn(1024, 2048).to(weight.dtype)
     layers = {"torch": Linear(weight, None), "ours": linear(weight)}
-    seconds = race({name: partial(layer, x) for name, layer in layers.items()}, rounds=7)
-    return 2 * len(x) * weight.numel() / min(seconds.values()) / 1e9
+    seconds = race({name: partial(layer, x) for name, layer in layers.items()}, rounds=5)
+    best, times = layers[min(seconds, key=seconds.__getitem__)], 10
+    gflop = times * 2 * len(x) * weight.numel() / 1e9
+    return Limit(lambda: [best(x).shape for _ in range(times)], gflop)
 
 
-@cache
-def memory_limit() -> float:
-    """GB/s at which torch's threads read an array that is larger than any cache."""
+def memory_limit() -> Limit:
+    """GB that torch's threads read from an array that is larger than any cache."""
     import torch
 
-    array = torch.ones(100_000_000)
-    return array.nbytes / race({"sum": array.sum}, rounds=7)["sum"] / 1e9
+    array, times = torch.ones(100_000_000), 10
+    return Limit(lambda: [array.sum() for _ in range(times)], times * array.nbytes / 1e9)
 
 
 @attrs.define

@@ -18,7 +18,15 @@ from _pinrun.artifacts import file_digest
 from _pinrun.hardware import Dtype, has_bfloat16
 from _pinrun.tokenizer import Tokenizer
 from benchmarks import pairs_peers as peers
-from benchmarks.harness import Report, isolated, matmul_limit, race, run_sections, watch_memory
+from benchmarks.harness import (
+    LIMIT,
+    Report,
+    isolated,
+    matmul_limit,
+    race,
+    run_sections,
+    watch_memory,
+)
 from benchmarks.pairs_agreement import agreement
 from benchmarks.pairs_workload import (
     SHAPE,
@@ -60,19 +68,23 @@ def at_its_best(peer: peers.Peer, pairs: Pairs, expected: Tensor, dtype: str) ->
     return partial(peers.predict, peer, pairs, min(seconds, key=seconds.__getitem__))
 
 
-def throughput(report: Report, dtype: Dtype, names: list[str]) -> None:
+def throughput(report: Report, dtype: Dtype, names: list[str], rounds: int) -> None:
     classifier = release().load(dtype)
     engines = {name: PEERS[name](release(), dtype) for name in names}
+    limit = matmul_limit(dtype)
     for workload in WORKLOADS:
         work, pairs = f"pairs, {workload}, {dtype}", make_pairs(workload)
         expected = ours(classifier, pairs)
         runs = {name: at_its_best(peer, pairs, expected, dtype) for name, peer in engines.items()}
-        seconds = race({OURS: partial(ours, classifier, pairs), **runs}, warm_up=False)
+        contestants = {OURS: partial(ours, classifier, pairs), **runs, LIMIT: limit.run}
+        seconds = race(contestants, rounds=rounds, warm_up=False)
+        gflops = limit.rate(seconds.pop(LIMIT))
+        report.figure(work, LIMIT, gflops, "GFLOP/s")
         for name, taken in seconds.items():
             report.figure(work, name, len(pairs) / taken, "pairs/s")
         if not names:
             continue
-        share = product_gflop(pairs) / seconds[OURS] / matmul_limit(dtype)
+        share = product_gflop(pairs) / seconds[OURS] / gflops
         report.figure(work, "share of the matrix-product limit", 100 * share, "%")
         best = min(seconds[name] for name in names if name != "transformers")
         report.target(work, "against the fastest runtime", best / seconds[OURS], at_least=1.2)
@@ -81,17 +93,17 @@ def throughput(report: Report, dtype: Dtype, names: list[str]) -> None:
             report.target(work, "against transformers", ratio, at_least=3)
 
 
-def float32(report: Report, _: argparse.Namespace) -> None:
-    throughput(report, "float32", list(PEERS))
+def float32(report: Report, arguments: argparse.Namespace) -> None:
+    throughput(report, "float32", list(PEERS), arguments.rounds)
 
 
-def bfloat16(report: Report, _: argparse.Namespace) -> None:
+def bfloat16(report: Report, arguments: argparse.Namespace) -> None:
     """Without the hardware, a race would only compare ways of doing without it."""
     if has_bfloat16(torch.device("cpu")):
-        throughput(report, "bfloat16", ["transformers", "OpenVINO"])
+        throughput(report, "bfloat16", ["transformers", "OpenVINO"], arguments.rounds)
     else:
         print("This CPU has no bfloat16, so the peers are left out and the target is not measured.")
-        throughput(report, "bfloat16", [])
+        throughput(report, "bfloat16", [], arguments.rounds)
 
 
 def profile(report: Report, _: argparse.Namespace) -> None:
@@ -196,8 +208,6 @@ def scaling(report: Report, _: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     sections = [float32, bfloat16, profile, compare, load, memory, scaling, agreement]
-    run_sections(
-        "pairs",
-        {section.__name__: section for section in sections},
-        argparse.ArgumentParser(description=__doc__),
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="of the races against peers")
+    run_sections("pairs", {section.__name__: section for section in sections}, parser)
