@@ -1,6 +1,6 @@
 """Train jevstyle's demo model and write it, its pins and a labelled sample into the package.
 
-Run `python scripts/train_jev_demo.py`; it takes about seven minutes of one core. The data is made
+Run `python -m scripts.train_jev_demo`; it takes about seven minutes of one core. The data is made
 up by `jev_demo_tickets.py`. The figures that it prints are those of the docs.
 """
 
@@ -13,7 +13,6 @@ from typing import Any
 import attrs
 import tokenizers
 import torch
-from jev_demo_tickets import Example, labelled_row, make_example
 from safetensors.torch import save
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
@@ -22,6 +21,7 @@ from _pinrun.tokenizer import Tokenizer
 from jevstyle._budget import state_text
 from jevstyle._render import BLOCK_SIZE, BlockRenderer
 from jevstyle._risk import Scored, fit_temperature
+from scripts.jev_demo_tickets import Example, labelled_row, make_example
 
 PACKAGE = Path(__file__).resolve().parent.parent / "jevstyle"
 FOLDER = PACKAGE / "_demo"
