@@ -1,5 +1,6 @@
 """Turning the `device` and `dtype` options into what this machine has."""
 
+from functools import cache
 from typing import Literal, TypeAlias
 
 import torch
@@ -43,6 +44,23 @@ def has_bfloat16(device: torch.device) -> bool:
         return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # older releases
     return bool(probe and probe())
+
+
+@cache
+def blas_is_slow() -> bool:
+    """Whether this is MKL on an AMD processor, where it runs at under half the machine's speed."""
+    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep the few megabytes that each layer frees, rather than fault them in again.
+
+    It hands back free memory beyond twice the largest block that was ever freed, counting blocks
+    of up to 32 MiB. This one is never touched, so it costs nothing, here or on other systems.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:

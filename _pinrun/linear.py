@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.hardware import has_bfloat16
+from _pinrun.hardware import blas_is_slow, has_bfloat16
 
 Activation: TypeAlias = Literal["none", "gelu_tanh", "silu"]
 
@@ -87,7 +87,7 @@ class WidenedLinear(Linear):
         # Transposed, because BLAS repacks its right operand, which should be the smaller one.
         columns = x.reshape(-1, inputs).T.to(torch.float32, memory_format=torch.contiguous_format)
         wide, y = columns.new_empty(step, inputs), columns.new_empty(outputs, columns.shape[1])
-        for rows, part in zip(self._weight.split(step), y.split(step), strict=True):
+        for rows, part in zip(torch.split(self._weight, step), torch.split(y, step), strict=True):
             torch.mm(wide[: len(rows)].copy_(rows), columns, out=part)
         if self._bias is not None:
             y += self._bias[:, None]
@@ -124,3 +124,11 @@ def choose_kernel(device: torch.device, dtype: torch.dtype) -> type[Linear]:
 def linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
     """A layer for a weight of shape [out, in]. It may keep `weight` itself or a packed copy."""
     return choose_kernel(weight.device, weight.dtype)(weight, bias)
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` on a CPU, for a weight that is used too few times to be worth packing."""
+    if blas_is_slow() and packing_works(x.dtype):
+        y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
+        return y
+    return F.linear(x, weight)

@@ -76,8 +76,8 @@ def throughput(report: Report, dtype: Dtype, names: list[str], rounds: int) -> N
         work, pairs = f"pairs, {workload}, {dtype}", make_pairs(workload)
         expected = ours(classifier, pairs)
         runs = {name: at_its_best(peer, pairs, expected, dtype) for name, peer in engines.items()}
-        contestants = {OURS: partial(ours, classifier, pairs), **runs, LIMIT: limit.run}
-        seconds = race(contestants, rounds=rounds, warm_up=False)
+        runs = {OURS: partial(ours, classifier, pairs), **runs}
+        seconds = race({**runs, LIMIT: limit.run}, rounds=rounds, warm_up=False)
         gflops = limit.rate(seconds.pop(LIMIT))
         report.figure(work, LIMIT, gflops, "GFLOP/s")
         for name, taken in seconds.items():
@@ -209,5 +209,5 @@ def scaling(report: Report, _: argparse.Namespace) -> None:
 if __name__ == "__main__":
     sections = [float32, bfloat16, profile, compare, load, memory, scaling, agreement]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="of the races against peers")
+    parser.add_argument("--rounds", type=int, default=9, help="of the races against peers")
     run_sections("pairs", {section.__name__: section for section in sections}, parser)

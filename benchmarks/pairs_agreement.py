@@ -34,7 +34,11 @@ def agreement(report: Report, _: argparse.Namespace) -> None:
     sentences = re.findall(r" [A-Z][A-Za-z ,]{40,}(?=\.)", manual)
     pairs = [(done, " ".join(begun.split(" ")[:6])) for done, begun in pairwise(sentences)][:100]
     layout = PairLayout(separator=".", end=None, first_cap=255, second_cap=255)
-    _measure(report, "GPT-2", partial(PairClassifier.from_directory, folder, layout=layout), pairs)
+    load = partial(PairClassifier.from_directory, folder, layout=layout)
+    _measure(report, "GPT-2, short", load, pairs)
+    # Only longer inputs take attention through bfloat16 on every processor that has it.
+    long = [(".".join(done for done, _ in pairs[i : i + 8]), pairs[i + 7][1]) for i in range(80)]
+    _measure(report, "GPT-2, long", load, long)
 
 
 def _next_token_classifier() -> Path:

@@ -16,8 +16,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from _pinrun.attention import attend
 from _pinrun.errors import FormatError
-from _pinrun.hardware import dtype_name, has_bfloat16
+from _pinrun.hardware import dtype_name, has_bfloat16, reuse_freed_memory
 from _pinrun.linear import Linear, linear
 from bio2nl_runtime._config import Gpt2Config
 from bio2nl_runtime._encoding import EncodedPair, Ids
@@ -27,7 +28,7 @@ from bio2nl_runtime._pairs import PairPrediction
 Floats: TypeAlias = NDArray[np.float32]
 
 # Causal attention on a CPU computes its whole square; in strips, it skips most of the upper half.
-_STRIP = 128
+_STRIP = {torch.float32: 64, torch.bfloat16: 128}
 
 
 @attrs.frozen
@@ -64,21 +65,24 @@ class Block:
             return weight.to(device, dtype).T, bias.to(device, dtype)
 
         self._attention_norm = Norm(weights, f"h.{layer}.ln_1", device)
-        weight, bias = take("attn.c_attn")
-        self._query = linear(weight[: config.width], bias[: config.width])
+        (weight, bias), scale = take("attn.c_attn"), config.attention_scale(layer)
+        self._query = linear(weight[: config.width] * scale, bias[: config.width] * scale)
         self._key_value = linear(weight[config.width :], bias[config.width :])
         self._attention_out = linear(*take("attn.c_proj"))
         self._mlp_norm = Norm(weights, f"h.{layer}.ln_2", device)
         self._up = linear(*take("mlp.c_fc"))
         self._down = linear(*take("mlp.c_proj"))
         self._config = config
-        self._scale = config.attention_scale(layer)
         self._is_last = layer == config.layers - 1
         self._dtype = dtype
         self._attention_dtype = dtype if has_bfloat16(device) else torch.float32
+        strip = _STRIP[self._attention_dtype]
+        self._mask = weight.new_full((strip, strip), -torch.inf, dtype=self._attention_dtype).triu_(
+            1
+        )
 
     def __call__(
-        self, x: Tensor, batch: Sequence[Segment], mask: Tensor, shared: dict["Block", Tensor]
+        self, x: Tensor, batch: Sequence[Segment], shared: dict["Block", Tensor]
     ) -> Tensor:
         """`shared` keeps the keys and values of the latest shared beginning, across batches."""
         lengths = [len(segment.ids) for segment in batch]
@@ -89,7 +93,7 @@ class Block:
             read = [i for end, n in zip(ends, lengths, strict=True) for i in range(end - n, end)]
             rows = torch.tensor(read, device=x.device)
             x, normed = x.index_select(0, rows), normed.index_select(0, rows)
-        queries = self._by_head(self._query(normed)).split_with_sizes(lengths, dim=2)
+        queries = self._by_head(self._query(normed))[0].split_with_sizes(lengths, dim=1)
 
         strips: list[Tensor] = []
         for segment, query, key_value in zip(batch, queries, keys_values, strict=True):
@@ -97,7 +101,7 @@ class Block:
                 key_value = torch.cat([shared[self], key_value], dim=2)
             elif not segment.outputs:
                 shared[self] = key_value.clone()
-            strips += self._attend(query, key_value, mask)
+            strips += self._attend(query, key_value)
         x = self._add(x, self._attention_out, torch.cat(strips).flatten(1).to(self._dtype))
         return self._add(x, self._down, self._expand(self._mlp_norm(x).to(self._dtype)))
 
@@ -108,19 +112,14 @@ class Block:
             x.to(self._attention_dtype).view(len(x), -1, heads, width // heads).permute(1, 2, 0, 3)
         )
 
-    def _attend(self, query: Tensor, key_value: Tensor, mask: Tensor) -> Iterator[Tensor]:
+    def _attend(self, queries: Tensor, key_value: Tensor) -> Iterator[Tensor]:
         """Strips of [tokens, heads, head width], for queries that are the last of the tokens."""
-        count, earlier = query.shape[2], key_value.shape[2] - query.shape[2]
-        for start in range(0, count, _STRIP):
-            stop = min(start + _STRIP, count)
-            seen = earlier + stop
-            yield F.scaled_dot_product_attention(
-                query[:, :, start:stop],
-                key_value[:1, :, :seen],
-                key_value[1:, :, :seen],
-                mask[earlier + start : seen, :seen],
-                scale=self._scale,
-            )[0].transpose(0, 1)
+        count, earlier = queries.shape[1], key_value.shape[2] - queries.shape[1]
+        for start in range(0, count, len(self._mask)):
+            rows = min(len(self._mask), count - start)
+            keys, values = key_value[:, :, : earlier + start + rows].unbind()
+            strip = queries[:, start : start + rows]
+            yield attend(strip, keys, values, self._mask[:rows, :rows]).transpose(0, 1)
 
     def _expand(self, x: Tensor) -> Tensor:
         if self._config.activation == "gelu_tanh":
@@ -148,7 +147,7 @@ class Gpt2:
         self._blocks = [Block(weights, layer, device, dtype) for layer in range(self.config.layers)]
         self._norm = Norm(weights, "ln_f", device)
         self._head = weights.head.to(device)
-        self._mask_dtype = dtype if has_bfloat16(device) else torch.float32
+        reuse_freed_memory()
 
     def _states(self, batched: Iterable[Sequence[Segment]]) -> Iterator[Tensor]:
         """For each segment that has outputs, the final states of those tokens."""
@@ -159,10 +158,8 @@ class Gpt2:
             with torch.inference_mode():
                 x = F.embedding(torch.tensor(ids, device=self.device), self._tokens)
                 x += F.embedding(torch.tensor(positions, device=self.device), self._positions)
-                size = max(positions) + 1
-                mask = x.new_full((size, size), -torch.inf, dtype=self._mask_dtype).triu_(1)
                 for block in self._blocks:
-                    x = block(x, batch, mask, shared)
+                    x = block(x, batch, shared)
             yield from self._norm(x).split_with_sizes([s.outputs for s in batch if s.outputs])
 
     def classify(

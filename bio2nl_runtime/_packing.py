@@ -8,7 +8,7 @@ import attrs
 from bio2nl_runtime._encoding import EncodedPair, Ids
 
 # Enough rows for matrix products to reach full speed, and few enough to stay in the cache.
-BATCH_TOKENS = 768
+BATCH_TOKENS = 1024
 
 
 @attrs.frozen

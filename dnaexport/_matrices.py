@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.hardware import has_bfloat16
-from _pinrun.linear import packing_works
+from _pinrun.hardware import blas_is_slow, has_bfloat16
+from _pinrun.linear import product
 
 
 class Matrix:
@@ -82,7 +82,7 @@ class PanelMatrix(Matrix):
         return bags[0]
 
     def _product(self, x: Tensor) -> Tensor:
-        return _float_product(x, self._side_by_side(self._rows, torch.float32))
+        return product(x, self._side_by_side(self._rows, torch.float32).T)
 
     def _side_by_side(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
         """The panels as one [inputs, padded outputs] matrix, for a product with many rows."""
@@ -130,7 +130,7 @@ class Int8Matrix(PanelMatrix):
         return sums
 
     def _product(self, x: Tensor) -> Tensor:
-        return _float_product(x, self.rounded().T)
+        return product(x, self.rounded())
 
     def rounded(self) -> Tensor:
         """The float32 weight that the bytes stand for, with the padding at its end."""
@@ -145,21 +145,6 @@ class Int8Matrix(PanelMatrix):
 def _bags(panels: int, inputs: int) -> tuple[Tensor, Tensor]:
     indices = torch.arange(panels * inputs, dtype=torch.int32)
     return indices, indices[::inputs].contiguous()
-
-
-@cache
-def blas_is_slow() -> bool:
-    """Whether this is MKL on an AMD processor, where it runs at under half the machine's speed."""
-    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
-    return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
-
-
-def _float_product(x: Tensor, columns: Tensor) -> Tensor:
-    if blas_is_slow() and packing_works(torch.float32):
-        y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, columns.T, None, "none", [], "")
-        return y
-    return torch.mm(x, columns)
 
 
 @cache

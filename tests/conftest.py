@@ -17,9 +17,11 @@ settings.load_profile("quick")
 
 @pytest.fixture(params=["tuned", "portable"])
 def linear_kernel(request, monkeypatch):
-    """Models built inside the test use this machine's kernel, then the one of public operators."""
-    from _pinrun import linear
+    """Models built inside the test use the kernels for AMD, then those of public operators."""
+    from _pinrun import attention, linear
 
+    for module in (attention, linear):
+        monkeypatch.setattr(module, "blas_is_slow", lambda: request.param == "tuned")
     if request.param == "portable":
         monkeypatch.setattr(linear, "choose_kernel", lambda device, dtype: linear.Linear)
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from _pinrun.attention import attend
 from _pinrun.hardware import has_bfloat16
 from jevstyle._architecture import AttentionShape
 from jevstyle._passes import Branch, LayerMemory, spans, wanted_rows
@@ -23,7 +23,8 @@ class Attention:
         self._query, self._gate = (weights.layer_of(m.flatten(0, 1)) for m in paired.unbind(1))
         self._key_value = weights.linear("k_proj", "v_proj")
         self._output = weights.linear("o_proj")
-        self._query_norm, self._key_norm = weights.norm("q_norm"), weights.norm("k_norm")
+        self._query_norm = weights.norm("q_norm", gain=shape.head_size**-0.5)
+        self._key_norm = weights.norm("k_norm")
         exponents = torch.arange(0, shape.rotary_size, 2, dtype=torch.float32) / shape.rotary_size
         self._frequencies = (1 / shape.rotary_base**exponents).to(weights.device)
         emulated = weights.device.type == "cpu" and not has_bfloat16(weights.device)
@@ -68,8 +69,8 @@ class Attention:
                 wanted = branch.wanted[first : first + QUERY_TILE]
                 tile = slice(row, row := row + len(wanted))
                 if self._causal:
-                    visible = seen[:, :, : start + wanted[-1] + 1]
-                    mixed[tile] = _attend_causally(queries[tile], visible, positions[tile])
+                    visible, lowest = seen[:, :, : start + wanted[-1] + 1], start + wanted[0]
+                    mixed[tile] = _attend_causally(queries[tile], visible, positions[tile], lowest)
                 else:
                     mixed[tile] = _attend(queries[tile], seen[:, :, :stop])
         # torch's CPU kernel answers a row of NaN scores with zeros, which would hide a fault.
@@ -94,14 +95,12 @@ def _place(seen: Tensor, start: int, memory: LayerMemory[Tensor]) -> int:
 def _attend(queries: Tensor, seen: Tensor) -> Tensor:
     """With no mask, the query heads that share a key head are just more rows for it."""
     tokens, heads, size = queries.shape
-    rows = queries.transpose(0, 1).reshape(1, seen.shape[1], -1, size)
-    mixed = F.scaled_dot_product_attention(rows, seen[:1], seen[1:])
-    return mixed.reshape(heads, tokens, size).transpose(0, 1)
+    rows = queries.transpose(0, 1).reshape(seen.shape[1], -1, size)
+    return attend(rows, seen[0], seen[1]).reshape(heads, tokens, size).transpose(0, 1)
 
 
-def _attend_causally(queries: Tensor, seen: Tensor, positions: Tensor) -> Tensor:
-    mask = torch.arange(seen.shape[2], device=seen.device) <= positions[:, None]
-    mixed = F.scaled_dot_product_attention(
-        queries.transpose(0, 1)[None], seen[:1], seen[1:], mask, enable_gqa=True
-    )
-    return mixed[0].transpose(0, 1)
+def _attend_causally(queries: Tensor, seen: Tensor, positions: Tensor, first: int) -> Tensor:
+    """`first` is the position of the first query. All of them see the keys before it."""
+    later = torch.arange(first, seen.shape[2], device=seen.device) > positions[:, None]
+    mask = queries.new_zeros(later.shape).masked_fill_(later, -torch.inf)
+    return attend(queries.transpose(0, 1), seen[0], seen[1], mask).transpose(0, 1)

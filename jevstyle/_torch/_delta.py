@@ -10,8 +10,8 @@ from jevstyle._architecture import DeltaShape
 from jevstyle._passes import Branch, LayerMemory, spans, wanted_rows
 from jevstyle._torch._weights import Weights
 
-CHUNK = 64
-CPU_TILE = 128  # tokens whose intermediate results stay in a processor's cache
+CHUNK = 32
+CPU_TILE = 256  # tokens whose intermediate results stay in a processor's cache
 
 # A decay of e^-30 is zero to float32. Smaller ones lead to denormal numbers, which are very slow.
 _LEAST_LOG_DECAY = -30.0

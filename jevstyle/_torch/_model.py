@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from _pinrun.hardware import reuse_freed_memory
 from jevstyle._architecture import Architecture, AttentionShape, DeltaShape
 from jevstyle._passes import (
     BlockMemory,
@@ -93,6 +94,7 @@ class TorchBackend(PassBackend[Tensor]):
             ]
             self._norm = weights.norm("norm")
         self._verdict = self._embedding[yes].float() - self._embedding[no].float()
+        reuse_freed_memory()
 
     def close(self) -> None:
         self._layers = []

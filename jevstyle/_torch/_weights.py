@@ -6,7 +6,6 @@ from pathlib import Path
 
 import attrs
 import torch
-import torch.nn.functional as F
 from safetensors import safe_open
 from torch import Tensor
 
@@ -24,7 +23,10 @@ class Norm:
     epsilon: float
 
     def __call__(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.float(), self.scale.shape, self.scale, self.epsilon)
+        # On a CPU, `F.rms_norm` makes three tensors of this size.
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        factor = length.square_().div_(x.shape[-1]).add_(self.epsilon).rsqrt_()
+        return torch.mul(x, factor).mul_(self.scale)
 
 
 @attrs.frozen
@@ -56,9 +58,9 @@ class Weights:
     def layer_of(self, matrix: Tensor) -> Linear:
         return linear(matrix.to(self.dtype))
 
-    def norm(self, name: str, *, shifted: bool = True) -> Norm:
+    def norm(self, name: str, *, shifted: bool = True, gain: float = 1) -> Norm:
         weight = self.stored(f"{name}.weight").float()
-        return Norm(1 + weight if shifted else weight, self._epsilon)
+        return Norm(gain * (1 + weight if shifted else weight), self._epsilon)
 
 
 @contextmanager

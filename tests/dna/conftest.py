@@ -31,7 +31,8 @@ def runtime(exported):
 @pytest.fixture(params=["intel", "amd", "portable"])
 def kernels(request, monkeypatch):
     """Each processor's choice of kernels, and the one without torch's private operators."""
-    monkeypatch.setattr(_matrices, "blas_is_slow", lambda: request.param == "amd")
+    for module in ("dnaexport._matrices", "_pinrun.linear"):
+        monkeypatch.setattr(f"{module}.blas_is_slow", lambda: request.param == "amd")
     if request.param == "portable":
         monkeypatch.setattr(_matrices, "int8_works", lambda: False)
 
