@@ -30,6 +30,7 @@ from benchmarks.harness import (
     Report,
     isolated,
     race,
+    report_profile,
     run_sections,
     watch_memory,
 )
@@ -40,6 +41,8 @@ from jevstyle._render import BLOCK_SIZE
 LONGEST = 25_600
 LEAD_OVER_TRANSFORMERS = {"float32": 2.3, "bfloat16": 1.4}
 SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5}  # those of the test vectors
+
+_SEEDS = itertools.count(1)
 
 
 def model_of(arguments: argparse.Namespace, *, narrow: bool = False) -> tuple[RandomModel, Path]:
@@ -68,6 +71,11 @@ def in_turn(run: Callable[[int], object], lengths: tuple[int, ...]) -> object:
     return [run(length) for length in lengths]
 
 
+def decide_afresh(model: DecisionModel, tokens: int) -> object:
+    """One question on a state that the model has not seen."""
+    return model.score_pieces(pieces(model, tokens - QUESTION_TOKENS, seed=next(_SEEDS)))
+
+
 def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
     """A new state and one question, at two lengths; then ten questions on a kept state."""
     from benchmarks.decisions_peers import Transformers, linear_layers_alone
@@ -76,10 +84,6 @@ def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
     ours = open_ours(arguments, folder, dtype)
     peer = Transformers(size, folder, ours, arguments.device, dtype)
     alone = linear_layers_alone(size, ours)
-    seeds = itertools.count(1)
-
-    def decide_afresh(tokens: int) -> object:
-        return ours.score_pieces(pieces(ours, tokens - QUESTION_TOKENS, seed=next(seeds)))
 
     def rate(tokens: int, seconds: float) -> float:
         return tokens / seconds * size.layers / ALL_LAYERS
@@ -91,7 +95,7 @@ def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
         if not gap <= SCORE_TOLERANCE[dtype]:
             raise SystemExit(f"{work}: our scores are {gap} from those of transformers")
         contestants: dict[str, Callable[[], object]] = {
-            "pinrun": partial(decide_afresh, tokens),
+            "pinrun": partial(decide_afresh, ours, tokens),
             "transformers": partial(peer.score, piece),
             "linear layers alone": partial(alone, tokens),
         }
@@ -123,6 +127,18 @@ def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
             report.figure(work, "pinrun", found, "tokens/s")
             share = found / rate(tokens, seconds["pinrun"])
             report.target(work, "share of the 1,024-token rate", 100 * share, at_least=85, unit="%")
+
+
+def profile(report: Report, arguments: argparse.Namespace) -> None:
+    if arguments.backend != "torch":
+        return
+    kinds = dict.fromkeys(("bmm", "solve"), "small products, mostly the delta rule's")
+    kinds |= dict.fromkeys(("linear", "mm"), "large products")
+    for dtype in LEAD_OVER_TRANSFORMERS:
+        with open_ours(arguments, model_of(arguments)[1], dtype) as model:
+            for tokens in (128, 1024):
+                run = partial(decide_afresh, model, tokens)
+                report_profile(report, f"{tokens:,} tokens, {dtype}", run, kinds)
 
 
 @contextmanager
@@ -272,12 +288,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, choices=range(4, ALL_LAYERS + 1, 4), default=4)
     parser.add_argument("--narrow", action="store_true", help="an eighth of the width, throughout")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--backend", choices=("torch", "mlx"), default="torch")
     parser.add_argument("--device", default="cpu", help="for torch, ours and the peer's")
     parser.add_argument("--models", type=Path, default=RESULTS / "models", help="kept for reuse")
     sections = {dtype: partial(speed, dtype) for dtype in LEAD_OVER_TRANSFORMERS}
-    others = {each.__name__: each for each in (memory, growing, scaling, load, agreement)}
+    others = {each.__name__: each for each in (profile, memory, growing, scaling, load, agreement)}
     run_sections("decisions", {**sections, **others}, parser)
 
 

@@ -7,6 +7,7 @@ import statistics
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -141,6 +142,24 @@ class Report:
         bound = f">= {at_least:g}" if at_least is not None else f"<= {at_most:g}"
         self.figure(work, name, value, f"{unit} (target {bound}: {'met' if met else 'MISSED'})")
         self.entries[-1] |= {"unit": unit, "at_least": at_least, "at_most": at_most, "met": met}
+
+
+def report_profile(
+    report: Report, work: str, run: Callable[[], object], kinds: Mapping[str, str]
+) -> None:
+    """Each kind's share of torch's time. The first word found in an operator's name decides."""
+    import torch
+
+    run()
+    with torch.profiler.profile() as trace:
+        for _ in range(3):
+            run()
+    spent = Counter[str]()
+    for event in trace.key_averages():
+        kind = next((kinds[word] for word in kinds if word in event.key), "other operators")
+        spent[kind] += event.self_cpu_time_total
+    for kind, taken in spent.most_common():
+        report.figure(f"profile, {work}", kind, 100 * taken / spent.total(), "%")
 
 
 Section = Callable[[Report, argparse.Namespace], None]

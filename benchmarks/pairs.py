@@ -7,7 +7,6 @@ import argparse
 import random
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -24,6 +23,7 @@ from benchmarks.harness import (
     isolated,
     matmul_limit,
     race,
+    report_profile,
     run_sections,
     watch_memory,
 )
@@ -107,19 +107,13 @@ def bfloat16(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def profile(report: Report, _: argparse.Namespace) -> None:
-    """Where our time goes, which bounds what any other float32 runtime could save."""
-    classifier = release().load()
-    kinds = {"linear": "matrix products", "mm": "matrix products", "attention": "attention"}
-    for workload in WORKLOADS:
-        ours(classifier, pairs := make_pairs(workload))
-        with torch.profiler.profile() as trace:
-            ours(classifier, pairs)
-        spent = Counter[str]()
-        for event in trace.key_averages():
-            kind = next((kinds[word] for word in kinds if word in event.key), "other operators")
-            spent[kind] += event.self_cpu_time_total
-        for kind, time_taken in spent.most_common():
-            report.figure(f"profile, {workload}", kind, 100 * time_taken / spent.total(), "%")
+    kinds = dict.fromkeys(("bmm", "softmax", "attention"), "attention")
+    kinds |= dict.fromkeys(("linear", "mm"), "linear layers")
+    for dtype in ("float32", "bfloat16"):
+        classifier = release().load(dtype)
+        for workload in WORKLOADS:
+            run = partial(ours, classifier, make_pairs(workload))
+            report_profile(report, f"{workload}, {dtype}", run, kinds)
 
 
 def compare(report: Report, _: argparse.Namespace) -> None:
