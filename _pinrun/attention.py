@@ -11,10 +11,12 @@ from torch import Tensor
 from _pinrun.hardware import blas_is_slow
 from _pinrun.linear import product
 
-# Multiplications in one head's product. Below this, a call for each head costs more than it saves.
+# Multiplications in one head's product. Below the first, a call of oneDNN for each head costs more
+# than it saves; below the second, so does one call for all heads.
 _LARGE_HEAD = 1 << 23
-_TINY_HEAD = 1 << 19  # below this, even one call of oneDNN for all heads does
+_TINY_HEAD = 1 << 19
 _MOST_SCORES = 1 << 22  # held at once
+_SIZE_STEP = 32
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -29,19 +31,36 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
         return F.scaled_dot_product_attention(
             queries[None], keys[None], values[None], mask, scale=1, enable_gqa=heads > key_heads
         )[0]
+    if (work := tokens * seen * size) >= _LARGE_HEAD:
+        return _head_by_head(queries, keys, values, mask)
+    if queries.dtype == torch.float32:
+        return _all_heads(queries, keys, values, mask)
+    if work < _TINY_HEAD:
+        return _all_heads(queries.float(), keys.float(), values.float(), mask).to(queries.dtype)
 
-    if keys.dtype == torch.bfloat16 and tokens * seen * size < _TINY_HEAD:
-        return attend(queries.float(), keys.float(), values.float(), mask).bfloat16()
-    if tokens * seen * size < _LARGE_HEAD:
-        if keys.dtype == torch.bfloat16:  # oneDNN would copy them after the transposition, slowly
-            keys = keys.contiguous()
-        scores = torch.bmm(queries.reshape(key_heads, -1, size), keys.mT)
-        shares = _softmax(scores.view(heads, tokens, seen), mask)
-        return torch.bmm(shares.view_as(scores), values).view(heads, tokens, size)
+    # In bfloat16 this is oneDNN too, which keeps a kernel for each shape. So there are few shapes.
+    mask = queries.new_zeros(tokens, 0) if mask is None else mask
+    mask = F.pad(mask, (0, -seen % _SIZE_STEP), value=-torch.inf)
+    return _all_heads(*map(_rounded_up, (queries, keys, values, mask)))[:, :tokens]
 
-    mixed, step = queries.new_empty(queries.shape), max(1, _MOST_SCORES // seen)
+
+def _rounded_up(x: Tensor) -> Tensor:
+    spare = -x.shape[-2] % _SIZE_STEP
+    return (F.pad(x, (0, 0, 0, spare)) if spare else x).contiguous()
+
+
+def _all_heads(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    heads, tokens, size = queries.shape
+    scores = torch.bmm(queries.reshape(len(keys), -1, size), keys.mT)
+    shares = _softmax(scores.view(heads, tokens, -1), mask)
+    return torch.bmm(shares.view_as(scores), values).view(heads, tokens, size)
+
+
+def _head_by_head(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    heads, tokens, _ = queries.shape
+    mixed, step = queries.new_empty(queries.shape), max(1, _MOST_SCORES // keys.shape[1])
     for head in range(heads):
-        key_head = head * key_heads // heads
+        key_head = head * len(keys) // heads
         for start in range(0, tokens, step):
             rows = slice(start, start + step)
             scores = product(queries[head, rows], keys[key_head])
@@ -52,5 +71,5 @@ def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = 
 
 def _softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is not None:
-        scores[..., -mask.shape[1] :].add_(mask)
+        scores[..., scores.shape[-1] - mask.shape[1] :].add_(mask)
     return scores.softmax(-1)

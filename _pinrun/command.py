@@ -28,6 +28,15 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def bound_kernel_cache() -> None:
+    """oneDNN keeps 1,024 kernels, one for each shape that it met, in over a gigabyte.
+
+    The setting is the whole process's and is read once, so it is for the start of a command.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # the second is torch's
+        os.environ.setdefault(name, "128")
+
+
 def run_command(program: str, work: Callable[[], int]) -> int:
     """Run `work` and return its exit status; no expected failure ends in a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -54,15 +54,6 @@ def blas_is_slow() -> bool:
     return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
 
 
-def reuse_freed_memory() -> None:
-    """Have glibc keep the few megabytes that each layer frees, rather than fault them in again.
-
-    It hands back free memory beyond twice the largest block that was ever freed, counting blocks
-    of up to 32 MiB. This one is never touched, so it costs nothing, here or on other systems.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
-
 def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:
     name = require_choice("dtype", dtype, ("float32", "bfloat16", "auto"))
     reduced = name == "bfloat16" or (name == "auto" and has_bfloat16(device))

@@ -219,8 +219,8 @@ def long_run(folder: Path, tokens: int) -> tuple[float, float]:
         runtime = DnaRuntime.from_directory(folder)
         decoder, rng = Decoder(runtime._model), np.random.default_rng(0)
         while tokens > 0:  # new prompts, so that a loop cannot keep to a few rows of the table
-            ids = rng.integers(FULL_SIZE.vocabulary, size=8).tolist()
-            tokens -= len(list(decoder.tokens(ids, min(tokens, 250))))
+            ids = rng.integers(FULL_SIZE.vocabulary, size=rng.integers(2, 100)).tolist()
+            tokens -= len(list(decoder.tokens(ids, min(tokens, 100))))
     return psutil.Process().memory_info().rss / 1e6 - memory.before, memory.growth
 
 

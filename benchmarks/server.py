@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 import jevstyle
+from _pinrun.command import bound_kernel_cache
 from benchmarks.harness import Report, run_sections
 
 CLIENTS = 32
@@ -72,8 +73,10 @@ def serving() -> Iterator[tuple[psutil.Process, int]]:
 
 
 def library() -> jevstyle.DecisionModel:
+    """Set up as the server's is."""
     import torch
 
+    bound_kernel_cache()
     torch.set_num_threads(1)
     return jevstyle.load("demo", device="cpu", state_cache_bytes=STATE_CACHE_BYTES)
 
@@ -121,8 +124,7 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
 
     model = library()
     wrong = sum(not is_right(model, number, responses[number]) for number in range(REQUESTS))
-    # Early on the model itself grows, with or without a server, as it meets new input lengths.
-    settled = megabytes[len(megabytes) // 2 :]
+    settled = megabytes[len(megabytes) // 10 :]
     work = f"{CLIENTS} clients, {REQUESTS:,} requests"
     report.figure(work, "throughput", REQUESTS / seconds, "requests/s")
     report.target(work, "wrong or crossed responses", wrong, at_most=0, unit="responses")
@@ -130,7 +132,7 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
         resident = megabytes[len(megabytes) * tenths // 10 - 1]
         report.figure(work, f"resident memory after {tenths}0%", resident, "MB")
     report.target(
-        work, "growth in the second half", max(settled) - settled[0], at_most=5, unit="MB"
+        work, "growth after the first tenth", max(settled) - settled[0], at_most=5, unit="MB"
     )
 
 

@@ -1,6 +1,6 @@
 """GPT-2 for inference, on inputs packed end to end.
 
-Nothing is padded: the linear layers see one matrix of all tokens, and attention takes one segment
+No input is padded: the linear layers see one matrix of all tokens, and attention takes one segment
 at a time. The last layer computes keys and values for every token, and the rest only for those
 that are read. In bfloat16 the residual stream, the norms and the head stay float32.
 """
@@ -16,13 +16,14 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from _pinrun.allocator import reuse_freed_memory
 from _pinrun.attention import attend
 from _pinrun.errors import FormatError
-from _pinrun.hardware import dtype_name, has_bfloat16, reuse_freed_memory
+from _pinrun.hardware import dtype_name, has_bfloat16
 from _pinrun.linear import Linear, linear
 from bio2nl_runtime._config import Gpt2Config
 from bio2nl_runtime._encoding import EncodedPair, Ids
-from bio2nl_runtime._packing import Segment, batches, pair_segments
+from bio2nl_runtime._packing import Segment, batches, pair_segments, with_spare_rows
 from bio2nl_runtime._pairs import PairPrediction
 
 Floats: TypeAlias = NDArray[np.float32]
@@ -87,13 +88,13 @@ class Block:
         """`shared` keeps the keys and values of the latest shared beginning, across batches."""
         lengths = [len(segment.ids) for segment in batch]
         normed = self._attention_norm(x).to(self._dtype)
-        keys_values = self._by_head(self._key_value(normed)).split_with_sizes(lengths, dim=2)
+        keys_values = self._by_head(self._key_value(normed), lengths)
         if self._is_last:
             ends, lengths = accumulate(lengths), [segment.outputs for segment in batch]
             read = [i for end, n in zip(ends, lengths, strict=True) for i in range(end - n, end)]
-            rows = torch.tensor(read, device=x.device)
+            rows = torch.tensor(with_spare_rows(read), device=x.device)
             x, normed = x.index_select(0, rows), normed.index_select(0, rows)
-        queries = self._by_head(self._query(normed))[0].split_with_sizes(lengths, dim=1)
+        queries = self._by_head(self._query(normed), lengths)
 
         strips: list[Tensor] = []
         for segment, query, key_value in zip(batch, queries, keys_values, strict=True):
@@ -101,16 +102,16 @@ class Block:
                 key_value = torch.cat([shared[self], key_value], dim=2)
             elif not segment.outputs:
                 shared[self] = key_value.clone()
-            strips += self._attend(query, key_value)
+            strips += self._attend(query[0], key_value)
+        strips.append(strips[0].new_zeros(len(x) - sum(lengths), *strips[0].shape[1:]))
         x = self._add(x, self._attention_out, torch.cat(strips).flatten(1).to(self._dtype))
         return self._add(x, self._down, self._expand(self._mlp_norm(x).to(self._dtype)))
 
-    def _by_head(self, x: Tensor) -> Tensor:
-        """[tokens, n * width] as [n, heads, tokens, head width]."""
+    def _by_head(self, x: Tensor, lengths: list[int]) -> Sequence[Tensor]:
+        """[rows, n * width] as [n, heads, tokens, head width] for each segment."""
         heads, width = self._config.heads, self._config.width
-        return (
-            x.to(self._attention_dtype).view(len(x), -1, heads, width // heads).permute(1, 2, 0, 3)
-        )
+        x = x.to(self._attention_dtype).view(len(x), -1, heads, width // heads)
+        return x[: sum(lengths)].permute(1, 2, 0, 3).split_with_sizes(lengths, dim=2)
 
     def _attend(self, queries: Tensor, key_value: Tensor) -> Iterator[Tensor]:
         """Strips of [tokens, heads, head width], for queries that are the last of the tokens."""
@@ -156,11 +157,14 @@ class Gpt2:
             ids = [token for segment in batch for token in segment.ids]
             positions = [s.start + offset for s in batch for offset in range(len(s.ids))]
             with torch.inference_mode():
-                x = F.embedding(torch.tensor(ids, device=self.device), self._tokens)
-                x += F.embedding(torch.tensor(positions, device=self.device), self._positions)
+                x = self._look_up(self._tokens, ids) + self._look_up(self._positions, positions)
                 for block in self._blocks:
                     x = block(x, batch, shared)
-            yield from self._norm(x).split_with_sizes([s.outputs for s in batch if s.outputs])
+            outputs = [segment.outputs for segment in batch if segment.outputs]
+            yield from self._norm(x[: sum(outputs)]).split_with_sizes(outputs)
+
+    def _look_up(self, table: Tensor, rows: list[int]) -> Tensor:
+        return F.embedding(torch.tensor(with_spare_rows(rows), device=self.device), table)
 
     def classify(
         self, pairs: Iterable[EncodedPair], batch_size: int | None = None

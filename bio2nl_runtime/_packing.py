@@ -55,3 +55,12 @@ def batches(segments: Iterable[Segment], most_inputs: int | None = None) -> Iter
             batch, tokens, inputs = [], 0, 0
     if batch:
         yield batch
+
+
+def with_spare_rows(rows: list[int]) -> list[int]:
+    """Repeat the last row up to a round number; nothing reads the repeats.
+
+    oneDNN keeps a megabyte of code for each shape that it meets. If every batch had a size of its
+    own, a long run would grow by more than a gigabyte.
+    """
+    return rows + rows[-1:] * (-len(rows) % (32 if len(rows) > 256 else 8))

@@ -7,6 +7,7 @@ from pathlib import Path
 import attrs
 import torch
 
+from _pinrun.allocator import return_freed_memory
 from _pinrun.checks import require_choice
 from _pinrun.errors import InputError
 from _pinrun.hardware import Device, dtype_name, resolve_device, resolve_dtype
@@ -57,6 +58,7 @@ def load_model(controller: Path, table: Path, placement: Placement) -> tuple[Mod
             memory_kernel=_matrices.choose_kernel("float32", device),
             head=ScreenedHead if device.type == "cpu" and _matrices.int8_works() else Head,
         )
+    return_freed_memory()
     return model, rows
 
 

@@ -54,6 +54,8 @@ class PanelMatrix(Matrix):
     """
 
     _WIDTH = 256
+    # oneDNN keeps most of a megabyte of code for each shape that it meets, so it meets only these.
+    _ROW_COUNTS = (16, 64, 128, 256, 384, 512)
 
     def __init__(self, weight: Tensor) -> None:
         self._outputs, self._inputs = weight.shape
@@ -64,10 +66,11 @@ class PanelMatrix(Matrix):
         self._indices, self._offsets = _bags(self._panels, self._inputs)
 
     def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
-        if x.shape[0] == 1:
+        if (rows := x.shape[0]) == 1:
             y = self._sums(x.expand(self._panels, -1).reshape(-1)).view(1, -1)
         else:
-            y = self._product(x)
+            spare = next((size - rows for size in self._ROW_COUNTS if size >= rows), 0)
+            y = self._product(F.pad(x, (0, 0, 0, spare)) if spare else x)[:rows]
         if self._padding:
             y = y[:, : self._outputs]
         return y if plus is None else y.add_(plus)
@@ -82,13 +85,12 @@ class PanelMatrix(Matrix):
         return bags[0]
 
     def _product(self, x: Tensor) -> Tensor:
-        return product(x, self._side_by_side(self._rows, torch.float32).T)
+        panels = self._rows.view(self._panels, self._inputs, -1).unbind()
+        return torch.cat([product(x, self._numbers(panel, x.dtype).T) for panel in panels], 1)
 
-    def _side_by_side(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
-        """The panels as one [inputs, padded outputs] matrix, for a product with many rows."""
-        columns = torch.empty(self._inputs, self._panels, self._WIDTH, dtype=dtype)
-        columns.copy_(rows.view(self._panels, self._inputs, self._WIDTH).transpose(0, 1))
-        return columns.flatten(1)
+    def _numbers(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        """What some of the stored rows stand for."""
+        return rows.to(dtype)
 
 
 class Bfloat16PanelMatrix(PanelMatrix):
@@ -102,9 +104,7 @@ class Bfloat16PanelMatrix(PanelMatrix):
         return super()._sums(weights.bfloat16()).float()
 
     def _product(self, x: Tensor) -> Tensor:
-        if not self._native:
-            return super()._product(x)
-        return torch.mm(x.bfloat16(), self._side_by_side(self._rows, torch.bfloat16)).float()
+        return super()._product(x.bfloat16() if self._native else x).float()
 
 
 class Int8Matrix(PanelMatrix):
@@ -129,16 +129,14 @@ class Int8Matrix(PanelMatrix):
         )
         return sums
 
-    def _product(self, x: Tensor) -> Tensor:
-        return product(x, self.rounded())
+    def _numbers(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        step, least = rows[:, -8:].view(torch.float32).chunk(2, 1)
+        return rows[:, :-8].to(dtype).mul_(step).add_(least)
 
     def rounded(self) -> Tensor:
         """The float32 weight that the bytes stand for, with the padding at its end."""
-        grid = self._rows[:, -8:].contiguous().view(torch.float32)
-        step, least = grid.view(self._panels, self._inputs, 2).transpose(0, 1).chunk(2, 2)
-        levels = self._side_by_side(self._rows[:, :-8], torch.float32)
-        levels.view(self._inputs, self._panels, -1).mul_(step).add_(least)
-        return levels.T
+        panels = self._numbers(self._rows, torch.float32).view(self._panels, self._inputs, -1)
+        return panels.mT.flatten(0, 1)
 
 
 @cache

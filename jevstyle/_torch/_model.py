@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from _pinrun.hardware import reuse_freed_memory
+from _pinrun.allocator import reuse_freed_memory
 from jevstyle._architecture import Architecture, AttentionShape, DeltaShape
 from jevstyle._passes import (
     BlockMemory,

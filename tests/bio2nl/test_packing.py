@@ -3,6 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from _pinrun.linear import Linear
+from bio2nl_runtime import PairClassifier
 from bio2nl_runtime._encoding import EncodedPair
 from bio2nl_runtime._packing import BATCH_TOKENS, batches, pair_segments
 
@@ -26,3 +28,20 @@ def test_segments_spell_the_inputs_in_order(sides, both_orders, most_inputs):
             else:
                 spelt.append(segment.ids)
     assert spelt == [a + b for order in orders for a, b in order]
+
+
+def test_batches_of_any_length_need_few_kernels(monkeypatch):
+    """oneDNN keeps a kernel for each shape, so a long run would otherwise grow with every batch."""
+    rows, call = set(), Linear.__call__
+
+    def recording(layer, x, *activation):
+        rows.add(len(x))
+        return call(layer, x, *activation)
+
+    monkeypatch.setattr("_pinrun.linear.choose_kernel", lambda device, dtype: Linear)
+    monkeypatch.setattr(Linear, "__call__", recording)
+    classifier = PairClassifier.from_pretrained("demo")
+    for count in range(1, 41):
+        classifier.predict([(f"A{'K' * index}", "MKTAYIAKQRQ") for index in range(count)])
+    assert len(rows) > 5
+    assert all(count % (32 if count > 256 else 8) == 0 for count in rows)

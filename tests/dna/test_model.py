@@ -154,3 +154,15 @@ def test_the_process_default_dtype_does_not_matter(exported):
     finally:
         torch.set_default_dtype(torch.float32)
     assert list(result.tokens) == CASES[0]["tokens"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_prompts_of_any_length_need_few_kernels(exported, monkeypatch, dtype):
+    """oneDNN keeps a kernel for each shape, so a chat would otherwise grow with every turn."""
+    rows = set()
+    monkeypatch.setattr(_matrices, "blas_is_slow", lambda: True)
+    monkeypatch.setattr(_matrices, "product", lambda x, weight: rows.add(len(x)) or x @ weight.T)
+    model = load(exported, dtype)
+    for length in range(2, 600, 13):
+        model.step(model.blank, [5] * length, 1)
+    assert 0 < len(rows) <= 6
