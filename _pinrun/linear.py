@@ -127,8 +127,8 @@ def linear(weight: Tensor, bias: Tensor | None = None) -> Linear:
 
 
 def product(x: Tensor, weight: Tensor) -> Tensor:
-    """`x @ weight.T` on a CPU, for a weight that is used too few times to be worth packing."""
-    if blas_is_slow() and packing_works(x.dtype):
+    """`x @ weight.T`, for a weight that is not worth a packed copy."""
+    if x.is_cpu and blas_is_slow() and packing_works(x.dtype):
         y: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, weight, None, "none", [], "")
         return y
     return F.linear(x, weight)

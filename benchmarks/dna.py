@@ -66,6 +66,7 @@ def exported() -> Path:
 
 
 def export_to(root: Path, name: str) -> None:
+    shutil.rmtree(root / name, ignore_errors=True)
     DnaExporter.from_checkpoint(root / "checkpoint.pt").export(root / name, tokenizer=TOKENIZER)
 
 
@@ -140,8 +141,9 @@ def hash_files(folder: Path) -> None:
 
 
 def copy_and_hash(source: Path, target: Path) -> None:
-    """The copy is flushed to the disk, as an export is."""
-    for file in shutil.copytree(source, target, dirs_exist_ok=True).iterdir():
+    """Like the export, the copy goes to an empty folder and is flushed to the disk."""
+    shutil.rmtree(target, ignore_errors=True)
+    for file in shutil.copytree(source, target).iterdir():
         with file.open("rb+") as handle:
             os.fsync(handle.fileno())
     hash_files(target)
@@ -173,7 +175,7 @@ def export(report: Report, arguments: argparse.Namespace) -> None:
             "export": partial(export_to, root, "again"),
             "copy and hash": partial(copy_and_hash, exported(), root / "copy"),
         },
-        warm_up=False,
+        rounds=5,
     )
     for name, taken in seconds.items():
         report.figure(work, name, taken, "s")

@@ -18,14 +18,14 @@ from _pinrun.linear import product
 
 
 class Matrix:
-    """`x @ weight.T + plus` with public operators, on any device. It keeps the weight as given."""
+    """`x @ weight.T + plus`, on any device. It keeps the weight as given, which may be on disk."""
 
     def __init__(self, weight: Tensor) -> None:
-        self._columns = weight.T
+        self._weight = weight
 
     def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
-        columns = self._columns.float()
-        return torch.mm(x, columns) if plus is None else torch.addmm(plus, x, columns)
+        y = product(x, self._weight.float())
+        return y if plus is None else y.add_(plus)
 
 
 class ColumnMatrix(Matrix):
@@ -33,6 +33,9 @@ class ColumnMatrix(Matrix):
 
     def __init__(self, weight: Tensor) -> None:
         self._columns = weight.T.contiguous()
+
+    def __call__(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
+        return torch.mm(x, self._columns) if plus is None else torch.addmm(plus, x, self._columns)
 
 
 class Bfloat16Matrix(ColumnMatrix):
