@@ -3,7 +3,7 @@
 The published classifiers score at about chance, and their weights have no licence. `demo` is a
 toy that ships with pinrun.
 
-Example:
+Examples:
     >>> from bio2nl_runtime import PairClassifier
     >>> classifier = PairClassifier.from_pretrained("demo")
     >>> [result] = classifier.predict([("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")])

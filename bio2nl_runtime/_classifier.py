@@ -24,7 +24,7 @@ class PairClassifier(Model):
 
     The published classifiers score at about chance, and their weights have no licence.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import PairClassifier
         >>> classifier = PairClassifier.from_pretrained("demo")
         >>> classifier.dtype
@@ -53,7 +53,7 @@ class PairClassifier(Model):
             device: As for `from_pretrained`.
             dtype: As for `from_pretrained`.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier, PairLayout
             >>> layout = PairLayout(separator="[SEP]", end=None, first_cap=255, second_cap=256)
             >>> PairClassifier.from_directory("my-classifier", layout=layout)  # doctest: +SKIP
@@ -75,7 +75,7 @@ class PairClassifier(Model):
             both_orders: Average the logits of (a, b) and (b, a), so that order does not matter.
             progress: Show a progress bar on standard error.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier
             >>> classifier = PairClassifier.from_pretrained("demo")
             >>> pair = ("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")
@@ -96,7 +96,7 @@ class PairClassifier(Model):
     ) -> list[PairPrediction]:
         """`predict` for the query paired with each candidate. The query is computed once.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier
             >>> classifier = PairClassifier.from_pretrained("demo")
             >>> candidates = ["MGDLEWPNLVTGCAEELDYPMR", "MKTAYIAKQRQLSFVKAHFSRQ"]
@@ -115,7 +115,7 @@ class PairClassifier(Model):
 
         It takes the options of `predict`, and holds only one batch of pairs at a time.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier
             >>> classifier = PairClassifier.from_pretrained("demo")
             >>> classifier.margins([("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")]) > 0

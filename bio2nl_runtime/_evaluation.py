@@ -150,7 +150,7 @@ def evaluate(
         confidence: The level of the bootstrap intervals.
         seed: The seed of the resampling.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import Pair, evaluate
         >>> pairs = [Pair("MKVLA", "MKVLG", label=1), Pair("MKVLA", "MGDEW", label=0)] * 5
         >>> report = evaluate(pairs, {"mine": [2.0, -1.0] * 4 + [0.5, 1.0]})

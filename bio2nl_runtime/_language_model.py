@@ -51,7 +51,7 @@ class TextScore:
 class LanguageModel(Model):
     """One of a release's pretrained models, such as `EP-pt0`.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import LanguageModel
         >>> LanguageModel.from_pretrained("demo")
         <LanguageModel demo-EP-pt0 on cpu in float32>
@@ -76,7 +76,7 @@ class LanguageModel(Model):
             truncate: As for `embed`.
             progress: Show a progress bar on standard error.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import LanguageModel
             >>> model = LanguageModel.from_pretrained("demo")
             >>> plain, jumbled = model.score(["The cat sees the dog.", "dog the The. sees cat"])

@@ -65,7 +65,7 @@ class Model:
             cache_dir: The Hugging Face cache, if not the usual one.
             offline: Use the cache only.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier
             >>> PairClassifier.from_pretrained("demo")
             <PairClassifier demo-EP-pt0-ft0 on cpu in float32>
@@ -96,7 +96,7 @@ class Model:
             device: As for `from_pretrained`.
             dtype: As for `from_pretrained`.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import PairClassifier, Study
             >>> demo = Study.from_pretrained("demo")
             >>> PairClassifier.from_catalog(
@@ -136,7 +136,7 @@ class Model:
                 Otherwise it is an error.
             progress: Show a progress bar on standard error.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import LanguageModel
             >>> LanguageModel.from_pretrained("demo").embed(["MKTAYIAKQRQ", "The cat"]).shape
             (2, 32)

@@ -50,7 +50,7 @@ class Pair:
         id2: The name of the second.
         label: The right answer, 0 or 1.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import Pair
         >>> Pair("MKTAYIAK", "MKTAYLAK", label=1).to_dict()
         {'sentence1': 'MKTAYIAK', 'sentence2': 'MKTAYLAK', 'label': 1}
@@ -103,7 +103,7 @@ class PairLayout:
         first_cap: The most tokens to keep of the first text.
         second_cap: The most tokens to keep of the second.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import PairLayout
         >>> PairLayout(separator="[SEP]", end=None, first_cap=255, second_cap=256).to_dict()
         {'separator': '[SEP]', 'end': None, 'first_cap': 255, 'second_cap': 256}

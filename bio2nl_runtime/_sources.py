@@ -27,7 +27,7 @@ def read_pairs(source: StrPath) -> Iterator[Pair]:
     Rows have `sentence1` and `sentence2`, and may have `id`, `id1`, `id2` and `label`. A bad row
     raises an `InputError` that names its line. `-` is standard input.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from bio2nl_runtime import read_pairs
         >>> _ = Path("pairs.csv").write_text("ID;Sentence1;Sentence2;Label\\n007;MKV;MKI;1\\n")
@@ -42,7 +42,7 @@ def read_fasta(source: StrPath) -> Iterator[tuple[str, str]]:
 
     The id is the header's first word. Residues are upper-cased, and a final `*` is dropped.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from bio2nl_runtime import read_fasta
         >>> _ = Path("one.fasta").write_text(">P1 a kinase\\nmktay\\nIAK*\\n")
@@ -61,7 +61,7 @@ def fasta_pairs(queries: StrPath, database: StrPath | None = None) -> Iterator[P
     The records' ids become `id1` and `id2`. The second file is read again for each query, so
     memory does not grow with either.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from bio2nl_runtime import fasta_pairs
         >>> _ = Path("three.fasta").write_text(">a\\nMKV\\n>b\\nMKI\\n>c\\nMGD\\n")

@@ -28,7 +28,7 @@ class Study:
         catalog: The catalog's file.
         catalog_sha256: Its digest.
 
-    Example:
+    Examples:
         >>> from bio2nl_runtime import Study
         >>> [model.id for model in Study.from_pretrained("demo-EP-*").models]
         ['demo-EP-pt0', 'demo-EP-pt0-ft0', 'demo-EP-pt1', 'demo-EP-pt1-ft0']
@@ -55,7 +55,7 @@ class Study:
             cache_dir: The Hugging Face cache, if not the usual one.
             offline: Use the cache only. Otherwise each model is downloaded when it first runs.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import Study
             >>> Study.from_pretrained("demo")
             <Study of 8 models of bio2nl-demo-v1>
@@ -68,7 +68,7 @@ class Study:
     ) -> Self:
         """Select from any release on disk; see `PairClassifier.from_catalog`.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import Study
             >>> demo = Study.from_pretrained("demo")
             >>> Study.from_catalog(
@@ -94,7 +94,7 @@ class Study:
 
         The pairs are tokenized once, and one model is in memory at a time.
 
-        Example:
+        Examples:
             >>> from bio2nl_runtime import Study
             >>> pair = ("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")
             >>> margins = Study.from_pretrained("demo-EP-*").margins([pair])

@@ -1,6 +1,6 @@
 """Export DNA-DiskChat checkpoints to the DNA1 files of the C runtime, and run those files.
 
-Example:
+Examples:
     >>> from dnaexport import DnaExporter, DnaRuntime
     >>> report = DnaExporter.from_checkpoint("demo").export("out")
     >>> DnaRuntime.from_directory("out").generate("The capital of France is").text

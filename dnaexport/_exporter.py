@@ -38,7 +38,7 @@ class ExportReport:
         manifest: The manifest that lists them. Its digest pins the whole export.
         sample: The prompt's greedy continuation, on which files and checkpoint agreed.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaExporter, DnaRuntime
         >>> report = DnaExporter.from_checkpoint("demo").export("pinned")
         >>> runtime = DnaRuntime.from_directory("pinned", manifest_sha256=report.manifest.sha256)
@@ -65,7 +65,7 @@ class DnaExporter:
     Attributes:
         dimensions: The model's dimensions, taken from the shapes of its tensors.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaExporter
         >>> report = DnaExporter.from_checkpoint("demo").export("exported")
         >>> [artifact.path for artifact in report.artifacts]
@@ -91,7 +91,7 @@ class DnaExporter:
             FormatError: A tensor is missing, misshapen or not finite, or the C runtime could not
                 read a model of this shape.
 
-        Example:
+        Examples:
             >>> print(DnaExporter.from_checkpoint("demo").dimensions)
             V=564 D=64 L=3 FF=128 A=32 B=32
         """
@@ -127,7 +127,7 @@ class DnaExporter:
             layout: `"drive"` names the controller `controller.bin`, as a MONKE drive does.
             progress: Show a progress bar on standard error.
 
-        Example:
+        Examples:
             >>> exporter = DnaExporter.from_checkpoint("demo")
             >>> exporter.export("model-dna2b", layout="drive").sample.text
             ' Paris.'

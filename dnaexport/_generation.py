@@ -19,7 +19,7 @@ class Generation:
         tokens: Its ids, without the end token.
         finished: Whether the model ended the text itself, before the limit on tokens did.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaRuntime
         >>> result = DnaRuntime.from_pretrained("demo").generate("The capital of Japan is")
         >>> result.text, result.finished

@@ -37,7 +37,7 @@ class Dimensions:
         keys_a: `A`, the number of first half-keys of the memory.
         keys_b: `B`, the number of second half-keys. The codon table has `A * B` rows.
 
-    Example:
+    Examples:
         >>> from dnaexport import Dimensions
         >>> published = Dimensions(32000, 512, 16, 1536, 2048, 2048)
         >>> published.controller_bytes, published.table_bytes

@@ -35,7 +35,7 @@ class DnaRuntime:
         device: Where the controller is.
         dtype: The precision of the layers' weights, with `"auto"` resolved.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaRuntime
         >>> with DnaRuntime.from_pretrained("demo") as runtime:
         ...     runtime.generate("The capital of France is").text
@@ -73,7 +73,7 @@ class DnaRuntime:
             dtype: The precision of the layers' weights. `"int8"` decodes fastest; `"auto"` is
                 bfloat16 where the hardware has it, else float32.
 
-        Example:
+        Examples:
             >>> DnaRuntime.from_directory("demo", dtype="int8").dtype
             'int8'
         """
@@ -110,7 +110,7 @@ class DnaRuntime:
             device: As in `from_directory`.
             dtype: As in `from_directory`.
 
-        Example:
+        Examples:
             >>> DnaRuntime.from_pretrained("demo").dimensions.layers
             3
         """
@@ -140,7 +140,7 @@ class DnaRuntime:
         Control tokens typed in the prompt, such as `</s>`, become their ids. Give text from
         other people to `chat`, where they do not.
 
-        Example:
+        Examples:
             >>> runtime = DnaRuntime.from_pretrained("demo")
             >>> runtime.generate("The capital of Peru is", max_tokens=1).text
             ' Lima'
@@ -153,7 +153,7 @@ class DnaRuntime:
     ) -> Iterator[str]:
         """The text of `generate`, piece by piece as it is written, in whole characters.
 
-        Example:
+        Examples:
             >>> list(DnaRuntime.from_pretrained("demo").stream("The capital of Peru is"))
             [' Lima', '.']
         """
@@ -166,7 +166,7 @@ class DnaRuntime:
         Greedy replies of the published model loop, so the default is temperature 0.7, top-k 40,
         top-p 0.95 and a repetition penalty of 1.1.
 
-        Example:
+        Examples:
             >>> from dnaexport import Sampling
             >>> chat = DnaRuntime.from_pretrained("demo").chat(sampling=Sampling())
             >>> chat.send("What is the capital of Italy?").text
@@ -196,7 +196,7 @@ class Chat:
     Get one from `DnaRuntime.chat`. It takes one turn at a time. What the user types never becomes
     a control token.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaRuntime, Sampling
         >>> chat = DnaRuntime.from_pretrained("demo").chat(sampling=Sampling())
         >>> chat.send("My name is Anna.").text

@@ -27,7 +27,7 @@ class Sampling:
             being generated: positive ones are divided by it and negative ones multiplied.
         seed: Makes the draws repeatable.
 
-    Example:
+    Examples:
         >>> from dnaexport import DnaRuntime, Sampling
         >>> runtime = DnaRuntime.from_pretrained("demo")
         >>> lively = Sampling(temperature=0.8, top_k=40, repetition_penalty=1.1, seed=7)
