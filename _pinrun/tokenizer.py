@@ -85,7 +85,6 @@ class Tokenizer:
 
     @cached_property
     def _token_bytes(self) -> dict[int, bytes]:
-
         added = getattr(self._engine, "added_tokens", None)
         if added is None:  # 0.2x
             added = self._engine.get_added_tokens_decoder()

@@ -78,9 +78,8 @@ class Block:
         self._dtype = dtype
         self._attention_dtype = dtype if has_bfloat16(device) else torch.float32
         strip = _STRIP[self._attention_dtype]
-        self._mask = weight.new_full((strip, strip), -torch.inf, dtype=self._attention_dtype).triu_(
-            1
-        )
+        blocked = weight.new_full((strip, strip), -torch.inf, dtype=self._attention_dtype)
+        self._mask = blocked.triu_(1)
 
     def __call__(
         self, x: Tensor, batch: Sequence[Segment], shared: dict["Block", Tensor]
