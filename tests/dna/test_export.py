@@ -117,6 +117,7 @@ def changed(key, value):
         (changed("codons", torch.full((1024, 4), -1)), "holds -1, which is not a byte"),
         (changed("codons", torch.ones(1024, 4)), "codons must hold integers"),
         (changed("lm_head.weight", torch.ones(400, 16)), "differs from embed.weight"),
+        (changed("output.weight", torch.ones(400, 16)), "output.weight differs from embed"),
         (random_state(d=64, a=12, b=10), "1,920 bytes ends inside a 4 KiB page"),
         (random_state(d=96), "rows of 24 bytes would cross"),
         (random_state(d=18), "D must be a multiple of 4"),

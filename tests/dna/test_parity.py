@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from dnaexport._cli.commands import _command_line
 from dnaexport._loading import mapped_model
 from dnaexport._replay import differences
 from tests.dna.support import CASES, export_state, vector_state
@@ -136,3 +137,10 @@ def test_our_own_server_as_a_process(command, exported):
 @pytest.mark.skipif("DNA_RUNTIME" not in os.environ, reason="DNA_RUNTIME names no C runtime")
 def test_the_c_runtime_itself(command, exported):
     assert command("parity", exported, "--runtime", os.environ["DNA_RUNTIME"])[0] == 0
+
+
+def test_a_windows_command_line_keeps_its_backslashes_and_loses_its_quotes(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        words = _command_line(r'"C:\Program Files\python.exe" tools\runtime.py')
+    assert words == [r"C:\Program Files\python.exe", r"tools\runtime.py"]
