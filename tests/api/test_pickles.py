@@ -1,0 +1,44 @@
+"""Pickles that release a063435 wrote: each public value and error, and each name by reference."""
+
+import importlib
+import pickle
+from collections.abc import Mapping
+
+import pytest
+
+from tests.support import DATA
+
+PACKAGES = ["bio2nl_runtime", "dnaexport", "jevstyle"]
+
+
+def stored(package):
+    """The `values`, their `fields` as plain data, and the `names` of classes and functions."""
+    return pickle.loads((DATA / "pickles" / f"{package}-a063435.pickle").read_bytes())
+
+
+def assert_holds(value, plain):
+    if isinstance(plain, list):
+        for item, wanted in zip(value, plain, strict=True):
+            assert_holds(item, wanted)
+    elif isinstance(plain, dict):
+        is_ours = type(value).__module__.startswith((*PACKAGES, "_pinrun"))
+        for key, wanted in plain.items():
+            by_key = isinstance(value, Mapping) and not is_ours
+            assert_holds(value[key] if by_key else getattr(value, key), wanted)
+    else:
+        assert (value.as_posix() if hasattr(value, "as_posix") else value) == plain
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_released_values_load_whole(package):
+    released = stored(package)
+    assert_holds(released["values"], released["fields"])
+    for value in released["values"].values():
+        assert repr(pickle.loads(pickle.dumps(value))) == repr(value)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_released_references_find_the_public_names(package):
+    module = importlib.import_module(package)
+    for name, found in stored(package)["names"].items():
+        assert found is getattr(module, name)
