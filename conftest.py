@@ -49,7 +49,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.suffix == ".md":
             item.add_marker("slow")  # each command of an example starts a process
-        elif item.path.name == "_runtimes.py" and not find_spec("mlx"):
+        elif item.path.name == "constructors.py" and not find_spec("mlx"):
             item.add_marker(pytest.mark.skip(reason="its examples need MLX"))
 
 
@@ -86,7 +86,7 @@ pytest_collect_file = SybilCollection(
         Sybil(
             [rest.DocTestParser(FLAGS)],
             patterns=["*.py"],
-            excludes=["tests/*", "tests/*/*", "__main__.py", "ray.py"],
+            excludes=["tests/*", "tests/*/*", "tests/*/*/*", "__main__.py", "ray.py"],
             fixtures=["scratch_folder"],
         ),
     ]

@@ -2,7 +2,7 @@
 
 import json
 
-from _pinrun.plots import figure
+from _pinrun.stats.plots import figure
 from benchmarks.harness import RESULTS
 
 PICTURE = RESULTS / "performance.png"

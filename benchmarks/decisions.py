@@ -16,7 +16,7 @@ from pathlib import Path
 
 import attrs
 
-from _pinrun.artifacts import describe
+from _pinrun.files.artifacts import describe
 from benchmarks.decisions_workload import (
     ALL_LAYERS,
     DEMO,
@@ -35,8 +35,8 @@ from benchmarks.harness import (
     watch_memory,
 )
 from jevstyle import Choice, DecisionModel, JevStyleDecision, JevStyleDecisionMLX, Noul
-from jevstyle._architecture import AttentionShape
-from jevstyle._render import BLOCK_SIZE
+from jevstyle._pure.config import AttentionShape
+from jevstyle._pure.render import BLOCK_SIZE
 
 LONGEST = 25_600
 LEAD_OVER_TRANSFORMERS = {"float32": 2.3, "bfloat16": 1.4}

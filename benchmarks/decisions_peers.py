@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from _pinrun.linear import linear
+from _pinrun.kernels.linear import linear
 from benchmarks.decisions_workload import PREFIX, USED_IDS, Piece, RandomModel
 from jevstyle import DecisionModel
-from jevstyle._pretokenized import read_pieces
+from jevstyle._pure.pretokenized import read_pieces
 
 
 class Transformers:

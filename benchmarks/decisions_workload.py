@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import attrs
 
 import jevstyle
-from _pinrun.artifacts import describe
+from _pinrun.files.artifacts import describe
 from _pinrun.strict_json import Fields, Json
-from jevstyle._architecture import Architecture, AttentionShape
+from jevstyle._pure.config import Architecture, AttentionShape
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -31,13 +31,13 @@ from benchmarks.harness import (
     watch_memory,
 )
 from dnaexport import DnaExporter, DnaRuntime
-from dnaexport._client import Client, running
-from dnaexport._decoding import Decoder
-from dnaexport._layout import tensor_shapes
-from dnaexport._loading import load_model, place
-from dnaexport._model import Model
-from dnaexport._release import DEMO_FOLDER
-from dnaexport._replay import differences
+from dnaexport._files.release import DEMO_FOLDER
+from dnaexport._network.decoding import Decoder
+from dnaexport._network.diskchat import Model
+from dnaexport._network.loading import load_model, place
+from dnaexport._network.replay import differences
+from dnaexport._pure.layout import tensor_shapes
+from dnaexport._tasks.line_client import Client, running
 
 DTYPES = ("float32", "bfloat16", "int8")
 DECODED, PROMPT, LONG_RUN = 20, 512, 5000

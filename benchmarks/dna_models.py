@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from dnaexport import Dimensions, Sampling
-from dnaexport._decoding import Decoder
-from dnaexport._layout import END_TOKEN, table_shape, tensor_shapes
-from dnaexport._model import Model
-from dnaexport._sampling import softmax
+from dnaexport._network.decoding import Decoder
+from dnaexport._network.diskchat import Model
+from dnaexport._pure.layout import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._pure.sampling import softmax
 
 FULL_SIZE = Dimensions(32000, 512, 16, 1536, 2048, 2048)
 

@@ -96,7 +96,7 @@ def matmul_limit(dtype: str = "float32") -> Limit:
     """GFLOP of large matrix products, on the better of torch's kernel and ours."""
     import torch
 
-    from _pinrun.linear import Linear, linear
+    from _pinrun.kernels.linear import Linear, linear
 
     weight = torch.randn(3072, 2048).to(getattr(torch, dtype))
     x = torch.randn(1024, 2048).to(weight.dtype)

@@ -13,8 +13,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from _pinrun.artifacts import file_digest
-from _pinrun.hardware import Dtype, has_bfloat16
+from _pinrun.files.artifacts import file_digest
+from _pinrun.kernels.hardware import has_bfloat16
+from _pinrun.options import Dtype
 from _pinrun.tokenizer import Tokenizer
 from benchmarks import pairs_peers as peers
 from benchmarks.harness import (
@@ -38,7 +39,7 @@ from benchmarks.pairs_workload import (
     text,
 )
 from bio2nl_runtime import PairClassifier
-from bio2nl_runtime._gpt2 import Gpt2, Weights
+from bio2nl_runtime._network.gpt2 import Gpt2, Weights
 
 Pairs = list[tuple[str, str]]
 

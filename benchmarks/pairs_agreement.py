@@ -13,11 +13,11 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 
 from _pinrun.errors import FileAccessError
-from _pinrun.hub import Repository
+from _pinrun.files.hub import Repository
 from benchmarks.harness import Report
 from benchmarks.pairs_workload import scratch
 from bio2nl_runtime import PairClassifier, PairLayout, read_pairs
-from bio2nl_runtime._release import DEMO
+from bio2nl_runtime._files.release import DEMO
 
 GPT2 = Repository("openai-community/gpt2", "main")
 

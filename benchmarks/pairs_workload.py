@@ -12,10 +12,10 @@ import attrs
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from _pinrun.hardware import Dtype
+from _pinrun.options import Dtype
 from _pinrun.strict_json import Fields
 from bio2nl_runtime import PairClassifier
-from bio2nl_runtime._config import Gpt2Config
+from bio2nl_runtime._pure.config import Gpt2Config
 from scripts.bio2nl_release import SPECIAL_TOKENS, ReleaseWriter
 
 CONFIG: dict[str, Any] = {

@@ -11,7 +11,7 @@ Examples:
     1
 """
 
-from _pinrun.artifacts import Artifact
+from _pinrun import __version__ as __version__
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -20,14 +20,16 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
-from _pinrun.metrics import Estimate
-from bio2nl_runtime._catalog import ModelEntry
-from bio2nl_runtime._classifier import PairClassifier
-from bio2nl_runtime._evaluation import Evaluation, MixSummary, Scores, evaluate
-from bio2nl_runtime._language_model import LanguageModel, TextScore
-from bio2nl_runtime._pairs import Pair, PairLayout, PairPrediction
-from bio2nl_runtime._sources import fasta_pairs, read_fasta, read_pairs
-from bio2nl_runtime._study import Study
+from _pinrun.files.artifacts import Artifact
+from _pinrun.public import publish as _publish
+from _pinrun.stats.metrics import Estimate
+from bio2nl_runtime._api.classifier import PairClassifier
+from bio2nl_runtime._api.language_model import LanguageModel, TextScore
+from bio2nl_runtime._api.study import Study
+from bio2nl_runtime._pure.catalog import ModelEntry
+from bio2nl_runtime._pure.pairs import Pair, PairLayout, PairPrediction
+from bio2nl_runtime._tasks.evaluate import Evaluation, MixSummary, Scores, evaluate
+from bio2nl_runtime._tasks.inputs import fasta_pairs, read_fasta, read_pairs
 
 __all__ = [
     "Artifact",
@@ -54,3 +56,5 @@ __all__ = [
     "read_fasta",
     "read_pairs",
 ]
+
+_publish(__name__)

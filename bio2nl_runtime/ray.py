@@ -5,11 +5,11 @@ from functools import partial
 
 from _pinrun.checks import require_bool
 from _pinrun.errors import needs_extra
-from _pinrun.ray_data import Task
-from _pinrun.records import Schema
-from bio2nl_runtime._classifier import PairClassifier
-from bio2nl_runtime._rows import score_records
-from bio2nl_runtime._sources import OPTIONAL, REQUIRED
+from _pinrun.rows.ray_data import Task
+from _pinrun.rows.records import Schema
+from bio2nl_runtime._api.classifier import PairClassifier
+from bio2nl_runtime._tasks.inputs import OPTIONAL, REQUIRED
+from bio2nl_runtime._tasks.rows import score_records
 
 with needs_extra("ray"):
     import pyarrow as pa

@@ -7,7 +7,7 @@ Examples:
     ' Paris.'
 """
 
-from _pinrun.artifacts import Artifact
+from _pinrun import __version__ as __version__
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -16,11 +16,13 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
-from dnaexport._exporter import DnaExporter, ExportReport
-from dnaexport._generation import Generation
-from dnaexport._layout import Dimensions
-from dnaexport._runtime import Chat, DnaRuntime
-from dnaexport._sampling import Sampling
+from _pinrun.files.artifacts import Artifact
+from _pinrun.public import publish as _publish
+from dnaexport._api.exporter import DnaExporter, ExportReport
+from dnaexport._api.runtime import Chat, DnaRuntime
+from dnaexport._pure.generation import Generation
+from dnaexport._pure.layout import Dimensions
+from dnaexport._pure.sampling import Sampling
 
 __all__ = [
     "Artifact",
@@ -38,3 +40,5 @@ __all__ = [
     "UnavailableError",
     "VerificationError",
 ]
+
+_publish(__name__)

@@ -9,6 +9,7 @@ Examples:
     'billing'
 """
 
+from _pinrun import __version__ as __version__
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -17,17 +18,18 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
-from _pinrun.metrics import Estimate
-from jevstyle._calibrate import calibrate
-from jevstyle._calibration import Calibration
-from jevstyle._decision import Decision
-from jevstyle._errors import InputBudgetError, NonFiniteScoreError, QuestionError
-from jevstyle._evaluate import Evaluation, Metrics, evaluate
-from jevstyle._load import load
-from jevstyle._model import DecisionModel
-from jevstyle._questions import Choice, Noul, Question, Score
-from jevstyle._runtimes import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._source import LoadReport
+from _pinrun.public import publish as _publish
+from _pinrun.stats.metrics import Estimate
+from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
+from jevstyle._api.load import load
+from jevstyle._api.model import DecisionModel
+from jevstyle._files.source import LoadReport
+from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.decision import Decision
+from jevstyle._pure.errors import InputBudgetError, NonFiniteScoreError, QuestionError
+from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._tasks.calibrate import calibrate
+from jevstyle._tasks.evaluate import Evaluation, Metrics, evaluate
 
 __all__ = [
     "Calibration",
@@ -56,3 +58,5 @@ __all__ = [
     "evaluate",
     "load",
 ]
+
+_publish(__name__)

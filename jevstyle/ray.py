@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from _pinrun.errors import needs_extra
-from _pinrun.ray_data import Task
-from _pinrun.records import Schema
-from jevstyle._model import DecisionModel
-from jevstyle._rows import OPTIONAL, REQUIRED, decide_records
+from _pinrun.rows.ray_data import Task
+from _pinrun.rows.records import Schema
+from jevstyle._api.model import DecisionModel
+from jevstyle._tasks.rows import OPTIONAL, REQUIRED, decide_records
 
 with needs_extra("ray"):
     import pyarrow as pa

@@ -4,7 +4,7 @@ from functools import partial
 
 from _pinrun.checks import brief, require_int
 from _pinrun.errors import InputTypeError, needs_extra
-from jevstyle._model import DecisionModel
+from jevstyle._api.model import DecisionModel
 
 with needs_extra("server"):
     from starlette.applications import Starlette

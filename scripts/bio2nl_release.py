@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from _pinrun.artifacts import describe
-from bio2nl_runtime._digests import config_digest, state_digest
+from _pinrun.files.artifacts import describe
+from bio2nl_runtime._pure.digests import config_digest, state_digest
 
 SPECIAL_TOKENS = ["<|pad_v2|>", "<|eos_v2|>", "<|pair_v2|>", "<|unk_v2|>"]
 

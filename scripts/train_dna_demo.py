@@ -18,9 +18,9 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor
 
-from _pinrun.artifacts import describe
+from _pinrun.files.artifacts import describe
 from dnaexport import Dimensions, DnaExporter, DnaRuntime, Sampling
-from dnaexport._layout import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._pure.layout import END_TOKEN, table_shape, tensor_shapes
 
 DIMENSIONS = Dimensions(564, 64, 3, 128, 32, 32)
 CONTROL_TOKENS = ["<unk>", "<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>"]

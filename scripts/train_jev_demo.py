@@ -16,11 +16,11 @@ import torch
 from safetensors.torch import save
 from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 
-from _pinrun.artifacts import describe
+from _pinrun.files.artifacts import describe
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._budget import state_text
-from jevstyle._render import BLOCK_SIZE, BlockRenderer
-from jevstyle._risk import Scored, fit_temperature
+from jevstyle._pure.budget import state_text
+from jevstyle._pure.render import BLOCK_SIZE, BlockRenderer
+from jevstyle._pure.thresholds import Scored, fit_temperature
 from scripts.jev_demo_tickets import Example, labelled_row, make_example
 
 PACKAGE = Path(__file__).resolve().parent.parent / "jevstyle"
@@ -223,9 +223,9 @@ def write_release(judge: Judge, tokenizer: Tokenizer, temperature: float) -> Non
         f'        "{file.sha256}",\n    ),\n'
         for file in [*files, describe(FOLDER, "manifest.json")]
     )
-    (PACKAGE / "_demo_pins.py").write_bytes(
+    (PACKAGE / "_files" / "demo_pins.py").write_bytes(
         '"""The files of the demo model. Written by `scripts/train_jev_demo.py`."""\n\n'
-        "from _pinrun.artifacts import Artifact\n\n"
+        "from _pinrun.files.artifacts import Artifact\n\n"
         f"ARTIFACTS: tuple[Artifact, ...] = (\n{pins})\n".encode()
     )
 

@@ -18,7 +18,7 @@ settings.load_profile("quick")
 @pytest.fixture(params=["tuned", "portable"])
 def linear_kernel(request, monkeypatch):
     """Models built inside the test use the kernels for AMD, then those of public operators."""
-    from _pinrun import attention, linear
+    from _pinrun.kernels import attention, linear
 
     for module in (attention, linear):
         monkeypatch.setattr(module, "blas_is_slow", lambda: request.param == "tuned")

@@ -5,16 +5,16 @@ from functools import partial
 import pytest
 
 import jevstyle
-from _pinrun.records import Schema
+from _pinrun.rows.records import Schema
 from bio2nl_runtime import PairClassifier
-from jevstyle._rows import decide_records
+from jevstyle._tasks.rows import decide_records
 from tests.support import DATA, writable_copy
 
 ray = pytest.importorskip("ray")
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 
-from _pinrun.ray_data import Task, Worker  # noqa: E402
+from _pinrun.rows.ray_data import Task, Worker  # noqa: E402
 from bio2nl_runtime.ray import predict  # noqa: E402
 from jevstyle.ray import decide  # noqa: E402
 

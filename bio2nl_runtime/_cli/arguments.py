@@ -9,7 +9,7 @@ import attrs
 from _pinrun.command import positive_int
 from _pinrun.errors import PinrunError
 from _pinrun.strict_json import Fields, parse_json
-from bio2nl_runtime._pairs import PairLayout
+from bio2nl_runtime._pure.pairs import PairLayout
 
 PROGRAM = "bio2nl_runtime"
 

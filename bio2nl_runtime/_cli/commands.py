@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, TypeVar
 from _pinrun.checks import require_float, require_int
 from _pinrun.command import FAILED, tell
 from _pinrun.errors import InputError
-from _pinrun.output import check_output, write_document
-from _pinrun.plots import check_plot
-from _pinrun.records import Record
-from _pinrun.results import open_results
+from _pinrun.rows.output import check_output, write_document
+from _pinrun.rows.records import Record
+from _pinrun.rows.results import open_results
+from _pinrun.rows.text_files import source_name
+from _pinrun.stats.plots import check_plot
 from _pinrun.strict_json import Json
-from _pinrun.text_files import source_name
-from bio2nl_runtime._classifier import margin_array
+from bio2nl_runtime._api.classifier import margin_array
 from bio2nl_runtime._cli.arguments import is_pattern
 from bio2nl_runtime._cli.models import Choice, choose_models, open_release
-from bio2nl_runtime._encoding import EncodedPair, Encoder
-from bio2nl_runtime._evaluation import evaluate, labels_of
-from bio2nl_runtime._pairs import Pair
-from bio2nl_runtime._rows import Row, encode_records, score_rows
-from bio2nl_runtime._sources import fasta_records, pair_of, pair_records
-from bio2nl_runtime._streams import replayed, tracked
+from bio2nl_runtime._pure.encoding import EncodedPair, Encoder
+from bio2nl_runtime._pure.pairs import Pair
+from bio2nl_runtime._pure.streams import replayed, tracked
+from bio2nl_runtime._tasks.evaluate import evaluate, labels_of
+from bio2nl_runtime._tasks.inputs import fasta_records, pair_of, pair_records
+from bio2nl_runtime._tasks.rows import Row, encode_records, score_rows
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._gpt2 import Gpt2
+    from bio2nl_runtime._network.gpt2 import Gpt2
 
 _T = TypeVar("_T")
 

@@ -12,14 +12,14 @@ import attrs
 from _pinrun.command import tell
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
-from bio2nl_runtime._catalog import PUBLISHED_ID, ModelEntry
-from bio2nl_runtime._classifier import PairClassifier
+from bio2nl_runtime._api.classifier import PairClassifier
 from bio2nl_runtime._cli.arguments import is_pattern
-from bio2nl_runtime._encoding import Encoder
-from bio2nl_runtime._release import Release
+from bio2nl_runtime._files.release import Release
+from bio2nl_runtime._pure.catalog import PUBLISHED_ID, ModelEntry
+from bio2nl_runtime._pure.encoding import Encoder
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._gpt2 import Gpt2
+    from bio2nl_runtime._network.gpt2 import Gpt2
 
 
 @attrs.frozen
@@ -88,6 +88,6 @@ def _from_folder(arguments: Namespace) -> tuple[Encoder, list[Choice]]:
 
 def _set_threads(arguments: Namespace) -> None:
     if arguments.threads:
-        from _pinrun.hardware import use_threads
+        from _pinrun.kernels.hardware import use_threads
 
         use_threads(arguments.threads)

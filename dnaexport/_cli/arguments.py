@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 from _pinrun.command import positive_int
+from dnaexport._api.exporter import DEFAULT_PROMPT
+from dnaexport._api.runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
 from dnaexport._cli import commands
-from dnaexport._exporter import DEFAULT_PROMPT
-from dnaexport._manifest import CONTROLLERS
-from dnaexport._runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
-from dnaexport._sampling import CONVERSATIONAL, GREEDY, Sampling
+from dnaexport._pure.manifest import CONTROLLERS
+from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
 
 _DEFAULT = "(default: %(default)s)"
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from _pinrun.checks import brief, require_int, require_path
 from _pinrun.command import FAILED, tell
 from _pinrun.errors import InputError
-from _pinrun.text_files import Line, scan, whole_lines
-from dnaexport import _release
-from dnaexport._exporter import DnaExporter
-from dnaexport._inspection import findings
-from dnaexport._runtime import DnaRuntime
-from dnaexport._sampling import GREEDY, Sampling
+from _pinrun.rows.text_files import Line, scan, whole_lines
+from dnaexport._api.exporter import DnaExporter
+from dnaexport._api.runtime import DnaRuntime
+from dnaexport._files import release as _release
+from dnaexport._pure.sampling import GREEDY, Sampling
+from dnaexport._tasks.inspection import findings
 
 _MAX_COMPARED_TOKENS = 1024  # their logits are held all at once
 
@@ -77,7 +77,7 @@ def inspect(arguments: Namespace) -> int:
 
 def parity(arguments: Namespace) -> int:
     """Compare the tokens of a line-protocol program, such as the C runtime, with ours."""
-    from dnaexport._parity import PROMPTS, check_parity
+    from dnaexport._tasks.parity import PROMPTS, check_parity
 
     release = _release.in_directory(
         arguments.directory,
@@ -100,9 +100,9 @@ def parity(arguments: Namespace) -> int:
 
 def serve(arguments: Namespace) -> int:
     """Speak the C runtime's line protocol on standard input and output."""
-    from _pinrun.hardware import use_threads
-    from dnaexport._loading import load_model, place
-    from dnaexport._protocol import Server
+    from _pinrun.kernels.hardware import use_threads
+    from dnaexport._network.loading import load_model, place
+    from dnaexport._tasks.line_server import Server
 
     if sys.stdin is None:
         raise InputError("standard input is closed, and the requests come from there")
@@ -124,7 +124,7 @@ def serve(arguments: Namespace) -> int:
 
 
 def _runtime(arguments: Namespace) -> DnaRuntime:
-    from _pinrun.hardware import use_threads
+    from _pinrun.kernels.hardware import use_threads
 
     use_threads(arguments.threads)
     return DnaRuntime.from_directory(

@@ -6,9 +6,9 @@ import sys
 from _pinrun.checks import require_float
 from _pinrun.errors import InputError
 from _pinrun.strict_json import dump_json
-from jevstyle._calibrate import calibrate
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments
 from jevstyle._cli.options import add_model_arguments, open_model
+from jevstyle._tasks.calibrate import calibrate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

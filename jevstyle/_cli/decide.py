@@ -9,15 +9,15 @@ from tqdm import tqdm
 
 from _pinrun.command import BAD_USAGE, FAILED, tell
 from _pinrun.errors import InputError, PinrunError
-from _pinrun.records import Record, read_records
-from _pinrun.results import open_results
+from _pinrun.rows.records import Record, read_records
+from _pinrun.rows.results import open_results
 from _pinrun.strict_json import Json, dump_json, parse_json
+from jevstyle._api.constructors import refuse_switched_on
+from jevstyle._api.model import DecisionModel, refuse_images
 from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._errors import NonFiniteScoreError
-from jevstyle._model import DecisionModel, refuse_images
-from jevstyle._questions import QUESTION_TYPES, as_question
-from jevstyle._rows import OPTIONAL, REQUIRED, decide_records, question_from_text
-from jevstyle._runtimes import refuse_switched_on
+from jevstyle._pure.errors import NonFiniteScoreError
+from jevstyle._pure.questions import QUESTION_TYPES, as_question
+from jevstyle._tasks.rows import OPTIONAL, REQUIRED, decide_records, question_from_text
 
 NON_FINITE = 3
 

@@ -4,12 +4,12 @@ import argparse
 import sys
 
 from _pinrun.command import BAD_USAGE, tell
-from _pinrun.output import write_document
-from _pinrun.plots import check_plot
+from _pinrun.rows.output import write_document
+from _pinrun.stats.plots import check_plot
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments
 from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._evaluate import evaluate
-from jevstyle._labelled import NothingScoredError
+from jevstyle._tasks.evaluate import evaluate
+from jevstyle._tasks.labelled import NothingScoredError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

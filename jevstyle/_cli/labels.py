@@ -4,7 +4,7 @@ import argparse
 
 from _pinrun.checks import require_float, require_int, require_path
 from _pinrun.errors import file_access
-from _pinrun.output import check_output
+from _pinrun.rows.output import check_output
 
 
 def add_label_arguments(parser: argparse.ArgumentParser, *, confidence_of: str) -> None:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from _pinrun.command import positive_int
 from _pinrun.errors import InputError
-from jevstyle._folder import BACKENDS, MLX_DTYPES, PRECISIONS
-from jevstyle._load import NAMES, SharedOptions, locate, mlx_dtype
-from jevstyle._model import DecisionModel
-from jevstyle._runtimes import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._settings import STATE_CACHE_BYTES
+from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
+from jevstyle._api.load import NAMES, SharedOptions, locate, mlx_dtype
+from jevstyle._api.model import DecisionModel
+from jevstyle._files.folder import BACKENDS, MLX_DTYPES, PRECISIONS
+from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 if TYPE_CHECKING:
-    from _pinrun.hardware import Dtype
+    from _pinrun.options import Dtype
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool = True) -> None:

@@ -5,11 +5,11 @@ from collections import Counter
 
 from _pinrun.command import FAILED
 from _pinrun.errors import InputError
+from jevstyle._api.constructors import JevStyleDecisionMLX
+from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._examples import EXAMPLES, Example
-from jevstyle._model import DecisionModel
-from jevstyle._pins import RELEASES
-from jevstyle._runtimes import JevStyleDecisionMLX
+from jevstyle._files.pins import RELEASES
+from jevstyle._tasks.selftest import EXAMPLES, Example
 
 # The largest gaps from float32 that the author measured, on the 2B v3.
 _GAP_16_BIT = 0.035

@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from _pinrun.checks import require_bool
 from _pinrun.errors import InputError
-from jevstyle._systemone import Refusal
+from jevstyle._tasks.systemone import Refusal
 
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9.]+))(?::[0-9]+)?", re.IGNORECASE)
 

@@ -8,7 +8,7 @@ import anyio
 import zstandard
 from starlette.requests import Request
 
-from jevstyle._systemone import Refusal
+from jevstyle._tasks.systemone import Refusal
 
 MAX_BODY_BYTES = 4 << 20
 UPLOAD_SECONDS = 10

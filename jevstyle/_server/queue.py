@@ -7,7 +7,7 @@ from typing import TypeVar
 import anyio
 from starlette.requests import ClientDisconnect, Request
 
-from jevstyle._systemone import Refusal
+from jevstyle._tasks.systemone import Refusal
 
 MAX_QUEUE = 64
 

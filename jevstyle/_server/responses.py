@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from _pinrun.strict_json import Json
 from jevstyle._server.access import Access
-from jevstyle._systemone import Refusal
+from jevstyle._tasks.systemone import Refusal
 
 _logger = logging.getLogger("jevstyle.server")
 

@@ -9,11 +9,11 @@ from starlette.requests import Request
 
 from _pinrun.checks import require_bool
 from _pinrun.strict_json import Json, parse_json
-from jevstyle._model import DecisionModel
+from jevstyle._api.model import DecisionModel
 from jevstyle._server.access import Access
 from jevstyle._server.body import read_body
 from jevstyle._server.queue import Queue
-from jevstyle._systemone import (
+from jevstyle._tasks.systemone import (
     CATEGORY,
     Query,
     Refusal,

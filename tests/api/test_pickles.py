@@ -2,8 +2,11 @@
 
 import importlib
 import pickle
+import subprocess
+import sys
 from collections.abc import Mapping
 
+import numpy as np
 import pytest
 
 from tests.support import DATA
@@ -26,7 +29,7 @@ def assert_holds(value, plain):
             by_key = isinstance(value, Mapping) and not is_ours
             assert_holds(value[key] if by_key else getattr(value, key), wanted)
     else:
-        assert (value.as_posix() if hasattr(value, "as_posix") else value) == plain
+        np.testing.assert_equal(value.as_posix() if hasattr(value, "as_posix") else value, plain)
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -42,3 +45,15 @@ def test_released_references_find_the_public_names(package):
     module = importlib.import_module(package)
     for name, found in stored(package)["names"].items():
         assert found is getattr(module, name)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_public_names_carry_a_public_module(package):
+    for name, item in stored(package)["names"].items():
+        assert item.__module__ in PACKAGES, name
+
+
+def test_a_shared_error_is_named_after_the_package_in_use():
+    code = "import dnaexport; raise dnaexport.InputError('the cause')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1] == "dnaexport.InputError: the cause"

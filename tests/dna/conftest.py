@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from dnaexport import DnaExporter, DnaRuntime, _matrices
+from dnaexport import DnaExporter, DnaRuntime
 from dnaexport._cli import main
+from dnaexport._network import matrices as _matrices
 from tests.dna.support import CHECKPOINT, TOKENIZER
 from tests.support import writable_copy
 
@@ -31,7 +32,7 @@ def runtime(exported):
 @pytest.fixture(params=["intel", "amd", "portable"])
 def kernels(request, monkeypatch):
     """Each processor's choice of kernels, and the one without torch's private operators."""
-    for module in ("dnaexport._matrices", "_pinrun.linear"):
+    for module in ("dnaexport._network.matrices", "_pinrun.kernels.linear"):
         monkeypatch.setattr(f"{module}.blas_is_slow", lambda: request.param == "amd")
     if request.param == "portable":
         monkeypatch.setattr(_matrices, "int8_works", lambda: False)

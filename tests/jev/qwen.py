@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
-from jevstyle._architecture import Architecture
-from jevstyle._backend import Head
+from jevstyle._pure.config import Architecture
+from jevstyle._pure.render import Head
 from tests.support import DATA
 
 YES, NO, VOCAB = 3, 5, 50
@@ -51,12 +51,12 @@ def score(backend, state, heads):
 def open_backend(name, fields, files, *, causal=False, dtype="float32", **mlx_options):
     common = {"yes": YES, "no": NO, "causal": causal}
     if name == "torch":
-        from jevstyle._torch import TorchBackend
+        from jevstyle._network.torch import TorchBackend
 
         where = {"device": torch.device("cpu"), "dtype": getattr(torch, dtype)}
         return TorchBackend(architecture(fields), files, **common, **where)
     pytest.importorskip("mlx.core")
-    from jevstyle._mlx import MlxBackend
+    from jevstyle._network.mlx import MlxBackend
 
     options = {"norms": None, "compute_dtype": dtype, "cache_limit_gib": 2.0} | mlx_options
     return MlxBackend(architecture(fields), files, **common, **options)

@@ -1,0 +1,1 @@
+"""A model's files: pinned, fetched, verified, and written whole."""

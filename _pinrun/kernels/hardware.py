@@ -1,0 +1,67 @@
+"""Turning the `device` and `dtype` options into what this machine has."""
+
+from functools import cache
+
+import torch
+
+from _pinrun.checks import brief, require_choice, require_int
+from _pinrun.errors import InputError, UnavailableError
+from _pinrun.options import Device
+
+
+def resolve_device(device: Device | None) -> torch.device:
+    """The device named, which must exist; for `None`, CUDA, else MPS, else the CPU."""
+    if device is None:
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    try:
+        resolved = torch.device(device)  # type: ignore[arg-type]
+    except (RuntimeError, TypeError):
+        raise InputError(
+            f"device must be one that torch knows, such as 'cpu' or 'cuda:0', not {brief(device)}"
+        ) from None
+    try:
+        torch.zeros(1, device=resolved).item()
+    except Exception as error:  # each kind of device fails in its own way
+        raise UnavailableError(
+            f"device '{resolved}' is not available to this build of torch; try 'cpu'"
+        ) from error
+    return resolved
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself. Emulation is several times slower."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    if device.type != "cpu":
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        features = torch.cpu.get_capabilities()
+        return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # older releases
+    return bool(probe and probe())
+
+
+@cache
+def blas_is_slow() -> bool:
+    """Whether this is MKL on an AMD processor, where it runs at under half the machine's speed."""
+    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
+
+
+def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:
+    name = require_choice("dtype", dtype, ("float32", "bfloat16", "auto"))
+    reduced = name == "bfloat16" or (name == "auto" and has_bfloat16(device))
+    return torch.bfloat16 if reduced else torch.float32
+
+
+def use_threads(count: int | None) -> None:
+    """Set torch's CPU threads, for the whole process."""
+    if count is not None:
+        torch.set_num_threads(require_int("threads", count, minimum=1, maximum=1024))
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,26 @@
+"""The options that every package takes, as types that need no torch until they are used."""
+
+from typing import Literal, Protocol, TypeAlias
+
+from _pinrun import __version__
+
+
+class TorchDevice(Protocol):
+    """A `torch.device`."""
+
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def index(self) -> int | None: ...
+
+
+Device: TypeAlias = str | TorchDevice
+Dtype: TypeAlias = Literal["float32", "bfloat16", "int8", "auto"]
+
+DTYPES: tuple[Dtype, ...] = ("float32", "bfloat16", "int8", "auto")
+
+
+def version_text(program: str) -> str:
+    """What `--version` prints."""
+    return f"{program} (pinrun {__version__})"

@@ -1,0 +1,114 @@
+"""Running a package's "records in, rows out" function on Ray Data actors."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import attrs
+
+from _pinrun.checks import brief, require_float, require_int
+from _pinrun.errors import InputError, InputTypeError, needs_extra
+from _pinrun.rows.records import Record, Schema
+from _pinrun.rows.text_files import Line
+from _pinrun.strict_json import Json, dump_json
+
+with needs_extra("ray"):
+    import pyarrow as pa
+    from ray.data import ActorPoolStrategy, Dataset
+
+_Model = TypeVar("_Model")
+
+
+@attrs.frozen
+class Task(Generic[_Model]):
+    """All that a worker is sent. It holds no weights: each worker calls `load` for its own."""
+
+    load: Callable[[], _Model]
+    answer: Callable[[_Model, Sequence[Record]], Iterable[Mapping[str, Json]]]
+    schema: Schema
+    columns: Mapping[str, Any]  # Arrow types, fixed so that a batch of errors fits with the rest
+
+    def run(
+        self, dataset: Dataset, workers: int, cpus: int, gpus: float, batch_size: int
+    ) -> Dataset:
+        if not isinstance(dataset, Dataset):
+            raise InputTypeError(f"dataset must be a ray.data.Dataset, not {brief(dataset)}")
+        if not callable(self.load):
+            raise InputTypeError(
+                "load must be a function that loads the model, such as a functools.partial, "
+                f"not {brief(self.load)}"
+            )
+        return dataset.map_batches(
+            Worker,
+            fn_constructor_args=[self],
+            batch_format="pyarrow",
+            batch_size=require_int("batch_size", batch_size, minimum=1),
+            compute=ActorPoolStrategy(size=require_int("workers", workers, minimum=1)),
+            num_cpus=require_int("cpus_per_worker", cpus),
+            num_gpus=require_float("gpus_per_worker", gpus, minimum=0),
+        )
+
+
+class Worker(Generic[_Model]):
+    def __init__(self, task: Task[_Model]) -> None:
+        self._task = task
+        self._model = task.load()
+
+    def __call__(self, batch: Any) -> Any:
+        columns = {**self._task.columns, "error": pa.string()}
+        if clash := columns.keys() & set(batch.column_names):
+            raise InputError(f"the results need the columns {sorted(clash)}; rename yours")
+        if batch.column_names == ["text"]:
+            records = _from_lines(batch["text"].to_pylist(), self._task.schema)
+            batch = batch.append_column("id", pa.array(map(_id_text, records), pa.string()))
+        else:
+            records = _from_columns(batch, self._task.schema)
+        rows = list(self._task.answer(self._model, records))
+        for name, kind in columns.items():
+            batch = batch.append_column(name, pa.array([row.get(name) for row in rows], kind))
+        return batch
+
+
+def _from_lines(lines: Sequence[str], schema: Schema) -> list[Record]:
+    return [
+        schema.parse(Line(index + 1, text.lstrip("\ufeff")), index, "JSON Lines")
+        for index, text in enumerate(lines)
+    ]
+
+
+def _id_text(record: Record) -> str | None:
+    value = record.fields.get("id")
+    return value if value is None or isinstance(value, str) else dump_json(value)
+
+
+def _from_columns(batch: Any, schema: Schema) -> list[Record]:
+    if not schema.is_header(batch.column_names):
+        raise InputError(
+            f"the dataset needs the columns {list(schema.required)}, and has {batch.column_names}"
+        )
+    # Ids stay in their column, whatever its type.
+    names = schema.name_fields(batch.column_names, "the dataset", warn=False)
+    used = batch.select([column for column, name in names.items() if name != "id"])
+    for field in used.schema:
+        if _has_struct(field.type):
+            raise InputError(
+                f"the column {field.name!r} holds structs, which give every row the keys of all "
+                "rows; store JSON text in it, or read JSON Lines with ray.data.read_text"
+            )
+    return [_record(used.slice(index, 1), index, schema) for index in range(batch.num_rows)]
+
+
+def _record(one_row: Any, index: int, schema: Schema) -> Record:
+    where = "the dataset"
+    try:
+        (row,) = one_row.to_pylist(maps_as_pydicts="strict")
+    except KeyError:
+        return Record(index, where, error=InputError(f"{where}: a map has the same key twice"))
+    filled = {key: value for key, value in row.items() if value is not None}
+    return schema.record(filled, index, where, tabular=True)
+
+
+def _has_struct(kind: Any) -> bool:
+    if pa.types.is_map(kind):
+        return _has_struct(kind.item_type)
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_struct(kind) or any(map(_has_struct, inner))

@@ -1,0 +1,1 @@
+"""What evaluations count and draw."""

@@ -1,0 +1,1 @@
+"""The public classes, which join files to a network."""

@@ -1,0 +1,164 @@
+"""What classifiers and language models have in common: verified loading, and embeddings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from _pinrun.checks import StrPath, require_bool, require_choice
+from _pinrun.errors import InputError
+from _pinrun.files.artifacts import Artifact
+from bio2nl_runtime._files.release import Release
+from bio2nl_runtime._pure.encoding import Encoder, Ids, warn
+from bio2nl_runtime._pure.pairs import each, require_sentence
+from bio2nl_runtime._pure.streams import tracked
+
+if TYPE_CHECKING:
+    from _pinrun.options import Device, Dtype
+    from bio2nl_runtime._network.gpt2 import Gpt2
+
+
+class Model:
+    """A GPT-2 and its tokenizer. Build one with a `from_` method; threads may share it.
+
+    Attributes:
+        model_id: Its id in its catalog, or the name of its folder.
+        artifacts: The size and digest of each file that it was loaded from.
+        device: Where it runs, such as `cpu`.
+        dtype: `float32` or `bfloat16`.
+    """
+
+    _KIND: ClassVar[str]
+
+    def __init__(
+        self, model_id: str, network: Gpt2, encoder: Encoder, artifacts: tuple[Artifact, ...]
+    ) -> None:
+        self.model_id: str = model_id
+        self.artifacts: tuple[Artifact, ...] = artifacts
+        self.device: str = str(network.device)
+        self.dtype: str = network.precision
+        self._network = network
+        self._encoder = encoder
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.model_id} on {self.device} in {self.dtype}>"
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model_id: str,
+        *,
+        device: Device = "cpu",
+        dtype: Dtype = "float32",
+        cache_dir: StrPath | None = None,
+        offline: bool = False,
+    ) -> Self:
+        """Load a model of the published release, whose revision and digests are built in.
+
+        Args:
+            model_id: An id such as `EP-pt0-ft0`, or `demo` for the toy that ships with pinrun.
+            device: Any device of torch.
+            dtype: `float32` is exact. `auto` is `bfloat16` where the hardware has it.
+            cache_dir: The Hugging Face cache, if not the usual one.
+            offline: Use the cache only.
+
+        Examples:
+            >>> from bio2nl_runtime import PairClassifier
+            >>> PairClassifier.from_pretrained("demo")
+            <PairClassifier demo-EP-pt0-ft0 on cpu in float32>
+        """
+        release = Release.holding(model_id, cache_dir=cache_dir, offline=offline)
+        return cls._from_release(release, model_id, None, device, dtype)
+
+    @classmethod
+    def from_catalog(
+        cls,
+        catalog: StrPath,
+        *,
+        catalog_sha256: str,
+        artifact_root: StrPath,
+        model_id: str,
+        checkpoint: StrPath | None = None,
+        device: Device = "cpu",
+        dtype: Dtype = "float32",
+    ) -> Self:
+        """Load a model of any release in the bio2nl format, from disk.
+
+        Args:
+            catalog: The release's `model_catalog.json`.
+            catalog_sha256: Its digest, from a source that you trust. It vouches for all else.
+            artifact_root: The folder under which the catalog's paths lie.
+            model_id: The model's id in the catalog.
+            checkpoint: The model's file, if it lies elsewhere. It is verified all the same.
+            device: As for `from_pretrained`.
+            dtype: As for `from_pretrained`.
+
+        Examples:
+            >>> from bio2nl_runtime import PairClassifier, Study
+            >>> demo = Study.from_pretrained("demo")
+            >>> PairClassifier.from_catalog(
+            ...     demo.catalog,
+            ...     catalog_sha256=demo.catalog_sha256,
+            ...     artifact_root=demo.catalog.parent,
+            ...     model_id="demo-EE-pt1-ft0",
+            ... )
+            <PairClassifier demo-EE-pt1-ft0 on cpu in float32>
+        """
+        release = Release.on_disk(catalog, catalog_sha256, artifact_root)
+        return cls._from_release(release, model_id, checkpoint, device, dtype)
+
+    @classmethod
+    def _from_release(
+        cls, release: Release, model_id: str, file: StrPath | None, device: Device, dtype: Dtype
+    ) -> Self:
+        model = release.select_one(model_id, cls._KIND)
+        encoder = release.encoder()
+        network = release.load(model, device, dtype, file)
+        return cls(model.id, network, encoder, (release.catalog.tokenizer, model.checkpoint))
+
+    def embed(
+        self,
+        texts: Iterable[str],
+        *,
+        pooling: Literal["mean", "last"] = "mean",
+        truncate: bool = False,
+        progress: bool = False,
+    ) -> NDArray[np.float32]:
+        """One row for each text: the final states of its tokens, pooled. No token is added.
+
+        Args:
+            texts: Sentences or proteins.
+            pooling: The mean over the tokens, or the state of the last one.
+            truncate: Cut a text that is longer than the model's positions, with a warning.
+                Otherwise it is an error.
+            progress: Show a progress bar on standard error.
+
+        Examples:
+            >>> from bio2nl_runtime import LanguageModel
+            >>> LanguageModel.from_pretrained("demo").embed(["MKTAYIAKQRQ", "The cat"]).shape
+            (2, 32)
+        """
+        last_only = require_choice("pooling", pooling, ("mean", "last")) == "last"
+        encoded = self._encode_texts(texts, self._network.config.positions, truncate)
+        rows = self._network.embed(encoded, last_only=last_only)
+        row_type = np.dtype((np.float32, (self._network.config.width,)))
+        return np.fromiter(tracked(rows, encoded, self.model_id, progress=progress), row_type)
+
+    def _encode_texts(self, texts: Iterable[str], room: int, truncate: bool) -> list[Ids]:
+        require_bool("truncate", truncate)
+        encoded, cut = [], 0
+        for name, text in each("texts", texts):
+            ids = self._encoder.text(name, require_sentence(name, text))
+            if len(ids) > room and not truncate:
+                raise InputError(
+                    f"{name} has {len(ids):,} tokens, and the model has room for {room:,}; "
+                    "split it, or pass truncate=True"
+                )
+            cut += len(ids) > room
+            encoded.append(ids[:room])
+        if cut:
+            warn(f"{cut:,} of {len(encoded):,} texts were truncated to {room:,} tokens")
+        return encoded

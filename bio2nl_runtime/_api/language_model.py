@@ -1,0 +1,95 @@
+"""How likely a text is under a pretrained language model."""
+
+import math
+from collections.abc import Iterable
+
+import attrs
+
+from _pinrun.checks import require_bool, require_int
+from _pinrun.strict_json import Json
+from bio2nl_runtime._api.base import Model
+from bio2nl_runtime._pure.streams import tracked
+
+
+@attrs.frozen
+class TextScore:
+    """A language model's view of one text.
+
+    Attributes:
+        ids: The text's tokens.
+        log_probabilities: The natural logarithm of each token's probability, given those before
+            it. The first token has none unless the text was scored after an end token.
+    """
+
+    ids: tuple[int, ...]
+    log_probabilities: tuple[float, ...]
+
+    def __attrs_post_init__(self) -> None:
+        count, scored = len(self.ids), len(self.log_probabilities)
+        require_int("the number of log-probabilities", scored, minimum=count - 1, maximum=count)
+
+    @property
+    def perplexity(self) -> float | None:
+        """Per token, or `None` if no token was scored."""
+        scores = self.log_probabilities
+        if not scores:
+            return None
+        try:
+            return math.exp(-math.fsum(scores) / len(scores))
+        except OverflowError:
+            return math.inf
+
+    def to_dict(self) -> dict[str, Json]:
+        """The fields and the perplexity, ready for JSON."""
+        return {
+            "ids": list(self.ids),
+            "log_probabilities": list(self.log_probabilities),
+            "perplexity": self.perplexity,
+        }
+
+
+class LanguageModel(Model):
+    """One of a release's pretrained models, such as `EP-pt0`.
+
+    Examples:
+        >>> from bio2nl_runtime import LanguageModel
+        >>> LanguageModel.from_pretrained("demo")
+        <LanguageModel demo-EP-pt0 on cpu in float32>
+    """
+
+    _KIND = "causal_lm"
+
+    def score(
+        self,
+        texts: Iterable[str],
+        *,
+        after_end: bool = True,
+        truncate: bool = False,
+        progress: bool = False,
+    ) -> list[TextScore]:
+        """Each text's token log-probabilities and perplexity.
+
+        Args:
+            texts: Sentences or proteins.
+            after_end: Put the end token in front, as the previous record did in pretraining, so
+                that the first token is scored too.
+            truncate: As for `embed`.
+            progress: Show a progress bar on standard error.
+
+        Examples:
+            >>> from bio2nl_runtime import LanguageModel
+            >>> model = LanguageModel.from_pretrained("demo")
+            >>> plain, jumbled = model.score(["The cat sees the dog.", "dog the The. sees cat"])
+            >>> plain.perplexity < jumbled.perplexity
+            True
+        """
+        start = self._encoder.end if require_bool("after_end", after_end) else ()
+        encoded = self._encode_texts(texts, self._network.config.positions - len(start), truncate)
+        scores = self._network.score_tokens(
+            [start + ids for ids in encoded if len(start + ids) > 1]
+        )
+        results = (
+            TextScore(ids, tuple(next(scores).tolist()) if len(start + ids) > 1 else ())
+            for ids in encoded
+        )
+        return list(tracked(results, encoded, self.model_id, progress=progress))

@@ -1,0 +1,144 @@
+"""A training checkpoint, held to the DNA1 layout. Its tensors stay on disk."""
+
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import attrs
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from _pinrun.checks import brief
+from _pinrun.errors import FormatError, InputError
+from _pinrun.files.checkpoints import is_finite, map_checkpoint, require_tensors
+from _pinrun.files.shapes import check_shapes
+from dnaexport._pure.layout import (
+    FLOAT,
+    Dimensions,
+    c_runtime_fault,
+    pack_header,
+    table_shape,
+    tensor_shapes,
+)
+
+_CODONS = "codons"
+_CODON_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_PIECE_ELEMENTS = 1 << 20
+
+
+@attrs.frozen(eq=False)
+class Checkpoint:
+    """Tensors that are known to make a valid export, and the bytes of that export."""
+
+    dimensions: Dimensions
+    weights: Mapping[str, Tensor]
+    codons: Tensor
+
+    def controller_pieces(self) -> Iterator[memoryview]:
+        yield memoryview(pack_header(self.dimensions))
+        for weight in self.weights.values():
+            for piece in _pieces(weight, torch.float32):
+                yield piece.numpy().astype(FLOAT, copy=False).data.cast("B")
+
+    def table_pieces(self) -> Iterator[memoryview]:
+        for piece in _pieces(self.codons, torch.uint8):
+            yield piece.numpy().data.cast("B")
+
+    def row(self, key: int) -> NDArray[np.uint8]:
+        return self.codons[key].to(torch.uint8).numpy()
+
+
+def read_checkpoint(file: Path) -> Checkpoint:
+    """Make every check that does not depend on the tokenizer."""
+    name = str(file)
+    tensors = _state_dict(file)
+    dimensions = _dimensions(tensors, name)
+    shapes = tensor_shapes(dimensions)
+    rows, row_bytes = table_shape(dimensions)
+    wanted = shapes | {_CODONS: (rows, row_bytes)}
+    found = {key: tensor.shape for key, tensor in tensors.items() if key in wanted}
+    check_shapes(found, wanted, name)
+    if fault := c_runtime_fault(dimensions):
+        raise FormatError(f"{name}: the C runtime could not read this model: {fault}")
+    for key in shapes:
+        if not tensors[key].is_floating_point():
+            raise FormatError(f"{name}: {key} must be floating point, not {tensors[key].dtype}")
+        if not all(map(is_finite, _pieces(tensors[key], torch.float32))):
+            raise FormatError(f"{name}: {key} holds NaN, infinity or a number beyond float32")
+    _check_codons(tensors[_CODONS], name)
+    others = {key: tensor for key, tensor in tensors.items() if key not in wanted}
+    _check_others(others, tensors["embed.weight"], name)
+    return Checkpoint(dimensions, {key: tensors[key] for key in shapes}, tensors[_CODONS])
+
+
+def _pieces(tensor: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
+    """The tensor's rows in order, a few megabytes at a time."""
+    for piece in torch.split(tensor, max(1, _PIECE_ELEMENTS // tensor[0].numel())):
+        yield piece.to(dtype).contiguous()
+
+
+def _state_dict(file: Path) -> dict[str, Tensor]:
+    payload = map_checkpoint(file)
+    if "model" not in payload:
+        raise FormatError(
+            f"{file} has no 'model' entry, only {brief(list(payload))}; "
+            "save it as {'model': state_dict}"
+        )
+    tensors = {}
+    for stored, tensor in require_tensors(payload["model"], f"{file}: 'model'").items():
+        key = stored.replace("_orig_mod.", "")  # torch.compile adds it
+        if key in tensors:
+            raise FormatError(f"{file} holds {key} twice, with and without '_orig_mod.'")
+        tensors[key] = tensor
+    return tensors
+
+
+def _dimensions(tensors: Mapping[str, Tensor], name: str) -> Dimensions:
+    """From the shapes alone: the keys of the checkpoint's `config` are not published."""
+
+    def matrix(key: str) -> torch.Size:
+        if key not in tensors:
+            raise FormatError(f"{name}: {key} is missing")
+        if tensors[key].ndim != 2:
+            raise FormatError(f"{name}: {key} has shape {list(tensors[key].shape)}, not two axes")
+        return tensors[key].shape
+
+    vocabulary, width = matrix("embed.weight")
+    layers = len({found[1] for key in tensors if (found := re.match(r"blocks\.(\d+)\.", key))})
+    feed_forward = matrix("blocks.0.down.weight")[1]
+    keys = matrix("ra.weight")[0], matrix("rb.weight")[0]
+    try:
+        return Dimensions(vocabulary, width, layers, feed_forward, *keys)
+    except InputError as error:
+        raise FormatError(f"{name}: {error}") from None
+
+
+def _check_codons(codons: Tensor, name: str) -> None:
+    if codons.dtype not in _CODON_DTYPES:
+        raise FormatError(f"{name}: {_CODONS} must hold integers, not {codons.dtype}")
+    if codons.dtype != torch.uint8:
+        for piece in _pieces(codons, codons.dtype):
+            for value in map(int, torch.aminmax(piece)):
+                if not 0 <= value <= 255:
+                    raise FormatError(f"{name}: {_CODONS} holds {value}, which is not a byte")
+
+
+def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) -> None:
+    """DNA1 has no place for these. A tied head loses nothing, and an untied one changes the model.
+
+    The model's class is not public, so any other tensor may be a harmless buffer of training.
+    """
+    heads = [key for key in others if others[key].shape == embedding.shape]
+    for key in heads:
+        pieces = _pieces(others[key], torch.float32), _pieces(embedding, torch.float32)
+        if not all(map(torch.equal, *pieces)):
+            raise FormatError(f"{name}: {key} differs from embed.weight, but DNA1 ties the two")
+    if unknown := [key for key in others if key not in heads]:
+        warnings.warn(
+            f"{name}: {len(unknown)} tensors have no place in DNA1 and are left out: "
+            f"{brief(unknown)}; if the model uses them, the export will not match it",
+            stacklevel=4,
+        )

@@ -1,0 +1,1 @@
+"""The model's arithmetic, and its cache."""

@@ -1,0 +1,116 @@
+"""Which file holds which tensor, held to the architecture before any tensor is read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import attrs
+from safetensors import SafetensorError, safe_open
+
+from _pinrun.errors import FormatError, file_access
+from _pinrun.files.artifacts import open_regular
+from _pinrun.files.shapes import check_shapes
+from jevstyle._pure.config import Architecture, Shapes
+
+_MLX_PREFIX = "language_model.model."
+_PREFIXES = ("model.language_model.", _MLX_PREFIX, "model.")
+_UNUSED_PARTS = frozenset({"mtp", "visual", "vision_tower"})
+_FLOATS = ("BF16", "F16", "F32")
+_WORD_BITS = 32
+
+
+@attrs.frozen
+class Stored:
+    """One entry of a safetensors header."""
+
+    file: Path
+    key: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@attrs.frozen
+class TensorIndex:
+    """The tensors of the text model, by the names of `Architecture.tensor_shapes`.
+
+    Attributes:
+        mlx_layout: Whether the files were converted for MLX. Then the shifted norms already hold
+            `1 + w`, and the convolution's last two axes are swapped. The names alone decide this.
+    """
+
+    tensors: Mapping[str, Stored]
+    mlx_layout: bool
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Around the reading of a safetensors file: name it in whatever goes wrong."""
+    open_regular(file).close()
+    try:
+        with file_access("read", file):
+            yield
+    except SafetensorError as error:
+        raise FormatError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+
+
+def read_header(file: Path) -> tuple[list[Stored], Mapping[str, str]]:
+    """A file's entries and its metadata."""
+    with reading(file), safe_open(file, "numpy", backend="pread") as handle:
+        views = {key: handle.get_slice(key) for key in handle.keys()}  # noqa: SIM118
+        entries = [
+            Stored(file, key, tuple(view.get_shape()), view.get_dtype())
+            for key, view in views.items()
+        ]
+        return entries, handle.metadata() or {}
+
+
+def index_tensors(architecture: Architecture, files: Sequence[Path]) -> TensorIndex:
+    """Refuse files whose text tensors are not exactly those of the architecture."""
+    found: dict[str, Stored] = {}
+    for file in files:
+        for entry in read_header(file)[0]:
+            if entry.key in found:
+                raise FormatError(f"{entry.key} is in both {found[entry.key].file} and {file}")
+            if _UNUSED_PARTS.isdisjoint(entry.key.split(".")):
+                found[entry.key] = entry
+
+    used = (prefix for prefix in _PREFIXES if any(key.startswith(prefix) for key in found))
+    prefix = next(used, _PREFIXES[0])
+    mlx_layout = prefix == _MLX_PREFIX
+    shapes = stored_shapes(architecture, mlx_layout=mlx_layout)
+    check_shapes(
+        {key: entry.shape for key, entry in found.items()},
+        {prefix + name: shape for name, shape in shapes.items()},
+        f"the weights in {', '.join(map(str, files))} do not fit config.json",
+    )
+
+    tensors = {name: found[prefix + name] for name in shapes}
+    for name, entry in tensors.items():
+        packed = name.endswith(".weight") and name.removesuffix("weight") + "scales" in shapes
+        if entry.dtype not in (allowed := ("U32",) if packed else _FLOATS):
+            raise FormatError(
+                f"{entry.file}: {entry.key} is stored as {entry.dtype}, not {' or '.join(allowed)}"
+            )
+    return TensorIndex(tensors, mlx_layout)
+
+
+def stored_shapes(architecture: Architecture, *, mlx_layout: bool) -> Shapes:
+    """The tensors as they lie on disk. Quantization makes three of each matrix."""
+    scheme = architecture.quantization
+    shapes: Shapes = {}
+    for name, shape in architecture.tensor_shapes().items():
+        match shape:
+            case (channels, 1, width) if mlx_layout:
+                shapes[name] = channels, width, 1
+            case (rows, columns) if scheme:
+                if columns % scheme.group_size:
+                    raise FormatError(
+                        f"config.json: quantization in groups of {scheme.group_size} does not fit "
+                        f"{name}, whose rows have {columns} weights"
+                    )
+                shapes[name] = rows, columns * scheme.bits // _WORD_BITS
+                for part in ("scales", "biases"):
+                    shapes[name.removesuffix("weight") + part] = rows, columns // scheme.group_size
+            case _:
+                shapes[name] = shape
+    return shapes

@@ -1,0 +1,58 @@
+"""Refusing an input that cannot fit without the seconds and gigabytes of tokenizing all of it."""
+
+from collections.abc import Mapping
+
+from _pinrun.checks import require_text
+from _pinrun.strict_json import dump_json, require_json
+from _pinrun.tokenizer import Tokenizer
+from jevstyle._pure.errors import InputBudgetError
+
+# The largest published budget, 32,768 tokens, filled with the longest token, of 128 characters.
+MAX_CHARACTERS = 32_768 * 128
+
+# What a member of an array or object is charged. No token holds eight of them.
+_MEMBER = 128 // 8
+_PIECE = 16_384
+# More tokens than cutting a text in two can add.
+_CUT_SLACK = 32
+
+
+def require_short(subject: str, value: object) -> None:
+    """Refuse a text or a JSON value that is over the limit, looking no further than the limit."""
+    size, pending = 0, [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            size += len(item)
+        elif isinstance(item, list | tuple | Mapping):
+            size += len(item) * _MEMBER
+            if size <= MAX_CHARACTERS:
+                pending += [*item, *item.values()] if isinstance(item, Mapping) else item
+        if size > MAX_CHARACTERS:
+            raise InputBudgetError(
+                f"{subject} is far larger than any model's token budget (the limit is "
+                f"{MAX_CHARACTERS:,} characters). Nothing was truncated: shorten it."
+            )
+
+
+def state_text(state: object) -> str:
+    """A state as the model reads it: a string as it is, anything else as JSON."""
+    require_short("the state", state)
+    if isinstance(state, str):
+        return require_text("the state", state)
+    return dump_json(require_json("the state", state))
+
+
+def refuse_if_hopeless(subject: str, text: str, tokenizer: Tokenizer, max_len: int) -> None:
+    """Count a suspiciously long text's tokens piece by piece, and stop once past `max_len`."""
+    if len(text) <= 8 * max_len:
+        return
+    tokens = 0
+    for start in range(0, len(text), _PIECE):
+        tokens += len(tokenizer.encode(text[start : start + _PIECE])) - _CUT_SLACK
+        if tokens > max_len:
+            raise InputBudgetError(
+                f"{subject} has {len(text):,} characters, and its first "
+                f"{min(start + _PIECE, len(text)):,} already pass the limit of {max_len:,} tokens. "
+                "Nothing was truncated: shorten it."
+            )

@@ -1,0 +1,226 @@
+"""Both backends against transformers and a float64 twin, on shapes that the vectors lack."""
+
+import math
+
+import pytest
+import torch
+from pytest import approx
+
+from _pinrun.kernels import hardware
+from jevstyle._network import passes as _passes
+from jevstyle._network.torch import _attention, _delta
+from jevstyle._pure.render import Head
+from tests.jev.qwen import BACKENDS, Model, head, score, tokens
+
+FLOAT32, REDUCED = 1e-4, 0.08  # of scores that spread over about +-3
+
+SHAPES = {
+    "published pattern": {"pattern": "LLLF"},
+    "ends in a DeltaNet": {"pattern": "FL"},
+    "only attention": {"pattern": "FF", "num_key_value_heads": 4},
+    "only DeltaNet": {"pattern": "LL", "linear_conv_kernel_dim": 2},
+    "more value than key heads": {"linear_num_value_heads": 6, "num_key_value_heads": 1},
+    "odd sizes": {
+        "hidden_size": 36,
+        "num_attention_heads": 6,
+        "num_key_value_heads": 3,
+        "linear_key_head_dim": 12,
+        "linear_value_head_dim": 10,
+        "linear_conv_kernel_dim": 5,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 50, "partial_rotary_factor": 1.0},
+    },
+}
+
+backends = pytest.mark.parametrize("backend", BACKENDS)
+masks = pytest.mark.parametrize("causal", [False, True], ids=["blocks", "causal"])
+shapes = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+
+
+@pytest.fixture
+def model(tmp_path):
+    return Model(tmp_path)
+
+
+@shapes
+@masks
+def test_the_twin_equals_transformers(tmp_path, shape, causal):
+    model, given = Model(tmp_path, **shape), ([tokens(20), tokens(9, 7)], head(12, 5))
+    expected = model.transformers(*given, causal=causal)
+    assert model.twin(*given, causal=causal) == approx(expected, abs=FLOAT32)
+
+
+@backends
+@shapes
+@masks
+def test_other_shapes_equal_the_twin(tmp_path, backend, shape, causal):
+    model, state, heads = (
+        Model(tmp_path, **shape),
+        [tokens(20), tokens(9, 7)],
+        [head(12, 5), head(7)],
+    )
+    expected = [approx(model.twin(state, each, causal=causal), abs=FLOAT32) for each in heads]
+    assert score(model.open(backend, causal=causal), state, heads) == expected
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", FLOAT32), ("bfloat16", REDUCED)])
+@masks
+def test_every_linear_kernel_across_chunks_and_tiles(
+    model, linear_kernel, causal, dtype, tolerance
+):
+    state, question = [tokens(_attention.QUERY_TILE + _delta.CHUNK + 7)], head(9)
+    expected = approx(model.twin(state, question, causal=causal), abs=tolerance)
+    assert score(model.open("torch", causal=causal, dtype=dtype), state, [question]) == [expected]
+
+
+@masks
+def test_the_paths_of_an_accelerator(model, monkeypatch, causal):
+    """Attention in bfloat16 itself, and a block's chunks all prepared at once."""
+    monkeypatch.setattr(_attention, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(_delta, "CPU_TILE", 2048)
+    state, question = [tokens(5 * _delta.CHUNK + 3)], head(9)
+    expected = model.twin(state, question, causal=causal)
+    for dtype, tolerance in [("float32", FLOAT32), ("bfloat16", REDUCED)]:
+        found = score(model.open("torch", causal=causal, dtype=dtype), state, [question])
+        assert found == [approx(expected, abs=tolerance)]
+
+
+@backends
+@masks
+def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
+    model, state, question = (
+        Model(tmp_path, "FF"),
+        [tokens(8)],
+        Head((tokens(11),), (0, 2, 3, 7, 9)),
+    )
+    opened = model.open(backend, causal=causal)
+    module = {"torch": "_network.torch.attention", "mlx": "_network.mlx.mixers"}[backend]
+    monkeypatch.setattr(f"jevstyle.{module}.QUERY_TILE", 3)
+    monkeypatch.setattr("jevstyle._network.torch.model.MLP_TILE", 4)
+    expected = model.twin(state, question, causal=causal)
+    assert score(opened, state, [question]) == [approx(expected, abs=FLOAT32)]
+
+
+@backends
+@pytest.mark.parametrize("last", [1, 2, 3])
+def test_a_block_shorter_than_the_convolution_keeps_the_past(model, backend, last):
+    """https://github.com/huggingface/transformers/pull/45513"""
+    state, question = [tokens(16), tokens(16, 8), tokens(last, 9)], head(last)
+    expected = approx(model.twin(state, question), abs=FLOAT32)
+    assert score(model.open(backend), state, [question]) == [expected]
+
+
+@backends
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", FLOAT32), ("bfloat16", REDUCED)])
+@pytest.mark.parametrize("length", [63, 64, 65, 127, 128, 129])
+def test_one_pass_and_a_continuation_agree(model, backend, dtype, tolerance, length):
+    """https://github.com/huggingface/transformers/issues/46190"""
+    opened, state = model.open(backend, causal=True, dtype=dtype), tokens(length)
+    question = head(6)
+    whole = Head((state + question.blocks[0],), tuple(length + slot for slot in question.slots))
+    expected = [approx(model.twin([state], question, causal=True), abs=tolerance)]
+    assert score(opened, [], [whole]) == expected
+    assert score(opened, [state], [question]) == expected
+
+
+@backends
+def test_epsilon_is_added_to_the_sum_of_squares(model, backend):
+    """https://github.com/osaurus-ai/vmlx-swift/pull/434"""
+    for layer in (0, 2):
+        model.tensors[f"layers.{layer}.linear_attn.in_proj_qkv.weight"][:128] *= 2**-9
+    state, question = [tokens(20)], head(9)
+    (found,) = score(model.open(backend), state, [question])
+    assert found == approx(model.twin(state, question), abs=FLOAT32)
+    assert found != approx(model.twin(state, question, length_epsilon=32e-6), abs=0.05)
+
+
+@backends
+@pytest.mark.parametrize("log_rate", [-30, 2, 9])
+def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
+    """Equal keys, written at full strength, are the worst case for the triangular system."""
+    model.tensors["layers.0.linear_attn.A_log"].fill_(log_rate)
+    model.tensors["layers.0.linear_attn.in_proj_b.weight"][:] = (
+        10 * model.tensors["embed_tokens.weight"][7]
+    )
+    state, question = [(7,) * 130], head(9)
+    expected = approx(model.twin(state, question), abs=FLOAT32)
+    assert score(model.open(backend), state, [question]) == [expected]
+
+
+@backends
+def test_heads_are_scored_in_bounded_passes_and_never_see_each_other(model, monkeypatch, backend):
+    monkeypatch.setattr(_passes, "PASS_TOKENS", 20)
+    opened, state = model.open(backend), tokens(10)
+    past, passes, run = [opened.read([], state)], [], opened._run
+
+    def spy(past, branches, **options):
+        passes.append([len(branch.tokens) for branch in branches])
+        return run(past, branches, **options)
+
+    monkeypatch.setattr(opened, "_run", spy)
+    heads = [head(*n, seed=i) for i, n in enumerate([[9], [4], [7], [1], [3, 2, 6], [20], [5]])]
+    assert opened.score(past, heads) == [
+        approx(model.twin([state], each), abs=FLOAT32) for each in heads
+    ]
+    assert passes == [[9, 4, 7], [1], [3], [2], [6], [20], [5]]
+
+
+@backends
+def test_a_memory_is_unchanged_by_what_follows_it(model, backend):
+    opened = model.open(backend)
+    past = [opened.read([], tokens(10))]
+    before = opened.score(past, [head(6)])
+    opened.score([*past, opened.read(past, tokens(5, 3))], [head(4, 4)])
+    assert opened.score(past, [head(6)]) == before
+
+
+@backends
+def test_a_memory_counts_its_bytes(model, backend):
+    keys_and_values = 2 * 100 * 2 * 32 * 2
+    recurrent = 2 * 32 * 32 * 4 + 3 * 192 * 4  # float32, whatever the model's dtype
+    memory = model.open(backend, dtype="bfloat16").read([], tokens(100))
+    assert memory.nbytes == keys_and_values + 2 * recurrent
+    if backend == "torch":
+        held = sum(part.untyped_storage().nbytes() for layer in memory.layers for part in layer)
+        assert held == memory.nbytes
+
+
+@backends
+def test_no_nan_weight_is_hidden(tmp_path, backend):
+    model = Model(tmp_path, "LF")
+    for name, tensor in model.tensors.items():
+        poisoned = tensor.clone()
+        poisoned[(tokens(3)[0] if "embed" in name else 0,) + (0,) * (tensor.ndim - 1)] = math.nan
+        model.tensors[name] = poisoned
+        (found,) = score(model.open(backend), [tokens(3)], [head(2)])
+        assert all(map(math.isnan, found)), name
+        model.tensors[name] = tensor
+
+
+def test_the_last_layer_works_only_for_the_slots(tmp_path, monkeypatch):
+    opened, rows = Model(tmp_path, "LF").open("torch"), []
+    down = opened._layers[-1]._down
+    monkeypatch.setattr(opened._layers[-1], "_down", lambda x: rows.append(len(x)) or down(x))
+    score(opened, [tokens(30)], [head(20), head(15)])
+    assert rows == [6]
+
+
+def test_torch_defaults_do_not_matter(model):
+    expected = score(model.open("torch"), [tokens(9)], [head(6)])
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu", torch.bfloat16):
+            assert score(model.open("torch"), [tokens(9)], [head(6)]) == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": "auto"}])
+def test_a_cpu_without_bfloat16_computes_in_float32(monkeypatch, options):
+    """https://github.com/Mapika/decider/issues/18"""
+    from jevstyle import JevStyleDecision
+
+    monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
+    with JevStyleDecision("demo", "cpu", **options) as model:
+        assert model.dtype == "float32"
+        memory = model._scorer._backend.read([], [1, 2, 3])
+        assert {part.dtype for layer in memory.layers for part in layer} == {torch.float32}

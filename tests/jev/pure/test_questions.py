@@ -1,0 +1,107 @@
+import datetime
+import decimal
+import enum
+import pickle
+from enum import Enum
+
+import attrs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jevstyle import Choice, Noul, QuestionError, Score
+from jevstyle._pure.questions import MAX_OPTIONS, as_question
+
+
+class Team(enum.StrEnum):
+    BILLING = "billing"
+
+
+@pytest.mark.parametrize(
+    ("question", "texts"),
+    [
+        (Choice("q", {1: None, 2: "two"}), ("1", "2: two")),
+        (Choice("q", (Team.BILLING, "x")), ("billing", "x")),
+        (Choice("q", {"a": {"é": [1, None]}}), ('a: {"é": [1, null]}',)),
+        (Choice("q", {"a": datetime.date(2026, 1, 2)}), ('a: "2026-01-02"',)),
+        (
+            Score("q", [{"max": decimal.Decimal("1.5")}, ""]),
+            ('level 0: {"max": "1.5"}', "level 1: "),
+        ),
+        (Noul("q", false=0, true=""), ("false: 0", "true: yes, the statement holds")),
+    ],
+)
+def test_option_texts(question, texts):
+    assert question.texts == texts
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("q", {1: "x", "1": "y", "b": None}), "'1' appears twice"),
+        (("q", ["\u00e9", "e\u0301"]), "appears twice"),
+        (("q", {"a", "b"}), "non-empty list"),
+        (("q", [{"name": "a"}]), "cannot name an option"),
+        (("q", [10**5000]), "cannot name an option"),
+        (("q", range(MAX_OPTIONS + 1)), "10,001 options; at most 10,000"),
+        (("q", {"a": object()}), "description of 'a' .* no text form"),
+        (("q", {"a": b"x"}), "no text form"),
+        (("q", {"a": float("nan")}), "description of 'a' must be text or JSON"),
+        (("q", {"a": ["\ud83d"]}), "lone surrogate"),
+        (("q\ud83d",), "lone surrogate"),
+        (("q", {True: "A", False: "B"}, "noul"), "unknown key True; did you mean 'true'"),
+        (("q", {"True": "A", "yes": "B"}, "noul"), "unknown key 'True'"),
+        (("q", {"true": "A", "false": "B"}), "qtype 'noul' or 'choice'"),
+        (("q", "good", "score"), "list of 2 to 10 levels"),
+        (("q", {"low": "bad", "high": "great"}, "score"), "list of 2 to 10 levels"),
+        (("q", 5, "score"), "list of 2 to 10 levels"),
+        (({"t": "noul", "ins": "q"}, ["a", "b"], "choice"), "drop options and qtype"),
+        ((Noul("q"), None, "noul"), "drop options and qtype"),
+        (
+            ({"t": "noul", "ins": "q", "criteria": {}},),
+            "unknown key 'criteria'; did you mean 'crit'",
+        ),
+    ],
+)
+def test_a_doubtful_question_is_refused(arguments, message):
+    with pytest.raises(QuestionError, match=message):
+        as_question(*arguments)
+
+
+def test_a_choice_between_true_and_false_can_be_asked_for():
+    assert as_question("q", {"true": "A", "false": "B"}, "choice").names == ("true", "false")
+
+
+def test_a_question_is_a_value():
+    options = {"a": ["x"], "b": None}
+    question = Choice("q", options)
+    options["a"].append("y")
+    assert question == Choice("q", {"a": '["x"]', "b": ""}) != Choice("q", ["b", "a"])
+    assert {question, pickle.loads(pickle.dumps(question))} == {question}
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        question.instructions = "other"
+
+
+WORDS = st.sampled_from(["t", "ins", "crit", "choice", "score", "noul", "true", "false", " "])
+TEXTS = WORDS | st.text(st.characters(), max_size=4)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3),
+    max_leaves=6,
+)
+WIRE_FORMS = st.fixed_dictionaries({"t": WORDS | VALUES, "ins": TEXTS | VALUES, "crit": VALUES})
+
+
+@given(st.tuples(WIRE_FORMS) | st.tuples(TEXTS | VALUES, VALUES, st.none() | WORDS | VALUES))
+def test_anything_is_refused_or_survives_its_wire_form(arguments):
+    try:
+        question = as_question(*arguments)
+    except QuestionError:
+        return
+    assert as_question(question.to_dict()) == question
+    assert len(set(question.names)) == len(question.texts) > 0
+
+
+def test_members_of_an_enum_are_named_by_their_values():
+    team = Enum("Team", {"BILLING": "billing", "SALES": "sales"}, type=str)
+    assert Choice("Which team?", list(team)).names == ("billing", "sales")

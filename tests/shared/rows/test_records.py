@@ -1,0 +1,216 @@
+import csv
+import gzip
+import io
+import json
+import os
+import sys
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from _pinrun.errors import InputError
+from _pinrun.rows import json_rows, tables, text_files
+from _pinrun.rows.records import Schema, read_records
+from tests.support import DATA
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|Windows-1252)")
+
+ROWS = [{"left": 'Où, é; "x"', "right": "two\nlines"}, {"left": "NA", "right": "007"}]
+GOOD = '{"left": "a", "right": "b"}'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        file = tmp_path / "rows"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return list(read_records(file, required=["left", "right"], optional=["id"], **options))
+
+    return read
+
+
+def outcomes(records):
+    return [str(record.error) if record.error else record.fields for record in records]
+
+
+def as_table(rows, delimiter=",", **options):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, rows[0], delimiter=delimiter, lineterminator="\n", **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+FORMS = {
+    "array": lambda rows: json.dumps(rows, ensure_ascii=False),
+    "indented array": lambda rows: json.dumps(rows, ensure_ascii=False, indent=2) + "\n",
+    "lines": lambda rows: "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows),
+    "indented objects": lambda rows: "\n".join(json.dumps(row, indent=1) for row in rows),
+    "commas": lambda rows: as_table(rows, quoting=csv.QUOTE_ALL),
+    "semicolons": lambda rows: as_table(rows, ";", quoting=csv.QUOTE_ALL),
+    "tabs": lambda rows: as_table(rows, "\t", quoting=csv.QUOTE_ALL),
+}
+
+
+@pytest.mark.parametrize("file", sorted((DATA / "inputs").glob("pairs-*")), ids=lambda f: f.name)
+def test_files_as_people_saved_them(file):
+    wanted = json.loads((DATA / "inputs/pairs-clean.json").read_bytes())
+    assert outcomes(read_records(file, required=["sentence1", "sentence2"])) == wanted
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_encoding_and_line_end(read, form):
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]:
+        for end in ["\n", "\r\n", "\r"]:
+            data = FORMS[form](ROWS).replace("\n", end).encode(encoding)
+            assert outcomes(read(data)) == outcomes(read(gzip.compress(data))) == ROWS
+
+
+@pytest.mark.parametrize("form", FORMS)
+@given(st.data())
+def test_any_text_survives(read, form, data):
+    text = st.text(st.sampled_from('a"\\,;\t\n{}[]# é🙂\u2028\x85'), min_size=1)
+    rows = data.draw(st.lists(st.fixed_dictionaries({"left": text, "right": text}), min_size=1))
+    assert outcomes(read(FORMS[form](rows))) == rows
+
+
+@given(st.lists(st.sampled_from([*'[]{},"\\\n\r\0; ', GOOD, "left,right\n", "\udcff", "é"])))
+def test_any_bytes_give_records_or_an_input_error(read, parts):
+    with suppress(InputError):
+        for record in read("".join(parts).encode(errors="surrogateescape")):
+            assert record.error or {"left", "right"} <= record.fields.keys()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Run 3\n\n,,\n RIGHT ,notes,Left,\nb,n,a,\n,,,\n\n",
+        'sep=;\nleft; right\na; "b"\n',
+        "left|right\na|b\nleft|right\n",
+        "[2026-12-01] export\nleft,right\na,b",
+        "left,right\nRight,Left\nb,a",
+        "[draft] pairs\nleft,right\na,b",
+        ",left,right\n0,a,b\n",
+        '{"Left": "a", " right": "b", "idx": 1}',
+        f"[\n{GOOD},\n]",
+    ],
+)
+def test_headers_titles_and_padding(read, text):
+    assert outcomes(read(text)) == [{"left": "a", "right": "b"}]
+
+
+@pytest.mark.parametrize("array", [False, True])
+@pytest.mark.parametrize("position", [0, 1])
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"left": "a", "left": "c", "right": "b"}', "appears twice"),
+        ('{"left": "a", "LEFT": "c", "right": "b"}', "given twice"),
+        ('{"left": NaN, "right": "b"}', "NaN"),
+        ('{"left": "\\ud800", "right": "b"}', "lone surrogate"),
+        ('{"left": "a", "rigth": "b"}', "did you mean 'right'"),
+        ('{"left": "a"}', "no 'right'"),
+        ("[1, 2]", "must be a JSON object"),
+        ("{not json}", "not JSON"),
+        ("oops", "not JSON"),
+        ('{"left": "a", "right": "b}', "not JSON"),
+        ('{"left": "a", "right": "5" disk"}', "not JSON"),
+        ('{"left": ' + "[" * 2000 + "]" * 2000 + "}", "nested"),
+        ('{"left": "é\udce9", "right": "b"}', "0xE9 is not UTF-8"),
+        ('{"left": "\udcef\udcf0\udce8\udce2", "right": "b"}', "unknown encoding"),
+    ],
+    ids=lambda value: ascii(value[:24]),
+)
+def test_a_bad_json_row_costs_only_itself(read, row, cause, position, array):
+    rows = [GOOD, GOOD]
+    rows.insert(position, row)
+    text = "[\n" + ",\n".join(rows) + "]" if array else "\n".join(rows)
+    found = outcomes(read(text.encode(errors="surrogateescape")))
+    error = found.pop(position)
+    assert cause in error
+    assert f"line {position + 1 + array}:" in error
+    assert found == [json.loads(GOOD)] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("a,b,c", "3 cells"), ("a", "1 cells"), ("a,", "no 'right'"), ('"a,b', "opens a quote")],
+)
+def test_a_bad_table_row_costs_only_itself(read, row, cause):
+    error, *rest = outcomes(read(f'left,right\n{row}\nc,d\n"e,",5" disk\n'))
+    assert cause in error
+    assert "line 2:" in error
+    assert rest == [{"left": "c", "right": "d"}, {"left": "e,", "right": '5" disk'}]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("position", [0, 1])
+def test_a_row_over_the_limit_costs_only_itself(read, monkeypatch, form, position):
+    for module in (text_files, json_rows, tables):
+        monkeypatch.setattr(module, "MAX_ROW_CHARACTERS", 70)
+    rows = [{"left": "\\" * 7, "right": '"' * 7}] * 9
+    rows.insert(position, {"left": "x\\" * 200, "right": "b"})
+    found = outcomes(read(FORMS[form](rows)))
+    assert "longer than the limit" in found.pop(position)
+    assert found == rows[2:] + rows[-1:]
+
+
+def test_a_lost_quote_in_the_last_row_of_an_array(read):
+    good, error = outcomes(read(f'[\n  {GOOD},\n  {{"left": "a}}\n]\n'))
+    assert (good, "line 3:" in error) == (json.loads(GOOD), True)
+
+
+def test_a_row_that_starts_with_a_quotation_does_not_wait_for_more():
+    lines = iter([text_files.Line(1, '"Hello" he said\tb\n'), text_files.Line(2, "a\tb\n")])
+    assert next(tables.split_rows(lines, "\t"))[0].fault
+    assert next(lines).number == 2
+
+
+def test_a_row_from_python_may_have_any_keys():
+    assert Schema(["left"]).record({None: 1, "left": "a"}, 0, "row 0").error
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a,b\n1,2\n", "header that names 'left' and 'right'"),
+        (f"[{GOOD},", "line 1: the array never ends"),
+        (f"[\n{GOOD}\n]\n[", "line 4: there is more after"),
+        ("left,right,Left\n", "given twice"),
+        (b"PK\x03\x04rest", "Excel"),
+        (gzip.compress(GOOD.encode() * 99, mtime=0)[:-9], "damaged gzip"),
+        (GOOD.encode("utf-16")[:-1], "not valid utf-16"),
+    ],
+)
+def test_a_fault_of_the_whole_file_is_raised(read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(content)
+
+
+def test_json_lines_are_indexed_by_line_and_may_have_comments(read):
+    text = f"# note\n\n{GOOD}\n# more\n{GOOD}\n"
+    assert [record.index for record in read(text, comments=True)] == [2, 4]
+    assert [record.index for record in read(text) if record.error] == [0, 3]
+
+
+def test_nothing_is_ignored_or_guessed_in_silence(read):
+    with pytest.warns(UserWarning) as caught:
+        read("left,right,notes\né,b,c\né,b,c\n".encode("cp1252"))
+    assert [str(warning.message).partition("rows, ")[2] for warning in caught] == [
+        "line 1: the field 'notes' is not used",
+        "line 2: not UTF-8, so read as Windows-1252",
+    ]
+
+
+def test_standard_input_is_read_row_by_row(monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading) as stdin, os.fdopen(writing, "wb", 0) as feed:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        records = read_records("-", required=["n"])
+        for n in range(3):
+            feed.write(b'{"n": %d}\n' % n)
+            assert next(records).fields == {"n": n}
+        records.close()
+        assert not stdin.closed

@@ -1,0 +1,156 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from _pinrun.command import run_command
+from _pinrun.errors import FileAccessError, InputError
+from _pinrun.rows.results import error_row, open_results
+from tests.support import DATA
+
+ROWS = [{"id": 0, "p": 0.5}, error_row(1, InputError("bad\nrow")), {"id": "é", "p": -1.0}]
+
+
+def run(out, *, stop_after=None, job="job", **options):
+    """Write ROWS as a command would, and return how many were skipped."""
+    with open_results(out, job=job, **options) as results:
+        skipped = results.done
+        for row in ROWS[skipped:stop_after]:
+            results.write(row)
+        if stop_after is not None:
+            raise KeyboardInterrupt
+    return skipped
+
+
+def interrupt(out, after, **options):
+    with pytest.raises(KeyboardInterrupt):
+        run(out, stop_after=after, **options)
+
+
+def rows_of(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+@pytest.fixture
+def out(tmp_path):
+    (tmp_path / "results").mkdir()
+    return tmp_path / "results/out"
+
+
+def test_rows_go_to_standard_output_and_the_count_to_standard_error(capsys):
+    run(None)
+    printed = capsys.readouterr()
+    assert rows_of(printed.out) == ROWS
+    assert ROWS[1]["error"] == "InputError: bad\nrow"
+    assert printed.err.startswith("1 of 3 rows failed")
+
+
+def test_csv_text_cannot_be_a_formula(out):
+    texts = ["=1+1", "+a", "-a", "@a", " =a", "\ta", "a=b", 'a,"b"\n']
+    with open_results(out, job=None, columns=["id", "p", "absent"]) as results:
+        for text in texts:
+            results.write({"id": text, "p": -1.5})
+    with out.open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["id", "p", "absent"]
+    assert [row[0] for row in rows] == ["'" + text for text in texts[:6]] + texts[6:]
+    assert rows[0][1:] == ["-1.5", ""]
+
+
+@pytest.mark.parametrize("columns", [None, ["id", "p", "error"]])
+def test_resumes_from_a_kill_at_any_byte(out, columns, capsys):
+    run(out, columns=columns)
+    whole = out.read_bytes()
+    interrupt(out, 3, columns=columns)
+    assert out.read_bytes() == whole
+    journal = Path(f"{out}.partial").read_bytes()
+    for size in range(len(journal) + 1):
+        out.unlink()
+        Path(f"{out}.partial").write_bytes(journal[:size])
+        assert run(out, columns=columns) == max(0, journal[:size].count(b"\n") - 1)
+        assert out.read_bytes() == whole
+        assert list(out.parent.iterdir()) == [out]
+        assert "1 of 3 rows failed" in capsys.readouterr().err
+
+
+def test_a_version_1_journal_resumes(out):
+    Path(f"{out}.partial").write_bytes((DATA / "formats/journal-v1.partial").read_bytes())
+    assert run(out) == 2
+    assert rows_of(out.read_text("utf-8")) == ROWS
+
+
+@pytest.mark.parametrize("change", ["job", "input", "pipe"])
+def test_another_job_neither_resumes_nor_destroys_a_journal(out, tmp_path, change):
+    source = tmp_path / "input"
+    source.write_text("a")
+    sources = ["-" if change == "pipe" else source]
+    interrupt(out, 1, sources=sources)
+    journal = Path(f"{out}.partial").read_bytes()
+    source.write_text("b" if change == "input" else "a")
+    with pytest.raises(InputError, match="out.partial is left from"):
+        run(out, sources=sources, job="other" if change == "job" else "job")
+    assert Path(f"{out}.partial").read_bytes() == journal
+
+
+def test_a_run_that_wrote_nothing_leaves_nothing(out):
+    interrupt(out, 0)
+    assert list(out.parent.iterdir()) == []
+
+
+def test_two_runs_cannot_share_a_file(out):
+    with open_results(out, job="job"), pytest.raises(FileAccessError, match="another run"):
+        run(out)
+
+
+def test_the_input_is_never_overwritten(out):
+    out.write_text("input")
+    with pytest.raises(InputError, match="also an input"):
+        run(out, sources=[out])
+    assert out.read_text() == "input"
+
+
+def test_a_mistyped_folder_is_named_and_not_made(out):
+    with pytest.raises(FileNotFoundError, match="cannot write"):
+        run(out / "typo")
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        (InputError("why"), 1, "demo: error: why\n"),
+        (KeyboardInterrupt(), 130, "demo: interrupted\n"),
+    ],
+)
+def test_a_command_ends_in_one_line(capsys, fault, status, message):
+    def work():
+        raise fault
+
+    assert (run_command("demo", work), capsys.readouterr().err) == (status, message)
+
+
+ENDLESS = """
+from _pinrun.command import run_command
+from _pinrun.rows.results import open_results
+def work():
+    with open_results(None, job=None) as results:
+        for n in range(10**6):
+            results.write({"id": n})
+raise SystemExit(run_command("demo", work))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and EPIPE")
+def test_a_full_disk_and_a_closed_pipe_end_cleanly():
+    command = [sys.executable, "-c", ENDLESS]
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    message = "demo: error: cannot write standard output: No space left on device\n"
+    assert (done.returncode, done.stderr) == (1, message)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

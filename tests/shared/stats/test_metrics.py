@@ -1,0 +1,74 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn import metrics as oracle
+from sklearn.calibration import calibration_curve
+
+from _pinrun.errors import InputError
+from _pinrun.stats import metrics
+from _pinrun.stats.plots import figure
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_binary_metrics_match_scikit_learn(seed):
+    generator = np.random.default_rng(seed)
+    labels = generator.random(200) < 0.3
+    scores = (labels + generator.normal(size=200)).round(1)  # rounded, for ties
+    predicted = scores > 0.5
+    for ours, theirs, given in [
+        (metrics.balanced_accuracy, oracle.balanced_accuracy_score, predicted),
+        (metrics.confusion_matrix, oracle.confusion_matrix, predicted),
+        (metrics.auroc, oracle.roc_auc_score, scores),
+    ]:
+        np.testing.assert_allclose(ours(labels, given), theirs(labels, given))
+    wanted = oracle.roc_curve(labels, scores, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(metrics.roc_curve(labels, scores), wanted)
+
+
+def test_probability_metrics_match_scikit_learn():
+    generator = np.random.default_rng(0)
+    table, labels = generator.dirichlet([1, 1, 1], 300), generator.integers(3, size=300)
+    assert metrics.log_loss(labels, table) == pytest.approx(oracle.log_loss(labels, table))
+    assert metrics.brier(labels, table) == pytest.approx(oracle.brier_score_loss(labels, table))
+    correct, confidence = table.argmax(1) == labels, table.max(1)
+    claimed, achieved, _ = metrics.reliability(correct, confidence)
+    np.testing.assert_allclose(
+        (achieved, claimed), calibration_curve(correct, confidence, n_bins=15, strategy="uniform")
+    )
+
+
+def test_calibration_error_by_hand():
+    found = metrics.expected_calibration_error([1, 1, 0, 1], [1.0, 0.96, 0.5, 0.5])
+    assert found == pytest.approx(0.5 * 0.02 + 0.5 * 0)
+
+
+def test_one_class_has_no_auroc_or_balanced_accuracy():
+    assert math.isnan(metrics.auroc([1, 1], [0.1, 0.2]))
+    assert math.isnan(metrics.balanced_accuracy([1, 1], [0, 1]))
+    assert metrics.bootstrap(lambda rows: math.nan, range(2)) is None
+
+
+def test_the_interval_of_a_mean_is_the_normal_one_and_copies_do_not_narrow_it():
+    values = np.random.default_rng(0).normal(size=400)
+    estimate = metrics.bootstrap(lambda rows: values[rows].mean(), range(400))
+    assert estimate.value == values.mean()
+    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
+    copies = np.repeat(values, 5)
+    grouped = metrics.bootstrap(lambda rows: copies[rows].mean(), np.repeat(range(400), 5))
+    assert grouped.to_dict() == pytest.approx(estimate.to_dict())
+
+
+@pytest.mark.parametrize("right", [0, 30])
+def test_a_flawless_sample_gets_the_exact_interval(right):
+    found = metrics.share([right] * 30, range(30), confidence=0.95, seed=0)
+    assert (found.low, found.high) == pytest.approx(binomtest(right, 30).proportion_ci())
+
+
+def test_a_figure_is_saved_in_the_format_of_its_suffix(tmp_path):
+    with figure(tmp_path / "a.png", 2) as (left, _):
+        left.plot([0, 1])
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(InputError, match="'.png'"), figure(tmp_path / "a.txt"):
+        pass
