@@ -18,7 +18,7 @@ from bio2nl_runtime._pure.streams import tracked
 
 if TYPE_CHECKING:
     from _pinrun.options import Device, Dtype
-    from bio2nl_runtime._network.gpt2 import Gpt2
+    from bio2nl_runtime._network.heads import Network
 
 
 class Model:
@@ -34,7 +34,7 @@ class Model:
     _KIND: ClassVar[str]
 
     def __init__(
-        self, model_id: str, network: Gpt2, encoder: Encoder, artifacts: tuple[Artifact, ...]
+        self, model_id: str, network: Network, encoder: Encoder, artifacts: tuple[Artifact, ...]
     ) -> None:
         self.model_id: str = model_id
         self.artifacts: tuple[Artifact, ...] = artifacts
@@ -114,9 +114,11 @@ class Model:
     def _from_release(
         cls, release: Release, model_id: str, file: StrPath | None, device: Device, dtype: Dtype
     ) -> Self:
+        from bio2nl_runtime._network.heads import Network
+
         model = release.select_one(model_id, cls._KIND)
         encoder = release.encoder()
-        network = release.load(model, device, dtype, file)
+        network = Network(lambda: release.weights(model, file), device, dtype)
         return cls(model.id, network, encoder, (release.catalog.tokenizer, model.checkpoint))
 
     def embed(

@@ -59,9 +59,11 @@ class PairClassifier(Model):
             >>> PairClassifier.from_directory("my-classifier", layout=layout)  # doctest: +SKIP
         """
         from bio2nl_runtime._files.transformers_folder import load_folder
+        from bio2nl_runtime._network.heads import Network
 
         path = require_path("folder", folder)
-        return cls(path.resolve().name, *load_folder(path, layout, artifacts, device, dtype))
+        weights, encoder, pins = load_folder(path, layout, artifacts)
+        return cls(path.resolve().name, Network(lambda: weights, device, dtype), encoder, pins)
 
     def predict(
         self, pairs: Iterable[PairLike], *, both_orders: bool = False, progress: bool = False

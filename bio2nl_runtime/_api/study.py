@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -101,12 +102,14 @@ class Study:
             >>> {name: array.shape for name, array in margins.items()}
             {'demo-EP-pt0-ft0': (1,), 'demo-EP-pt1-ft0': (1,)}
         """
+        from bio2nl_runtime._network.heads import Network
+
         release = self._release
         models = release.select(self._pattern, "source_classifier")
         encoded = release.encoder().pairs(pairs, both_orders=both_orders)
         margins = {}
         for model, again in zip(models, replayed(encoded, len(models)), strict=True):
-            predictions = release.load(model, device, dtype).classify(again)
+            predictions = Network(partial(release.weights, model), device, dtype).classify(again)
             margins[model.id] = margin_array(
                 tracked(predictions, pairs, model.id, progress=progress)
             )

@@ -28,7 +28,7 @@ from bio2nl_runtime._tasks.inputs import fasta_records, pair_of, pair_records
 from bio2nl_runtime._tasks.rows import Row, encode_records, score_rows
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._network.gpt2 import Gpt2
+    from bio2nl_runtime._network.heads import Network
 
 _T = TypeVar("_T")
 
@@ -176,7 +176,7 @@ def _shown(results: Iterable[_T], inputs: object, model: Choice) -> Iterable[_T]
     return tracked(results, inputs, model.id, progress=sys.stderr.isatty())
 
 
-def _heading(model: Choice, network: Gpt2) -> dict[str, Json]:
+def _heading(model: Choice, network: Network) -> dict[str, Json]:
     return model.identity | {
         "device": str(network.device),
         "precision": network.precision,

@@ -19,7 +19,7 @@ from bio2nl_runtime._pure.catalog import PUBLISHED_ID, ModelEntry
 from bio2nl_runtime._pure.encoding import Encoder
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._network.gpt2 import Gpt2
+    from bio2nl_runtime._network.heads import Network
 
 
 @attrs.frozen
@@ -28,7 +28,7 @@ class Choice:
 
     id: str
     identity: dict[str, Json]
-    load: Callable[[], Gpt2]
+    load: Callable[[], Network]
 
 
 def open_release(arguments: Namespace) -> Release:
@@ -47,9 +47,12 @@ def choose_models(arguments: Namespace) -> tuple[Encoder, list[Choice]]:
     if release.catalog.release_id == PUBLISHED_ID and arguments.command == "predict":
         tell("note: the published classifiers score at about chance, and have no licence")
 
-    def load(entry: ModelEntry) -> Gpt2:
+    def load(entry: ModelEntry) -> Network:
+        from bio2nl_runtime._network.heads import Network
+
         _set_threads(arguments)
-        return release.load(entry, arguments.device, arguments.dtype, arguments.checkpoint)
+        read = partial(release.weights, entry, arguments.checkpoint)
+        return Network(read, arguments.device, arguments.dtype)
 
     def choice(entry: ModelEntry) -> Choice:
         identity: dict[str, Json] = {

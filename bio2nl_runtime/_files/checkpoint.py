@@ -12,7 +12,7 @@ from _pinrun.errors import FormatError, VerificationError
 from _pinrun.files.artifacts import open_verified
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
 from _pinrun.files.shapes import check_shapes
-from bio2nl_runtime._network.gpt2 import Weights
+from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.digests import config_digest, state_digest
 

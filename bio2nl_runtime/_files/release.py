@@ -16,8 +16,7 @@ from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.encoding import Encoder
 
 if TYPE_CHECKING:
-    from _pinrun.options import Device, Dtype
-    from bio2nl_runtime._network.gpt2 import Gpt2
+    from bio2nl_runtime._files.weights import Weights
 
 MAX_CATALOG_BYTES = 8 << 20
 
@@ -96,20 +95,13 @@ class Release:
             return self.root.fetch(artifact.path)
         return self.root / artifact.path
 
-    def load(
-        self, model: ModelEntry, device: Device, dtype: Dtype, checkpoint: StrPath | None = None
-    ) -> Gpt2:
-        """Verify and load a model, from its place in the release or from `checkpoint`."""
-        from _pinrun.kernels.hardware import resolve_device, resolve_dtype
+    def weights(self, model: ModelEntry, checkpoint: StrPath | None = None) -> Weights:
+        """Verify and read a model, from its place in the release or from `checkpoint`."""
         from bio2nl_runtime._files.checkpoint import read_checkpoint
-        from bio2nl_runtime._network.gpt2 import Gpt2
 
-        place = resolve_device(device)
-        precision = resolve_dtype(dtype, place)
         if checkpoint is None:
             checkpoint = self.locate(model.checkpoint)
-        file = require_path("checkpoint", checkpoint)
-        return Gpt2(read_checkpoint(file, self.catalog, model), place, precision)
+        return read_checkpoint(require_path("checkpoint", checkpoint), self.catalog, model)
 
     def encoder(self) -> Encoder:
         catalog = self.catalog

@@ -19,11 +19,9 @@ from _pinrun.files.artifacts import (
 )
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
 from _pinrun.files.shapes import check_shapes
-from _pinrun.kernels.hardware import resolve_device, resolve_dtype
-from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Fields, dump_json
 from _pinrun.tokenizer import Tokenizer
-from bio2nl_runtime._network.gpt2 import Gpt2, Weights
+from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import Encoder, warn
 from bio2nl_runtime._pure.pairs import PairLayout, each
@@ -42,14 +40,10 @@ def load_folder(
     folder: Path,
     layout: PairLayout,
     artifacts: Iterable[Artifact] | None,
-    device: Device,
-    dtype: Dtype,
-) -> tuple[Gpt2, Encoder, tuple[Artifact, ...]]:
+) -> tuple[Weights, Encoder, tuple[Artifact, ...]]:
     """The model, its encoder, and the pins of the files that were read."""
     if not isinstance(layout, PairLayout):
         raise InputTypeError(f"layout must be a PairLayout, not {brief(layout)}")
-    place = resolve_device(device)
-    precision = resolve_dtype(dtype, place)
     pins = None if artifacts is None else _by_path(artifacts)
     weights_file = _find_weights(folder, pins)
     used = _pinned(folder, ["config.json", "tokenizer.json", weights_file], pins)
@@ -69,7 +63,7 @@ def load_folder(
             f"the end token {layout.end} is also this model's padding, which transformers skips "
             "when it picks the token to classify; a model trained that way needs end=None"
         )
-    return Gpt2(weights, place, precision), encoder, (*used, *more)
+    return weights, encoder, (*used, *more)
 
 
 def _by_path(artifacts: Iterable[Artifact]) -> dict[str, Artifact]:

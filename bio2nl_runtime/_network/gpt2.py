@@ -6,42 +6,22 @@ that are read. In bfloat16 the residual stream, the norms and the head stay floa
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, tee
-from typing import TypeAlias
+from itertools import accumulate
 
-import attrs
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.errors import FormatError
 from _pinrun.kernels.allocator import reuse_freed_memory
 from _pinrun.kernels.attention import attend
-from _pinrun.kernels.hardware import dtype_name, has_bfloat16
+from _pinrun.kernels.hardware import has_bfloat16
 from _pinrun.kernels.linear import Linear, linear
+from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.config import Gpt2Config
-from bio2nl_runtime._pure.encoding import EncodedPair, Ids
-from bio2nl_runtime._pure.packing import Segment, batches, pair_segments, with_spare_rows
-from bio2nl_runtime._pure.pairs import PairPrediction
-
-Floats: TypeAlias = NDArray[np.float32]
+from bio2nl_runtime._pure.packing import Segment, with_spare_rows
 
 # Causal attention on a CPU computes its whole square; in strips, it skips most of the upper half.
 _STRIP = {torch.float32: 64, torch.bfloat16: 128}
-
-
-@attrs.frozen
-class Weights:
-    """Float32 tensors that have passed every check, and a head of shape [outputs, width].
-
-    A model takes the projections out of `backbone` as it packs them, so none is held twice.
-    """
-
-    config: Gpt2Config
-    backbone: dict[str, Tensor]
-    head: Tensor
 
 
 class Norm:
@@ -135,22 +115,19 @@ _UNFUSED: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "relu": F.rel
 
 
 class Gpt2:
-    """A backbone and its head. Calls keep no state, so threads may share one."""
+    """The backbone. Calls keep no state, so threads may share one."""
 
     def __init__(self, weights: Weights, device: torch.device, dtype: torch.dtype) -> None:
         self.config: Gpt2Config = weights.config
-        self.outputs: int = len(weights.head)
         self.device = device
-        self.precision: str = dtype_name(dtype)
         self._tokens = weights.backbone["wte.weight"].to(device)
         self._positions = weights.backbone["wpe.weight"].to(device)
         self._blocks = [Block(weights, layer, device, dtype) for layer in range(self.config.layers)]
         self._norm = Norm(weights, "ln_f", device)
-        self._head = weights.head.to(device)
         reuse_freed_memory()
 
-    def _states(self, batched: Iterable[Sequence[Segment]]) -> Iterator[Tensor]:
-        """For each segment that has outputs, the final states of those tokens."""
+    def states(self, batched: Iterable[Sequence[Segment]]) -> Iterator[Tensor]:
+        """For each batch, the final states of the tokens that are read: [outputs, width]."""
         shared: dict[Block, Tensor] = {}
         for batch in batched:
             ids = [token for segment in batch for token in segment.ids]
@@ -159,36 +136,7 @@ class Gpt2:
                 x = self._look_up(self._tokens, ids) + self._look_up(self._positions, positions)
                 for block in self._blocks:
                     x = block(x, batch, shared)
-            outputs = [segment.outputs for segment in batch if segment.outputs]
-            yield from self._norm(x[: sum(outputs)]).split_with_sizes(outputs)
+            yield self._norm(x[: sum(segment.outputs for segment in batch)])
 
     def _look_up(self, table: Tensor, rows: list[int]) -> Tensor:
         return F.embedding(torch.tensor(with_spare_rows(rows), device=self.device), table)
-
-    def classify(
-        self, pairs: Iterable[EncodedPair], batch_size: int | None = None
-    ) -> Iterator[PairPrediction]:
-        """Read one batch ahead. The logits of a pair's orders are averaged."""
-        ahead, behind = tee(pairs)
-        states = self._states(batches(pair_segments(ahead), batch_size))
-        for pair in behind:
-            logits = F.linear(torch.cat([next(states) for _ in pair.orders]), self._head)
-            yield pair.prediction(_finite(logits.mean(0).log_softmax(0)).tolist())
-
-    def score_tokens(self, texts: Sequence[Ids]) -> Iterator[Floats]:
-        """The log-probability of every token but the first, in texts of two tokens or more."""
-        states = self._states(batches(Segment(ids[:-1], outputs=len(ids) - 1) for ids in texts))
-        for ids, state in zip(texts, states, strict=True):
-            targets = torch.tensor(ids[1:], device=self.device)
-            yield _finite(-F.cross_entropy(F.linear(state, self._head), targets, reduction="none"))
-
-    def embed(self, texts: Iterable[Ids], *, last_only: bool) -> Iterator[Floats]:
-        segments = (Segment(ids, outputs=1 if last_only else len(ids)) for ids in texts)
-        return (_finite(state.mean(0)) for state in self._states(batches(segments)))
-
-
-def _finite(values: Tensor) -> Floats:
-    array: Floats = values.cpu().numpy()
-    if not np.isfinite(array).all():
-        raise FormatError("the model's output is not finite: its weights overflow")
-    return array

@@ -17,7 +17,7 @@ from bio2nl_runtime._pure.encoding import EncodedPair, Encoder, Tally
 from bio2nl_runtime._tasks.inputs import OPTIONAL, pair_of
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._network.gpt2 import Gpt2
+    from bio2nl_runtime._network.heads import Network
 
 
 @attrs.frozen
@@ -63,7 +63,7 @@ def _encode_record(encoder: Encoder, record: Record, *, both_orders: bool) -> Ro
 
 
 def score_rows(
-    network: Gpt2, model_id: str, rows: Iterable[Row], batch_size: int | None = None
+    network: Network, model_id: str, rows: Iterable[Row], batch_size: int | None = None
 ) -> Iterator[dict[str, Json]]:
     """A row's `id` is its index where it has none of its own.
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction
-from bio2nl_runtime._network import gpt2 as _gpt2
+from bio2nl_runtime._network import heads
 from bio2nl_runtime._pure import packing as _packing
 from tests.bio2nl.support import PAIRS, TOLERANCE, assert_same_row, load, quiet
 
@@ -24,7 +24,7 @@ def batches(monkeypatch):
             seen.append(batch)
             yield batch
 
-    monkeypatch.setattr(_gpt2, "batches", spy)
+    monkeypatch.setattr(heads, "batches", spy)
     return seen
 
 

@@ -16,8 +16,8 @@ from bio2nl_runtime import (
     Study,
     UnavailableError,
     VerificationError,
-    _release,
 )
+from bio2nl_runtime._files import release as _release
 from tests.bio2nl.support import (
     CASES,
     CLASSIFIER,

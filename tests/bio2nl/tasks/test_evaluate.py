@@ -9,7 +9,7 @@ import pytest
 
 from _pinrun.tokenizer import Tokenizer
 from bio2nl_runtime import InputError, Pair, PairClassifier, Study, evaluate, read_pairs
-from bio2nl_runtime._files.release import Release
+from bio2nl_runtime._network.heads import Network
 from bio2nl_runtime._tasks.baselines import cross_fitted_predictions, overlap
 from tests.bio2nl.support import HELD_OUT, run
 from tests.support import DATA
@@ -24,19 +24,18 @@ def noisy(strength, seed=0):
 
 def test_a_study_tokenizes_once_and_holds_one_model(monkeypatch):
     texts, networks = [], []
-    encode, load = Tokenizer.encode, Release.load
+    encode, load = Tokenizer.encode, Network.__init__
 
-    def spy_load(*arguments):
-        assert not any(network() for network in networks)
-        network = load(*arguments)
+    def spy_load(network, *arguments):
+        assert not any(earlier() for earlier in networks)
+        load(network, *arguments)
         networks.append(weakref.ref(network))
-        return network
 
     with monkeypatch.context() as patch:
         patch.setattr(
             Tokenizer, "encode", lambda self, text: texts.append(text) or encode(self, text)
         )
-        patch.setattr(Release, "load", spy_load)
+        patch.setattr(Network, "__init__", spy_load)
         margins = Study.from_pretrained("demo").margins(iter(PAIRS[:20]), both_orders=True)
     assert (len(networks), len(margins), len(texts)) == (4, 4, len(set(texts)))
     for name, array in margins.items():

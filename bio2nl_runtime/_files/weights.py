@@ -1,0 +1,18 @@
+"""What every loader returns."""
+
+import attrs
+from torch import Tensor
+
+from bio2nl_runtime._pure.config import Gpt2Config
+
+
+@attrs.frozen
+class Weights:
+    """Float32 tensors that have passed every check, and a head of shape [outputs, width].
+
+    A model takes the projections out of `backbone` as it packs them, so none is held twice.
+    """
+
+    config: Gpt2Config
+    backbone: dict[str, Tensor]
+    head: Tensor
