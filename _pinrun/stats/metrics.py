@@ -71,9 +71,45 @@ def share(outcomes: ArrayLike, groups: ArrayLike, *, confidence: float, seed: in
     assert found is not None
     if 0 < found.value < 1:
         return found
-    # Resampling outcomes that are all alike would claim certainty. This is the exact bound.
-    bound = ((1 - confidence) / 2) ** (1 / len(np.unique(np.asarray(groups))))
-    return Estimate(1.0, bound, 1.0) if found.value else Estimate(0.0, 0.0, 1 - bound)
+    unseen = _unseen_share(groups, confidence)
+    return Estimate(1.0, 1 - unseen, 1.0) if found.value else Estimate(0.0, 0.0, unseen)
+
+
+def _unseen_share(groups: ArrayLike, confidence: float) -> float:
+    """The exact bound on the share of what never occurred, where resampling claims certainty."""
+    return float(1 - ((1 - confidence) / 2) ** (1 / len(np.unique(np.asarray(groups)))))
+
+
+def difference(
+    first: Callable[[Integers], float],
+    second: Callable[[Integers], float],
+    groups: ArrayLike,
+    *,
+    confidence: float,
+    seed: int,
+) -> Estimate | None:
+    """`first` minus `second`, two statistics of the same items, or `None` where undefined.
+
+    Both see the same draws, so the noise that they share cancels.
+    """
+    return bootstrap(lambda i: first(i) - second(i), groups, confidence=confidence, seed=seed)
+
+
+def share_difference(
+    first: ArrayLike, second: ArrayLike, groups: ArrayLike, *, confidence: float, seed: int
+) -> Estimate:
+    """The paired difference of two shares, such as two models' accuracies on the same items."""
+    gaps = np.asarray(first, np.float64) - np.asarray(second, np.float64)
+    found = bootstrap(lambda i: float(gaps[i].mean()), groups, confidence=confidence, seed=seed)
+    assert found is not None
+    # No draw can show a loss, or a win, that the sample lacks, though a larger one might have it.
+    unseen = _unseen_share(groups, confidence)
+    low, high = found.low, found.high
+    if not (gaps < 0).any():
+        low = min(low, found.value - unseen * (1 + found.value))
+    if not (gaps > 0).any():
+        high = max(high, found.value + unseen * (1 - found.value))
+    return Estimate(found.value, low, high)
 
 
 def confusion_matrix(labels: ArrayLike, predicted: ArrayLike, classes: int = 2) -> Integers:

@@ -39,7 +39,7 @@ def test_a_file_of_version_1_opens_and_is_written_back_unchanged(tmp_path):
 @pytest.mark.parametrize(
     "change",
     [
-        {"version": 2},
+        {"version": 3},
         {"format": "other"},
         {"threshold": None},
         {"threshold": math.nan},

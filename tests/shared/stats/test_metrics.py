@@ -72,3 +72,35 @@ def test_a_figure_is_saved_in_the_format_of_its_suffix(tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(InputError, match="'.png'"), figure(tmp_path / "a.txt"):
         pass
+
+
+def test_a_paired_difference_is_scipys():
+    stats = pytest.importorskip("scipy.stats")
+    generator = np.random.default_rng(0)
+    first = generator.normal(0, 5, 300)
+    second = first + generator.normal(0.2, 1, 300)
+    found = metrics.difference(
+        lambda i: first[i].mean(), lambda i: second[i].mean(), range(300), confidence=0.95, seed=0
+    )
+    expected = stats.ttest_rel(first, second).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(expected, abs=0.02)
+
+
+def test_copies_in_a_group_do_not_narrow_a_difference():
+    first, second = np.random.default_rng(0).random((2, 50)) < 0.7
+    once, thrice = (
+        metrics.share_difference(
+            first.repeat(n), second.repeat(n), np.arange(50).repeat(n), confidence=0.95, seed=0
+        )
+        for n in (1, 3)
+    )
+    assert thrice.to_dict() == pytest.approx(once.to_dict())
+
+
+def test_a_few_wins_and_no_loss_are_not_a_certain_gain():
+    def gain(wins):
+        before = np.arange(20) >= wins
+        return metrics.share_difference([True] * 20, before, range(20), confidence=0.95, seed=0)
+
+    assert gain(0).low == -gain(0).high == pytest.approx(0.025 ** (1 / 20) - 1)
+    assert gain(3).low < 0 < gain(10).low

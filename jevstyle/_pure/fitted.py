@@ -1,0 +1,135 @@
+"""What `fit` learned about one question, and how it changes that question's scores."""
+
+import base64
+from typing import Literal, Self, TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from _pinrun.checks import require_choice, require_float
+from _pinrun.errors import FormatError, InputError
+from _pinrun.stats.metrics import Estimate, Floats
+from _pinrun.strict_json import Fields, Json
+from jevstyle._pure.questions import Question, as_question
+
+Form: TypeAlias = Literal["nothing", "temperature", "bias", "head"]
+
+FORMS: tuple[Form, ...] = ("nothing", "temperature", "bias", "head")
+WEIGHT = np.dtype("<f4")
+
+_ESTIMATES = ("before", "after", "gain")
+
+
+def plain(question: object) -> Question:
+    """The question as a file holds it, with no tie to the caller's own types."""
+    return as_question(as_question(question).to_dict())
+
+
+def wording(question: Question, *, any_order: bool) -> tuple[object, ...]:
+    """Equal for two questions that the model reads alike, whatever form they were written in."""
+    options = tuple(zip(question.names, question.texts, strict=True))
+    return question.qtype, question.instructions, frozenset(options) if any_order else options
+
+
+@attrs.frozen(kw_only=True)
+class FittedQuestion:
+    """What `fit` learned about one question.
+
+    An option's score becomes `scale` times the model's, plus its `bias`, plus the product of its
+    `weights` and the model's hidden state at that option.
+
+    Attributes:
+        question: The question.
+        form: What was kept: `"nothing"`, `"temperature"`, `"bias"` or `"head"`.
+        labels: How many labels there were.
+        before: The model's own accuracy, on the rows of `after`.
+        after: The accuracy with what was learned, on rows that it was not learned from.
+        gain: `after` minus `before`, with a paired interval.
+        threshold: The lowest top probability that is accepted: 0 if no `max_error` was asked for,
+            and `None` if it could not be certified, so that every answer abstains.
+        coverage: The share of the held-out answers that were accepted.
+        temperature: What the new scores are divided by before the softmax.
+        scale: What the model's scores are multiplied by.
+        bias: A number for each option.
+        weights: A row of little-endian float32 for each option; empty unless `form` is `"head"`.
+    """
+
+    question: Question = attrs.field(converter=plain)
+    form: Form
+    labels: int
+    before: Estimate
+    after: Estimate
+    gain: Estimate
+    threshold: float | None
+    coverage: float
+    temperature: float
+    scale: float = attrs.field(repr=False)
+    bias: tuple[float, ...] = attrs.field(repr=False)
+    weights: bytes = attrs.field(repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        require_choice("form", self.form, FORMS)
+        require_float("temperature", self.temperature, above=0)
+        require_float("coverage", self.coverage, minimum=0, maximum=1)
+        if self.threshold is not None:
+            require_float("threshold", self.threshold, minimum=0, maximum=1)
+        options = len(self.question.names)
+        if len(self.bias) != options:
+            raise InputError(f"bias must have {options} numbers, one for each option")
+        if bool(self.weights) != (self.form == "head"):
+            raise InputError("a head must have weights, and no other form may")
+        whole_rows = len(self.weights) % (options * WEIGHT.itemsize) == 0
+        if not (whole_rows and np.isfinite(np.frombuffer(self.weights, WEIGHT)).all()):
+            raise InputError("weights must be a row of finite numbers for each option")
+
+    def to_dict(self) -> dict[str, Json]:
+        """The fields, ready for JSON, with the weights in base64."""
+        written = {"question": self.question.to_dict(), "bias": list(self.bias)}
+        return attrs.asdict(self) | written | {"weights": base64.b64encode(self.weights).decode()}
+
+    @classmethod
+    def _read(cls, fields: Fields) -> Self:
+        fields.only(attrs.fields_dict(cls))
+        try:
+            weights = base64.b64decode(fields.text("weights"), validate=True)
+        except ValueError:
+            fields.refuse("weights", "base64 text")
+        before, after, gain = (_estimate(fields.child(name)) for name in _ESTIMATES)
+        return cls(
+            question=fields.child("question").raw,
+            form=fields.choice("form", *FORMS),
+            labels=fields.integer("labels"),
+            before=before,
+            after=after,
+            gain=gain,
+            threshold=fields.number("threshold") if fields.has("threshold") else None,
+            coverage=fields.number("coverage"),
+            temperature=fields.number("temperature"),
+            scale=fields.number("scale"),
+            bias=tuple(require_float("a bias", value) for value in fields.array("bias")),
+            weights=weights,
+        )
+
+
+def _estimate(fields: Fields) -> Estimate:
+    return Estimate(fields.number("value"), fields.number("low"), fields.number("high"))
+
+
+def corrected(
+    fitted: FittedQuestion, question: Question, readings: ArrayLike, hidden: ArrayLike | None
+) -> Floats:
+    """The new scores, by reading and option. `question` may list the options in another order."""
+    place = {name: index for index, name in enumerate(fitted.question.names)}
+    order = [place[name] for name in question.names]
+    offsets = np.array(fitted.bias)[order]
+    if fitted.weights:
+        weights = np.frombuffer(fitted.weights, WEIGHT).reshape(len(order), -1)[order]
+        states = np.asarray(hidden, np.float64)
+        if states.shape != weights.shape:
+            raise FormatError(
+                f"the calibration's head has the shape {weights.shape}, but the model's hidden "
+                f"states have {states.shape}; fit it again"
+            )
+        offsets += (weights * states).sum(axis=1)
+    return fitted.scale * np.asarray(readings, np.float64) + offsets
