@@ -1,5 +1,6 @@
 """One interface to byte-level BPE tokenizers, over both APIs of `tokenizers` (0.2x and 1.0)."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -22,8 +23,17 @@ def _byte_of_symbol() -> dict[str, int]:
 _BYTE_OF_SYMBOL = _byte_of_symbol()
 
 
+def _parse(text: str) -> Any:
+    """transformers saves the truncation and padding of a tokenizer's last call. Drop both."""
+    parsed: Any = tokenizers.Tokenizer.from_str(text)
+    if parsed.truncation is None and parsed.padding is None:
+        return parsed
+    plain = json.loads(text) | {"truncation": None, "padding": None}
+    return tokenizers.Tokenizer.from_str(json.dumps(plain))
+
+
 class Tokenizer:
-    """The content of a `tokenizer.json`. It adds no token of its own and is safe to share.
+    """The content of a `tokenizer.json`. It adds and drops no token, and is safe to share.
 
     `control_tokens` says whether a special token typed in the text becomes its id, or stays
     ordinary characters. It is fixed here because in 0.2x it is state, which threads would race on.
@@ -33,7 +43,7 @@ class Tokenizer:
         self.name = name
         self._options = {"add_special_tokens": False}
         try:
-            parsed: Any = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+            parsed = _parse(data.decode("utf-8-sig"))
             if hasattr(parsed, "compile"):
                 self._engine = parsed.compile()
                 self._options["encode_special_tokens"] = not control_tokens
@@ -42,11 +52,6 @@ class Tokenizer:
                 parsed.encode_special_tokens = not control_tokens
         except Exception as error:  # 0.2x raises the bare class
             raise FormatError(f"{name} is not a usable tokenizer: {error}") from error
-        for setting in ("truncation", "padding"):
-            if getattr(parsed, setting) is not None:
-                raise FormatError(
-                    f"{name} turns {setting} on, which changes inputs; set it to null"
-                )
 
     @cached_property
     def vocabulary(self) -> Mapping[str, int]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import attrs
 
@@ -74,6 +74,9 @@ class Artifact:
         return {"path": self.path, "bytes": self.bytes, "sha256": self.sha256}
 
 
+Pin: TypeAlias = Artifact | str  # the string is a SHA-256, where no size is known
+
+
 def artifact_from(fields: Fields, path: str | None = None) -> Artifact:
     """The artifact of a catalog or manifest entry; pass `path` where it is the entry's key."""
     try:
@@ -96,7 +99,18 @@ def read_document(file: Path, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
     with open_regular(file) as handle, file_access("read", file):
         if (size := os.fstat(handle.fileno()).st_size) > limit:
             raise FormatError(f"{file} has {size:,} bytes; the limit is {limit:,}")
-        return handle.read()
+        data = handle.read()
+    refuse_pointer(data, file)
+    return data
+
+
+def refuse_pointer(start: bytes, name: Path | str) -> None:
+    """Without Git LFS, a clone has a short note in the place of each large file."""
+    if start.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise FormatError(
+            f"{name} is a Git LFS pointer, not the file that it stands for; "
+            "run `git lfs pull` in its repository, or download the file itself"
+        )
 
 
 def _digest(handle: BinaryIO) -> str:

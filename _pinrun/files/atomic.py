@@ -1,27 +1,61 @@
 """Writing a file so that its name holds either the old content or all of the new."""
 
 import os
-import secrets
+import re
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from _pinrun.errors import file_access
+from _pinrun.files.lock import beside, only_writer
+
+_WAIT = 30  # seconds, for another writer of the same file
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+")
+
+
+def is_stream(file: Path) -> bool:
+    """Whether this is a device, a pipe or an open descriptor: written to, and never replaced."""
+    if _DESCRIPTOR.fullmatch(file.as_posix()):
+        return True
+    with file_access("write", file):
+        return file.exists() and not (file.is_file() or file.is_dir())
 
 
 @contextmanager
 def atomic_write(file: Path) -> Iterator[BinaryIO]:
-    """Yield a handle whose content takes the name `file` if the block ends without an error."""
+    """Yield a handle whose content takes the name `file` if the block ends without an error.
+
+    A file that is replaced passes on its mode and, where the system allows, its owner.
+    """
+    if is_stream(file):
+        with file_access("write", file), file.open("ab") as stream:
+            yield stream
+        return
     target = Path(os.path.realpath(file))  # a link keeps pointing at what was written
-    # Not `tempfile`, whose files only their owner can read.
-    temporary = target.parent / f".{target.name}.{secrets.token_hex(4)}.tmp"
-    with file_access("write", file):
+    temporary = beside(target, "tmp")
+    with only_writer(file, wait=_WAIT), file_access("write", file):
+        temporary.unlink(missing_ok=True)  # left by a writer that was killed
         try:
-            with temporary.open("xb") as handle:
+            with create_like(temporary, target) as handle:
                 yield handle
                 handle.flush()
                 os.fsync(handle.fileno())
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def create_like(file: Path, model: Path) -> BinaryIO:
+    """A new file that nobody can open who could not open `model`, if that exists."""
+    if not model.is_file():
+        return file.open("xb")
+    status = model.stat()
+    handle = open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    for user, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError, AttributeError):  # Windows has no owners of this kind
+            os.chown(file, user, group)
+    with suppress(OSError):  # FAT has no modes
+        file.chmod(stat.S_IMODE(status.st_mode))
+    return handle

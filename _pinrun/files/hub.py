@@ -52,3 +52,23 @@ class Repository:
                 f"cannot download {path} of {self.name} at {self.revision}: {cause}"
             ) from error
         return Path(file).parents[len(PurePosixPath(path).parts) - 1]
+
+
+def _cache_dir(value: StrPath | None) -> Path | None:
+    return None if value is None else require_path("cache_dir", value).expanduser().absolute()
+
+
+@attrs.frozen
+class Download:
+    """A repository, and how its files are to be fetched."""
+
+    repository: Repository
+    cache_dir: Path | None = attrs.field(default=None, converter=_cache_dir)
+    offline: bool = False
+
+    def fetch(self, path: str) -> Path:
+        """Bring one file into the cache, and return the folder of its revision."""
+        return self.repository.fetch([path], cache_dir=self.cache_dir, offline=self.offline)
+
+    def at(self, revision: str) -> "Download":
+        return attrs.evolve(self, repository=Repository(self.repository.name, revision))

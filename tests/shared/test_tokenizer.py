@@ -3,6 +3,7 @@ import json
 import lzma
 
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,11 +41,14 @@ def test_bad_text_and_ids_are_input_errors():
         PLAIN.decode([400])
 
 
-def test_a_file_that_would_truncate_is_refused():
-    truncation = {"direction": "Right", "max_length": 16, "strategy": "LongestFirst", "stride": 0}
-    data = json.dumps(json.loads(FILE) | {"truncation": truncation}).encode()
-    with pytest.raises(FormatError, match="turns truncation on"):
-        Tokenizer(data, "tokenizer.json", control_tokens=False)
+@pytest.mark.parametrize("text", ["a", "The capital of France is Paris. " * 5])
+def test_saved_truncation_and_padding_change_no_input(text):
+    saved = tokenizers.Tokenizer.from_str(FILE.decode())
+    saved.enable_truncation(8)
+    saved.enable_padding(length=8)
+    assert len(saved.encode(text).ids) == 8
+    tokenizer = Tokenizer(saved.to_str().encode(), "tokenizer.json", control_tokens=False)
+    assert [tokenizer.encode(text)] == tokenizer.encode_batch([text]) == [PLAIN.encode(text)]
 
 
 @pytest.mark.parametrize("data", [b"", b"{}", b"\xff", FILE[:-20]])
