@@ -7,13 +7,43 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from _pinrun.errors import PinrunError
+from _pinrun.options import version_text
 
 FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 PIPE_CLOSED = 141
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser with `--version`, that takes no abbreviations and no second value for a flag."""
+
+    def __init__(self, prog: str, **options: Any) -> None:
+        super().__init__(prog, **{"allow_abbrev": False, **options})
+        for name in (None, "store"):
+            self.register("action", name, _Once)
+        self.add_argument("--version", action="version", version=version_text(prog.split()[0]))
+
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        self.given: dict[str, object] = {}
+        return super().parse_known_args(*arguments, **options)
+
+
+class _Once(argparse.Action):
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        assert isinstance(parser, Parser)
+        if (first := parser.given.setdefault(self.dest, values)) is not values and first != values:
+            raise argparse.ArgumentError(self, f"is given twice, as {first} and {values}; keep one")
+        setattr(namespace, self.dest, values)
 
 
 def tell(message: str) -> None:
@@ -41,10 +71,11 @@ def run_command(program: str, work: Callable[[], int]) -> int:
     """Run `work` and return its exit status; no expected failure ends in a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n")
+    # Not `catch_warnings`, which would also undo the filters that other threads set meanwhile.
+    showwarning = warnings.showwarning
+    warnings.showwarning = lambda message, *_: tell(f"{program}: warning: {message}")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: tell(f"{program}: warning: {message}")
-            status = work()
+        status = work()
         sys.stdout.flush()
     except BrokenPipeError:
         status = PIPE_CLOSED
@@ -57,6 +88,8 @@ def run_command(program: str, work: Callable[[], int]) -> int:
     except (PinrunError, OSError) as error:
         tell(f"{program}: error: {error}")
         status = FAILED
+    finally:
+        warnings.showwarning = showwarning
     _drop_unwritable_output()
     return status
 

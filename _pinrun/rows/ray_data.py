@@ -7,6 +7,7 @@ import attrs
 
 from _pinrun.checks import brief, require_float, require_int
 from _pinrun.errors import InputError, InputTypeError, needs_extra
+from _pinrun.rows.frames import arrow_record, arrow_rows, has_struct
 from _pinrun.rows.records import Record, Schema
 from _pinrun.rows.text_files import Line
 from _pinrun.strict_json import Json, dump_json
@@ -81,34 +82,14 @@ def _id_text(record: Record) -> str | None:
 
 
 def _from_columns(batch: Any, schema: Schema) -> list[Record]:
-    if not schema.is_header(batch.column_names):
-        raise InputError(
-            f"the dataset needs the columns {list(schema.required)}, and has {batch.column_names}"
-        )
+    found = schema.read_header(batch.column_names, "the dataset")
     # Ids stay in their column, whatever its type.
-    names = schema.name_fields(batch.column_names, "the dataset", warn=False)
-    used = batch.select([column for column, name in names.items() if name != "id"])
+    used = batch.select([key for name, keys in found.items() if name != "id" for key in keys])
     for field in used.schema:
-        if _has_struct(field.type):
+        if has_struct(field.type):
             raise InputError(
                 f"the column {field.name!r} holds structs, which give every row the keys of all "
                 "rows; store JSON text in it, or read JSON Lines with ray.data.read_text"
             )
-    return [_record(used.slice(index, 1), index, schema) for index in range(batch.num_rows)]
-
-
-def _record(one_row: Any, index: int, schema: Schema) -> Record:
-    where = "the dataset"
-    try:
-        (row,) = one_row.to_pylist(maps_as_pydicts="strict")
-    except KeyError:
-        return Record(index, where, error=InputError(f"{where}: a map has the same key twice"))
-    filled = {key: value for key, value in row.items() if value is not None}
-    return schema.record(filled, index, where, tabular=True)
-
-
-def _has_struct(kind: Any) -> bool:
-    if pa.types.is_map(kind):
-        return _has_struct(kind.item_type)
-    inner = (kind.field(index).type for index in range(kind.num_fields))
-    return pa.types.is_struct(kind) or any(map(_has_struct, inner))
+    rows = enumerate(arrow_rows(used))
+    return [arrow_record(row, index, "the dataset", schema) for index, row in rows]

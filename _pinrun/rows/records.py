@@ -1,118 +1,67 @@
-"""The one reader of users' rows: a JSON array, JSON Lines or a table, told apart by content."""
+"""The one reader of users' rows: files, told apart by their content, data frames and dicts."""
 
-import difflib
+import os
 import re
-import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
+from typing import Protocol, TypeAlias
 
 import attrs
 
-from _pinrun.checks import StrPath, brief
-from _pinrun.errors import InputError
+from _pinrun.checks import StrPath, brief, require_choice, suggestion
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
 from _pinrun.rows.json_rows import split_json
-from _pinrun.rows.tables import DELIMITERS, split_cells, split_rows
+from _pinrun.rows.schema import Record as Record
+from _pinrun.rows.schema import Schema as Schema
+from _pinrun.rows.schema import fold, how_to_map
+from _pinrun.rows.sources import is_regular
+from _pinrun.rows.tables import (
+    DELIMITERS,
+    QUOTINGS,
+    Quoting,
+    TableText,
+    has_width,
+    split_cells,
+    width_of,
+)
 from _pinrun.rows.text_files import Line, scan, source_name, whole_lines
-from _pinrun.strict_json import Json, parse_json
 
 MAX_LINES_BEFORE_HEADER = 50
 
-_MAX_WARNINGS = 10
+
+class Frame(Protocol):
+    """A pandas or Polars `DataFrame`, or an Arrow `Table`."""
+
+    @property
+    def columns(self) -> object: ...
+
+    @property
+    def shape(self) -> object: ...
 
 
-@attrs.frozen
-class Record:
-    """One row of input, good or bad.
+Table: TypeAlias = StrPath | Frame | Iterable[Mapping[str, object]]
 
-    Attributes:
-        index: Its place, from 0: the line in JSON Lines, the row elsewhere.
-        where: Its file and line, for messages.
-        fields: The known fields that it has, under their proper names. An empty cell is absent.
-        error: What is wrong with it. `fields` then holds what could be read, such as an id.
-        tabular: Whether it came from a table, where every value is text.
+
+def read_table(
+    table: Table, schema: Schema, *, quoting: Quoting = "auto", comments: bool = False
+) -> Iterator[Record]:
+    """Stream the rows of a file, of standard input for `-`, of a data frame, or of dicts.
+
+    A bad row is yielded with its error and the rest go on; only a fault of the whole table is
+    raised. With `comments`, JSON Lines may have lines that start with `#`.
     """
-
-    index: int
-    where: str
-    fields: Mapping[str, Json] = attrs.field(factory=dict)
-    error: InputError | None = None
-    tabular: bool = False
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name[:100]).casefold()
-
-
-class Schema:
-    """The fields that a row may have. Case, spaces, `-` and `_` in their names do not matter."""
-
-    def __init__(self, required: Collection[str], optional: Collection[str] = ()) -> None:
-        self.required = tuple(required)
-        self._known = {_fold(name): name for name in (*required, *optional)}
-        self._ignored: set[str] = set()
-
-    def is_header(self, cells: Iterable[str]) -> bool:
-        return set(map(_fold, self.required)) <= set(map(_fold, cells))
-
-    def count_known(self, cells: Iterable[str]) -> int:
-        return len(self._known.keys() & map(_fold, cells))
-
-    def name_fields(self, keys: Iterable[str], where: str, *, warn: bool = True) -> dict[str, str]:
-        """The proper name of each known key. Others are ignored, unless they look misspelt."""
-        names: dict[str, str] = {}
-        unknown = []
-        for key in keys:
-            name = self._known.get(_fold(key))
-            if name is None:
-                unknown.append(key)
-            elif name in names.values():
-                raise InputError(f"{where}: {name!r} is given twice; keep one")
-            else:
-                names[key] = name
-        absent = tuple(name for name in self._known.values() if name not in names.values())
-        for key in filter(None, unknown):
-            if meant := _misspelt(key[:100], absent):
-                raise InputError(
-                    f"{where}: unknown field {brief(key)}; did you mean {meant!r}? "
-                    "If not, rename it"
-                )
-            if warn and key not in self._ignored and len(self._ignored) < _MAX_WARNINGS:
-                self._ignored.add(key)
-                warnings.warn(f"{where}: the field {brief(key)} is not used", stacklevel=2)
-        return names
-
-    def parse(self, row: Line, index: int, where: str) -> Record:
-        """Check the text of one JSON row."""
-        try:
-            if row.fault:
-                raise InputError(row.fault)
-            value = parse_json(row.text, "the row")
-        except InputError as error:
-            return Record(index, where, error=InputError(f"{where}: {error}"))
-        return self.record(value, index, where)
-
-    def record(self, row: object, index: int, where: str, *, tabular: bool = False) -> Record:
-        """Check one parsed row."""
-        if not (isinstance(row, Mapping) and all(isinstance(key, str) for key in row)):
-            error = InputError(f"{where}: a row must be a JSON object, not {brief(row)}")
-            return Record(index, where, error=error)
-        fields = {self._known[name]: row[key] for key in row if (name := _fold(key)) in self._known}
-        try:
-            self.name_fields(row, where)
-            if missing := [name for name in self.required if name not in fields]:
-                raise InputError(f"{where}: the row has no {' and no '.join(map(repr, missing))}")
-        except InputError as error:
-            return Record(index, where, fields, error, tabular)
-        return Record(index, where, fields, None, tabular)
-
-
-@lru_cache(maxsize=256)
-def _misspelt(key: str, names: tuple[str, ...]) -> str | None:
-    # Short names are left out: `idx` is a column of its own, not a misspelt `id`.
-    candidates = {_fold(name): name for name in names if len(name) > 3}
-    close = difflib.get_close_matches(_fold(key), candidates, n=1, cutoff=0.8)
-    return candidates[close[0]] if close else None
+    require_choice("quoting", quoting, QUOTINGS)
+    if isinstance(table, str | os.PathLike):
+        return _file_records(table, schema, quoting, comments)
+    if (frame := as_frame(table)) is not None:
+        return frame_records(frame, schema)
+    if isinstance(table, Mapping | bytes) or not isinstance(table, Iterable):
+        raise InputTypeError(
+            "the table must be a path, a data frame or an iterable of rows, each a dict, "
+            f"not {brief(table)}"
+        )
+    return (schema.record(row, index, f"row {index}") for index, row in enumerate(table))
 
 
 def read_records(
@@ -122,18 +71,31 @@ def read_records(
     optional: Collection[str] = (),
     comments: bool = False,
 ) -> Iterator[Record]:
-    """Stream the rows of a file, or of standard input for `-`.
+    schema = Schema(required, optional, exact=[*required, *optional])
+    return read_table(source, schema, comments=comments)
 
-    A bad row is yielded with its error and the rest go on; only a fault of the whole file is
-    raised. With `comments`, JSON Lines may have lines that start with `#`.
-    """
-    name, schema = source_name(source), Schema(required, optional)
+
+def known_length(table: object) -> int | None:
+    """The number of rows, for a progress bar, where it is known without reading them."""
+    return len(table) if isinstance(table, Sized) and not isinstance(table, str) else None
+
+
+def _file_records(
+    source: StrPath, schema: Schema, quoting: Quoting, comments: bool
+) -> Iterator[Record]:
+    name = source_name(source)
+    if is_arrow_file(source):
+        yield from arrow_file_records(source, schema)
+        return
     pieces = scan(source)
     seen: list[Line] = []
     # The first line that only one form can hold decides. What is above it is a title or a bad row.
     for piece in pieces:
         start = piece.text.strip()
-        if not start or (comments and start.startswith("#")):
+        if not start:
+            continue
+        # MRPC's header starts with a comment's mark, but no comment has a tab in it.
+        if comments and start.startswith("#") and "\t" not in start:
             continue
         seen.append(piece)
         if len(seen) == 1 and (start == "{" or re.match(r'\[\s*([][{"]|\d+\s*,|$)', start)):
@@ -141,8 +103,10 @@ def read_records(
                 rows = split_json(chain(seen, pieces), name, array=start != "{")
                 yield from (_json_record(row, i, name, schema) for i, row in enumerate(rows))
                 return
-        elif delimiter := _header_delimiter(piece, schema):
-            yield from _table(whole_lines(chain([piece], pieces)), delimiter, name, schema)
+        elif delimiter := _header_delimiter(piece, schema, quoting):
+            lines = whole_lines(chain([piece], pieces))
+            text = TableText(lines, delimiter, name, quoting, look_ahead=is_regular(source))
+            yield from _table_records(text, delimiter, name, schema)
             return
         elif not start.startswith("{"):
             if len(seen) > MAX_LINES_BEFORE_HEADER or piece.is_cut:
@@ -153,11 +117,29 @@ def read_records(
                 yield _json_record(line, line.number - 1, name, schema)
         return
     if seen:
-        cause = seen[0].fault or f"it reads {brief(seen[0].text.strip())}"
-        raise InputError(
-            f"{name} is neither JSON nor a table with a header that names "
-            f"{' and '.join(map(repr, schema.required))} (line {seen[0].number}: {cause})"
-        )
+        raise _no_header(name, seen, schema)
+
+
+def _no_header(name: str, seen: Sequence[Line], schema: Schema) -> InputError:
+    wanted = schema.wanted()
+    problem = f"{name} is neither JSON nor a table with a header that names "
+    problem += " and ".join(map(repr, wanted))
+    if seen[0].fault:
+        return InputError(f"{problem} (line {seen[0].number}: {seen[0].fault})")
+    splits = (
+        (line, split_cells(line.text[:10_000], delimiter) or [])
+        for line in seen[:5]
+        for delimiter in DELIMITERS
+    )
+    line, cells = max(splits, key=lambda split: width_of(split[1]))
+    titles = [cell.text[:40] for cell in cells[:20]]
+    absent = [field for field in schema.required if field not in schema.find(titles)]
+    lacking = [header for header in wanted if fold(header) not in map(fold, titles)]
+    if absent and absent[0] in wanted:
+        advice = how_to_map(absent[0])
+    else:
+        advice = suggestion(lacking[0], titles) if lacking else "check its quotes"
+    return InputError(f"{problem} (line {line.number} has {titles}); {advice}")
 
 
 def _is_a_line_of_its_own(seen: list[Line], pieces: Iterator[Line]) -> bool:
@@ -174,38 +156,72 @@ def _json_record(row: Line, index: int, name: str, schema: Schema) -> Record:
     return schema.parse(row, index, f"{name}, line {row.number}")
 
 
-def _header_delimiter(line: Line, schema: Schema) -> str | None:
+def _header_delimiter(line: Line, schema: Schema, quoting: Quoting) -> str | None:
     if line.is_cut or line.text.lstrip().startswith("{"):
         return None
-    splits = {delimiter: split_cells(line.text, delimiter) or [] for delimiter in DELIMITERS}
-    fitting = [delimiter for delimiter, cells in splits.items() if schema.is_header(cells)]
+    splits = {
+        delimiter: split_cells(line.text, delimiter, quotes=quoting != "none") or []
+        for delimiter in DELIMITERS
+    }
+    fitting = [key for key, cells in splits.items() if schema.is_header(c.text for c in cells)]
     return max(fitting, key=lambda delimiter: len(splits[delimiter]), default=None)
 
 
-def _table(lines: Iterator[Line], delimiter: str, name: str, schema: Schema) -> Iterator[Record]:
+def _table_records(text: TableText, delimiter: str, name: str, schema: Schema) -> Iterator[Record]:
     header: list[str] = []
-    names: dict[str, str] = {}
+    titles: list[str] = []
+    telling: set[str] = set()
     index = 0
-    for line, cells in split_rows(lines, delimiter):
-        where, fault = f"{name}, line {line.number}", line.fault
-        # A later header starts a second file, joined to the first.
-        if not header or (
-            schema.count_known(cells) >= min(len(names), 2) and schema.is_header(cells)
-        ):
-            header, names = cells, schema.name_fields(cells, where)
-            width = max(column for column, title in enumerate(header, 1) if title)
+    for number, cells, fault in text:
+        where, values = f"{name}, line {number}", [cell.text for cell in cells]
+        if not header or (not fault and _is_another_header(values, titles, telling, schema)):
+            text.width = width_of(cells)
+            titles = values[: text.width]
+            found = schema.read_header(titles, where)
+            header = _distinct(titles)
+            telling = {fold(title) for field in schema.required for title in found[field]}
             continue
-        if not (fault or any(cells)):
+        if not (fault or any(values)):
             continue
-        if not fault and (len(cells) < width or any(cells[width:])):
+        if not (fault or has_width(cells, text.width)):
             fault = (
-                f"the row has {len(cells)} cells and the header {width}; "
+                f"the row has {len(cells)} cells and the header {text.width}; "
                 f"a cell that holds {delimiter!r} needs quotes around it"
             )
         if fault:
-            yield Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
+            record = Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
         else:
-            titled = zip(header, cells, strict=False)
-            row = {names[title]: cell for title, cell in titled if cell and title in names}
-            yield schema.record(row, index, where, tabular=True)
+            record = schema.record(
+                dict(zip(header, values, strict=False)), index, where, tabular=True
+            )
+        written = dict.fromkeys(header, "") | {
+            title: cell.written for title, cell in zip(header, cells, strict=False)
+        }
+        yield attrs.evolve(record, cells=written)
         index += 1
+
+
+def _is_another_header(
+    values: Sequence[str], titles: Sequence[str], telling: set[str], schema: Schema
+) -> bool:
+    """A later header starts a second file, joined to the first. One cell cannot show that."""
+    folded = {fold(value) for value in values if len(value) <= 100}
+    if not telling <= folded:
+        return False
+    is_same = folded | {""} == {"", *map(fold, titles)}
+    return is_same or sum(map(len, schema.find(values).values())) >= 2
+
+
+def _distinct(titles: Sequence[str]) -> list[str]:
+    """Where a title comes again it gets a number, as in pandas, so that no column is lost."""
+    taken, counts = set(titles), dict.fromkeys(titles, 0)
+    names = []
+    for title in titles:
+        name = title
+        while counts[title] and name in taken:
+            name = f"{title}.{counts[title]}"
+            counts[title] += name in taken
+        counts[title] += 1
+        taken.add(name)
+        names.append(name)
+    return names

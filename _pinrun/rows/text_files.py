@@ -15,13 +15,20 @@ import attrs
 
 from _pinrun.checks import StrPath, require_path
 from _pinrun.errors import InputError, file_access
+from _pinrun.files.artifacts import refuse_pointer
+from _pinrun.rows.sources import Watch
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MAX_ROW_CHARACTERS = 8 << 20
 
-_BINARY_FORMATS = {b"PK\x03": "an Excel or zip file", b"\xd0\xcf\x11": "an old Excel file"}
+_BINARY_FORMATS = {
+    b"PK\x03": "an Excel or zip file; save it as CSV",
+    b"\xd0\xcf\x11": "an old Excel file; save it as CSV",
+    b"\x28\xb5\x2f": "compressed with Zstandard; unpack it, or use gzip",
+    b"\xfd7z": "compressed with xz; unpack it, or use gzip",
+}
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DECODED = re.compile("[^\0-\x7f\udc80-\udcff]")
 # Western text has an accent here and there; Cyrillic, Greek or Asian code pages have runs.
@@ -30,11 +37,15 @@ _NOT_WESTERN = re.compile("[\udc80-\udcff]{4}")
 
 @attrs.frozen
 class Line:
-    """A line, or a piece of one that is longer than a row may be. Line ends all read as `\\n`."""
+    """A line, or a piece of one that is longer than a row may be.
+
+    In `text` every line end reads as `\\n`; `end` is the one that the file has.
+    """
 
     number: int
     text: str
     fault: str | None = None
+    end: str = "\n"
 
     @property
     def is_cut(self) -> bool:
@@ -76,17 +87,28 @@ def scan(source: StrPath) -> Iterator[Line]:
         repair = _LegacyText(name, is_utf8=text.encoding == "utf-8-sig")
         try:
             while piece := text.readline(MAX_ROW_CHARACTERS + 1):
-                line = Line(number, piece.lstrip("\ufeff"))  # joined files have marks inside
+                body = piece.rstrip("\r\n")
+                end = piece[len(body) :]
+                # Joined files have byte-order marks inside.
+                line = Line(number, body.lstrip("\ufeff") + (end and "\n"), end=end)
+                if number == 1:
+                    _refuse_other_formats(piece, name)
                 if "\0" in piece:
                     line = attrs.evolve(line, fault="it has a NUL byte, so it is not text")
                 elif text.errors == "surrogateescape" and not piece.isascii():
                     line = repair(line)
                 yield line
-                number += piece.endswith("\n")
+                number += bool(end)
         except UnicodeError:
             raise InputError(f"{name} is not valid {text.encoding} after line {number}") from None
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise InputError(f"{name} is a damaged gzip file, from line {number} on") from None
+
+
+def _refuse_other_formats(first_line: str, name: str) -> None:
+    refuse_pointer(first_line[:64].encode(errors="replace"), name)
+    if first_line.startswith(("PAR1\x15", "ARROW1\0")):
+        raise InputError(f"{name} is Parquet or Arrow, which is read only as a plain file of rows")
 
 
 class _LegacyText:
@@ -105,19 +127,21 @@ class _LegacyText:
         byte = f"byte 0x{ord(stray[0]) - 0xDC00:02X}"
         raw = line.text.encode(errors="surrogateescape")
         text = raw.decode("cp1252", errors="replace")
-        if self._is_utf8 or _DECODED.search(line.text):
-            return Line(line.number, text, f"{byte} is not UTF-8, though the text around it is")
-        if _NOT_WESTERN.search(line.text) or "\ufffd" in text:
-            return Line(line.number, text, f"{byte} is of an unknown encoding; save it as UTF-8")
+        saved, line = line.text, attrs.evolve(line, text=text)
+        if self._is_utf8 or _DECODED.search(saved):
+            return attrs.evolve(line, fault=f"{byte} is not UTF-8, though the text around it is")
+        if _NOT_WESTERN.search(saved) or "\ufffd" in text:
+            return attrs.evolve(line, fault=f"{byte} is of an unknown encoding; save it as UTF-8")
         if not self._warned:
             self._warned = True
             message = f"{self._name}, line {line.number}: not UTF-8, so read as Windows-1252"
             warnings.warn(message, stacklevel=2)
-        return Line(line.number, text)
+        return line
 
 
 @contextmanager
 def _open_text(source: StrPath, name: str) -> Iterator[io.TextIOWrapper]:
+    watch = Watch([source])
     with ExitStack() as stack:
         if source != "-":
             stream: object = stack.enter_context(require_path("the input", source).open("rb"))
@@ -125,17 +149,21 @@ def _open_text(source: StrPath, name: str) -> Iterator[io.TextIOWrapper]:
             stream = getattr(sys.stdin, "buffer", None)
         if not isinstance(stream, io.BufferedIOBase):
             raise InputError(f"{name} is closed")
-        peeked = _Peeked(stream)
+        peeked = _Peeked(stream, watch)
         if peeked.head.startswith(b"\x1f\x8b"):
             try:
-                peeked = _Peeked(stack.enter_context(gzip.GzipFile(fileobj=peeked, mode="rb")))
+                peeked = _Peeked(
+                    stack.enter_context(gzip.GzipFile(fileobj=peeked, mode="rb")), watch
+                )
             except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise InputError(f"{name} is a damaged gzip file") from None
         if kind := _BINARY_FORMATS.get(peeked.head[:3]):
-            raise InputError(f"{name} is {kind}; save it as CSV")
+            raise InputError(f"{name} is {kind}")
         encoding = _encoding(peeked.head)
         errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-        yield stack.enter_context(io.TextIOWrapper(io.BufferedReader(peeked), encoding, errors))
+        yield stack.enter_context(
+            io.TextIOWrapper(io.BufferedReader(peeked), encoding, errors, newline="")
+        )
 
 
 def _encoding(head: bytes) -> str:
@@ -154,8 +182,9 @@ def _encoding(head: bytes) -> str:
 class _Peeked(io.RawIOBase):
     """A stream whose first bytes can be looked at, even if it is a pipe."""
 
-    def __init__(self, stream: io.BufferedIOBase) -> None:
+    def __init__(self, stream: io.BufferedIOBase, watch: Watch) -> None:
         self._stream = stream
+        self._watch = watch
         self.head = stream.read(3)  # no more, or a pipe that sent only "{}\n" would wait
         if b"\0" in self.head:
             self.head += stream.read(1)
@@ -167,6 +196,7 @@ class _Peeked(io.RawIOBase):
     def readinto(self, buffer: "WriteableBuffer", /) -> int:
         view = memoryview(buffer)
         data = self._unread[: len(view)] or self._stream.read1(len(view))
+        self._watch.check()
         self._unread = self._unread[len(data) :]
         view[: len(data)] = data
         return len(data)

@@ -5,13 +5,16 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from _pinrun.command import bound_kernel_cache, run_command
+from _pinrun.command import Parser, bound_kernel_cache, run_command
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> int`.
 _SUBCOMMANDS = {
     "serve": "answer /v1/systemone requests over HTTP",
     "evaluate": "measure accuracy and calibration on labelled rows",
     "calibrate": "fit a temperature, and a threshold that keeps errors within a budget",
+    "fit": "learn from labelled rows, to answer their questions better",
+    "mcp": "offer the model to an agent as MCP tools, on standard input and output",
+    "download": "fetch and verify a release, so that it can be used offline",
     "selftest": "compare a release's answers with those that its author published",
 }
 
@@ -19,19 +22,17 @@ _SUBCOMMANDS = {
 def _parser(subcommand: str | None) -> argparse.ArgumentParser:
     if subcommand:
         summary = _SUBCOMMANDS[subcommand]
-        return argparse.ArgumentParser(
+        return Parser(
             f"jevstyle {subcommand}",
             description=f"{summary[0].upper()}{summary[1:]}.",
-            allow_abbrev=False,
         )
     lines = (f"  {name:<11}{summary}" for name, summary in _SUBCOMMANDS.items())
-    return argparse.ArgumentParser(
+    return Parser(
         "jevstyle",
         usage="%(prog)s (--model NAME | --model-dir DIR) (--question TEXT | --jsonl FILE) [options]"
         "\n       %(prog)s SUBCOMMAND [options]",
         description="Answer one typed question about a state, or a file of them, in JSON.",
         epilog="\n".join(["subcommands, each with its own --help:", *lines]),
-        allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 

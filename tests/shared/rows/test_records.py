@@ -15,7 +15,7 @@ from _pinrun.rows import json_rows, tables, text_files
 from _pinrun.rows.records import Schema, read_records
 from tests.support import DATA
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|Windows-1252)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|Windows-1252|quotes join)")
 
 ROWS = [{"left": 'Où, é; "x"', "right": "two\nlines"}, {"left": "NA", "right": "007"}]
 GOOD = '{"left": "a", "right": "b"}'
@@ -65,7 +65,9 @@ def test_every_encoding_and_line_end(read, form):
     for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]:
         for end in ["\n", "\r\n", "\r"]:
             data = FORMS[form](ROWS).replace("\n", end).encode(encoding)
-            assert outcomes(read(data)) == outcomes(read(gzip.compress(data))) == ROWS
+            inside = "\n" if "\\n" in FORMS[form](ROWS) else end  # JSON escapes it
+            wanted = [ROWS[0] | {"right": f"two{inside}lines"}, ROWS[1]]
+            assert outcomes(read(data)) == outcomes(read(gzip.compress(data))) == wanted
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -108,7 +110,7 @@ def test_headers_titles_and_padding(read, text):
     [
         ('{"left": "a", "left": "c", "right": "b"}', "appears twice"),
         ('{"left": "a", "LEFT": "c", "right": "b"}', "given twice"),
-        ('{"left": NaN, "right": "b"}', "NaN"),
+        ('{"left": Infinity, "right": "b"}', "Infinity"),
         ('{"left": "\\ud800", "right": "b"}', "lone surrogate"),
         ('{"left": "a", "rigth": "b"}', "did you mean 'right'"),
         ('{"left": "a"}', "no 'right'"),
@@ -164,7 +166,7 @@ def test_a_lost_quote_in_the_last_row_of_an_array(read):
 
 def test_a_row_that_starts_with_a_quotation_does_not_wait_for_more():
     lines = iter([text_files.Line(1, '"Hello" he said\tb\n'), text_files.Line(2, "a\tb\n")])
-    assert next(tables.split_rows(lines, "\t"))[0].fault
+    assert next(iter(tables.TableText(lines, "\t", "rows", "csv", False))).fault
     assert next(lines).number == 2
 
 

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,7 @@ def test_a_run_that_wrote_nothing_leaves_nothing(out):
 
 def test_two_runs_cannot_share_a_file(out):
     with open_results(out, job="job"), pytest.raises(FileAccessError, match="another run"):
-        run(out)
+        ThreadPoolExecutor(1).submit(run, out).result()
 
 
 def test_the_input_is_never_overwritten(out):

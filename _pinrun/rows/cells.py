@@ -1,0 +1,106 @@
+"""What one cell holds: a missing value, one of NumPy's or pandas' values, or a list as text."""
+
+import ast
+import datetime
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
+
+from _pinrun.errors import InputError
+from _pinrun.strict_json import MAX_DEPTH, Json, parse_json
+
+# As R, pandas, SQL exports, Excel, SAS and Stata write them; compared in lower case.
+_MARKS = frozenset(
+    ["", "na", "n/a", "nan", "nat", "<na>", "none", "null", "(null)", "\\n", "#n/a", "."]
+)
+
+_STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
+_SCALAR = rf"{_STRING}|[\w.+-]++"
+_TOKEN = re.compile(
+    rf"\s*+(?:np\.\w++\((?P<wrapped>{_SCALAR})\)|(?P<mark>c?\(|[][{{}}),:])|(?P<scalar>{_SCALAR}))"
+)
+_AS_JSON = {"c(": "[", "(": "[", ")": "]", "True": "true", "False": "false"}
+_AS_JSON |= dict.fromkeys(["None", "nan", "NaN", "NA"], "null")
+_ODD_ESCAPE = re.compile(r"""\\[^\\'"nrtxuU]""")
+
+
+def is_null(value: object) -> bool:
+    """Whether a value is `None`, NaN, or pandas' or NumPy's `NA` or `NaT`."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    is_scalar = isinstance(value, float | Decimal) or getattr(value, "shape", None) == ()
+    return is_scalar and bool(value != value)
+
+
+def is_missing(value: object) -> bool:
+    """Whether a value is null, or some tool's text for that. Not for free text."""
+    return value.strip().lower() in _MARKS if isinstance(value, str) else is_null(value)
+
+
+def plain(value: object, room: int = MAX_DEPTH) -> object:
+    """A data frame's value in Python's own types, with `None` for nulls and text for dates.
+
+    Whatever else it meets is left for the field's own check to refuse.
+    """
+    if type(value) in (str, int, bool) or room < 0:
+        return value
+    if is_null(value):
+        return None
+    match value:
+        case Enum():
+            return plain(value.value, room - 1)
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case Decimal() | UUID() | datetime.timedelta():
+            return str(value)
+        case Mapping():
+            return {key: plain(member, room - 1) for key, member in value.items()}
+        case list() | tuple():
+            return [plain(member, room - 1) for member in value]
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        return str(value)  # `tolist` would give a count of nanoseconds
+    return plain(value.tolist(), room - 1) if hasattr(value, "tolist") else value
+
+
+def number_in(value: object) -> int | float | None:
+    """The number that a value is or spells, if any. `2.0` is the integer 2."""
+    if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,18}(\.\d*)?(e[+-]?\d+)?\s*", value):
+        value = float(value) if "." in value or "e" in value else int(value)
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def parse_cell(text: str, name: str) -> Json:
+    """A list or an object that is written as JSON, or as Python, NumPy or R print one."""
+    try:
+        return parse_json(text, name)
+    except InputError:
+        with suppress(SyntaxError, ValueError):
+            return parse_json(_printed_as_json(text.rstrip()), name)
+        raise
+
+
+def _printed_as_json(text: str) -> str:
+    """Not `literal_eval` of the whole, which reads NumPy's `['a' 'b']` as `['ab']`."""
+    parts: list[str] = []
+    position = 0
+    while position < len(text):
+        if not (found := _TOKEN.match(text, position)):
+            raise ValueError(text[position])
+        position, token = found.end(), found["wrapped"] or found["mark"] or found["scalar"]
+        if token[0] in "'\"":
+            if _ODD_ESCAPE.search(token.replace("\\\\", "")):
+                raise ValueError(token)
+            token = json.dumps(ast.literal_eval(token))
+        token = _AS_JSON.get(token, token)
+        if parts and parts[-1] == "," and token in ("]", "}"):
+            parts.pop()
+        elif parts and parts[-1] not in ("[", "{", ",", ":") and not found["mark"]:
+            parts.append(",")
+        parts.append(token)
+    return "".join(parts)
