@@ -6,9 +6,14 @@ import numbers
 import os
 import re
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from _pinrun.errors import InputError, InputTypeError
 
@@ -34,6 +39,84 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f"expected one of {', '.join(map(repr, known))}"
 
 
+def fold(name: str) -> str:
+    """A field's name without what people write differently: case, spaces, `-` and `_`."""
+    return re.sub(r"[\s_-]", "", name[:100]).casefold()
+
+
+def misspelling(word: str, known: Iterable[str]) -> str | None:
+    """The known name of which a word is very likely a slip, for where other words are allowed."""
+    return _closest(fold(word), tuple(known))
+
+
+@lru_cache(maxsize=256)  # each row of a file has the same keys
+def _closest(folded: str, known: tuple[str, ...]) -> str | None:
+    # Short names are left out: `idx` is a field of its own, not a misspelt `id`.
+    candidates = {fold(name): name for name in known if len(name) > 3}
+    close = difflib.get_close_matches(folded, candidates, n=1, cutoff=0.8)
+    return candidates[close[0]] if close else None
+
+
+def refuse_misspelt(keys: Collection[object], known: Sequence[str]) -> None:
+    """Let unknown keys pass, unless one looks like a known key that is absent."""
+    absent = [name for name in known if name not in keys]
+    for key in keys:
+        if isinstance(key, str) and key not in known and (meant := misspelling(key, absent)):
+            raise InputError(f"unknown field {brief(key)}; did you mean {meant!r}?")
+
+
+def plain(value: object) -> object:
+    """Python's own value for a NumPy scalar. Anything else is left as it is."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, np.floating):
+        return float(np.format_float_scientific(value))  # float32's 0.1 stays 0.1
+    if isinstance(value, np.datetime64 | np.timedelta64) and not np.isnat(value):
+        if isinstance(value.item(), int):  # finer than Python's times, and a bare count to NumPy
+            value = value.astype(f"{value.dtype.kind}8[us]")
+        return value.item()
+    return value.item() if isinstance(value, np.generic) and not is_missing(value) else value
+
+
+def is_missing(value: object) -> bool:
+    """Whether it is NaN, or the mark for a missing value of NumPy or pandas. `None` is not."""
+    if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return True
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    can_be_nan = isinstance(value, float | np.floating | np.datetime64 | np.timedelta64)
+    return can_be_nan and bool(value != value)
+
+
+def require_iterable(name: str, values: object) -> Iterator[object]:
+    """The members of a list, array, column or generator, one by one and as Python's own values.
+
+    What would silently give something else is refused: a text its characters, a mapping its keys,
+    a table its column names, a set an order that differs from run to run.
+    """
+    kind = type(values)
+    if hasattr(kind, "columns"):
+        advice = "; pass one of its columns, or its rows"
+    elif isinstance(values, AbstractSet) and not isinstance(values, KeysView):
+        advice = "; a set has no order, so sort it"
+    elif (
+        isinstance(values, str | bytes | bytearray | memoryview | Mapping)
+        or hasattr(kind, "__bytes__")  # Biopython's sequences and records
+        or hasattr(kind, "model_dump")  # a pydantic model iterates over its fields
+        or (isinstance(values, np.ndarray) and values.ndim == 0)
+        or not isinstance(values, Iterable)
+    ):
+        advice = ""
+    else:
+        return map(plain, values.to_pylist() if hasattr(values, "to_pylist") else values)
+    raise InputTypeError(f"{name} must be a list, even of one, not {brief(values)}{advice}")
+
+
+def require_list(name: str, values: object) -> list[object]:
+    """All that `require_iterable` gives."""
+    return list(require_iterable(name, values))
+
+
 def require_text(name: str, value: object) -> str:
     """A string that has a UTF-8 form."""
     if not isinstance(value, str):
@@ -43,13 +126,13 @@ def require_text(name: str, value: object) -> str:
             f"{name} has a lone surrogate, U+{ord(found[0]):04X}, at character {found.start()}; "
             "the text was probably cut in the middle of an emoji"
         )
-    return value
+    return str.__str__(value)  # a subclass, such as an Enum, may print as something else
 
 
 def require_bool(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
+    if not isinstance(value, bool | np.bool_):
         raise InputTypeError(f"{name} must be True or False, not {brief(value)}")
-    return value
+    return bool(value)
 
 
 def require_int(name: str, value: object, *, minimum: int = 0, maximum: int | None = None) -> int:

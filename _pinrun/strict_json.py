@@ -1,11 +1,22 @@
 """JSON without the standard library's leniency, and typed access to what it parses to."""
 
+import collections
+import dataclasses
+import datetime
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import NoReturn, TypeAlias, TypeVar
+from uuid import UUID
 
-from _pinrun.checks import brief, require_text, suggestion
+import attrs
+import numpy as np
+
+from _pinrun.checks import brief, is_missing, plain, require_text, suggestion
 from _pinrun.errors import FormatError, InputError, InputTypeError
 
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
@@ -65,11 +76,45 @@ def parse_json(text: str, name: str = "the JSON text", *, max_depth: int = MAX_D
     return require_json(name, value, max_depth=max_depth)
 
 
+def json_form(value: object) -> object:
+    """What JSON would call a date, a record, an array or the like. Its members stay as they are.
+
+    A value that has no such form, or needs none, is returned itself.
+    """
+    if type(value) in (str, int, float, bool, list, dict) or is_missing(value):
+        return value
+    match value := plain(value):
+        case Enum():
+            return json_form(value.value)
+        case datetime.date() | datetime.time():
+            return value.isoformat()
+        case UUID() | Decimal() | PurePath() | datetime.timedelta():
+            return str(value)
+        case np.ndarray() | collections.deque():
+            return list(value)
+        case AbstractSet():
+            return sorted(value, key=repr)  # its own order differs from run to run
+        case Mapping() | type():
+            return value
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if attrs.has(kind := type(value)):
+        return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
+    if hasattr(value, "model_dump"):  # pydantic, whose exclusions and secrets are so kept
+        try:
+            return value.model_dump(mode="json")
+        except (ValueError, RuntimeError):  # a field of a type that it cannot write, and we may
+            return value.model_dump()
+    if hasattr(kind, "iloc") and hasattr(value, "items") and not hasattr(kind, "columns"):
+        return dict(value.items())  # a row of a pandas table
+    return value
+
+
 def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Json:
-    """A copy of a value that JSON can hold exactly, made of lists and dicts. `{}` has depth 1."""
+    """A copy of a value in its `json_form`, made of lists and dicts. `{}` has depth 1."""
 
     def copy(item: object, where: str, room: int) -> Json:
-        if isinstance(item, str):
+        if isinstance(item := json_form(item), str):
             return require_text(where, item)
         if item is None or isinstance(item, bool):
             return item
@@ -77,16 +122,19 @@ def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Jso
             if abs(item) <= 1.7976931348623157e308:  # false for NaN; exact for huge integers
                 return item
             raise NonFiniteNumberError(f"{where} is {brief(item)}, which JSON cannot hold")
+        if is_missing(item):
+            raise InputError(f"{where} is missing ({brief(item)}); write it as None")
         if not isinstance(item, list | tuple | Mapping):
             raise InputTypeError(f"{where} is of type {type(item).__name__}, which is not JSON")
         if room == 0:
             raise NestingError(f"{name} is nested more than {max_depth} levels deep")
         if not isinstance(item, Mapping):
             return [copy(member, f"{where}[{i}]", room - 1) for i, member in enumerate(item)]
-        return {
-            require_text(f"a key of {where}", key): copy(member, f"{where}.{key[:40]}", room - 1)
-            for key, member in item.items()
-        }
+        keys = [require_text(f"a key of {where}", json_form(key)) for key in item]
+        members = zip(keys, item.values(), strict=True)
+        return _object(
+            [(key, copy(each, f"{where}.{key[:40]}", room - 1)) for key, each in members]
+        )
 
     return copy(value, name, max_depth)
 

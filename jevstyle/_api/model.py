@@ -1,29 +1,27 @@
 """All that a loaded model does, whichever backend runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
-import attrs
-
-from _pinrun.checks import brief, require_int
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.checks import require_int, require_list
+from _pinrun.errors import InputError
+from jevstyle._api.jobs import answer_all, prepare
 from jevstyle._files.folder import BackendName, Folder
 from jevstyle._files.source import LoadReport
 from jevstyle._network.backend import Backend, MemoryT
 from jevstyle._network.scorer import Scorer
+from jevstyle._pure.budget import require_room
 from jevstyle._pure.calibration import Calibration, check_fit
 from jevstyle._pure.decision import Decision, require_finite
-from jevstyle._pure.errors import InputBudgetError, QuestionError
-from jevstyle._pure.order import as_given, orders
+from jevstyle._pure.forms import as_question
+from jevstyle._pure.job import lay_out
 from jevstyle._pure.pretokenized import read_pieces
-from jevstyle._pure.questions import Options, Question, QuestionLike, QuestionType, as_question
-from jevstyle._pure.render import Layout, Pieces, Tokens, cut, head_length
+from jevstyle._pure.questions import Options, QuestionLike, QuestionType
+from jevstyle._pure.render import head_length
 from jevstyle._pure.settings import Settings
-
-_T = TypeVar("_T")
 
 
 def refuse_images(images: object) -> None:
@@ -32,12 +30,6 @@ def refuse_images(images: object) -> None:
             "pinrun reads text only, so it cannot take images; describe them in the state, "
             "or use the PyTorch runtime published with the 2B v4"
         )
-
-
-def _listed(name: str, items: Iterable[_T]) -> list[_T]:
-    if isinstance(items, str | bytes | Mapping | set) or not isinstance(items, Iterable):
-        raise InputTypeError(f"{name} must be a list, even of one, not {brief(items)}")
-    return list(items)
 
 
 class DecisionModel(ABC):
@@ -223,21 +215,17 @@ class DecisionModel(ABC):
             ['shipping', 'true']
         """
         refuse_images(images)
-        settings = self._settings.override(
+        job = prepare(
+            self,
+            state,
+            questions,
             category=category,
             temperature=temperature,
             head_max=head_max,
             max_len=max_len,
             order_free=order_free,
         )
-        asked = [as_question(question) for question in _listed("questions", questions)]
-        prefix = self._renderer.prefix(state)
-        layouts = [self._rotations(prefix, question, settings) for question in asked]
-        scores = self._scorer.score(prefix, layouts)
-        return [
-            self._decision(prefix, question, rotations[0], readings, settings)
-            for question, rotations, readings in zip(asked, layouts, scores, strict=True)
-        ]
+        return answer_all(self, [job])[0]
 
     decide_many = score_many
 
@@ -256,8 +244,10 @@ class DecisionModel(ABC):
             [2]
         """
         vocab_size = self._folder.architecture.vocab_size
-        prefix, questions = read_pieces(_listed("pieces", pieces), vocab_size)
-        layouts = [[self._layout(prefix, question, self._settings)] for question in questions]
+        prefix, questions = read_pieces(require_list("pieces", pieces), vocab_size)
+        layouts = [[lay_out(self._renderer, self._settings, question)] for question in questions]
+        for (layout,) in layouts:
+            require_room(len(prefix), max(map(head_length, layout.heads)), self.max_len)
         return [list(require_finite(row)) for (row,) in self._scorer.score(prefix, layouts)]
 
     def close(self) -> None:
@@ -272,53 +262,3 @@ class DecisionModel(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} on {self.device}, {self.dtype}>"
-
-    def _rotations(self, prefix: Tokens, question: Question, settings: Settings) -> list[Layout]:
-        pieces = self._renderer.pieces(question)
-        rotated = (
-            attrs.evolve(pieces, options=tuple(pieces.options[index] for index in order))
-            for order in orders(question, order_free=settings.order_free)
-        )
-        return [self._layout(prefix, rotation, settings) for rotation in rotated]
-
-    def _layout(self, prefix: Tokens, pieces: Pieces, settings: Settings) -> Layout:
-        if (count := len(pieces.options)) > self.max_options:
-            raise QuestionError(
-                f"a choice has {count:,} options; {self.name} takes at most {self.max_options:,}"
-            )
-        layout = self._renderer.layout(
-            pieces, head_max=settings.head_max, split=settings.split_options
-        )
-        head = max(map(head_length, layout.heads))
-        if len(prefix) + head > settings.max_len:
-            raise InputBudgetError(
-                f"the input needs {len(prefix) + head:,} tokens ({len(prefix):,} for the state and "
-                f"{head:,} for the question); the limit is {settings.max_len:,}. Nothing was "
-                "truncated: shorten the state, the question or the options."
-            )
-        return layout
-
-    def _decision(
-        self,
-        prefix: Tokens,
-        question: Question,
-        layout: Layout,
-        readings: Sequence[Sequence[float]],
-        settings: Settings,
-    ) -> Decision:
-        shown = orders(question, order_free=settings.order_free)
-        blocks = len(cut(prefix)) + len(layout.heads[0].blocks)
-        return Decision(
-            names=question.names,
-            readings=tuple(map(as_given, shown, readings)),
-            temperature=settings.temperature_for(question),
-            model=self.name,
-            backend=self.backend,
-            state_tokens=len(prefix),
-            head_tokens=sum(map(head_length, layout.heads)),
-            blocks=None if self._renderer.causal else blocks,
-            catalogue_overflow=layout.catalogue_overflow,
-            option_chunks=len(layout.heads),
-            order_free=settings.order_free,
-            threshold=settings.calibration.threshold if settings.calibration else None,
-        )

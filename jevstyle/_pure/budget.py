@@ -1,9 +1,8 @@
-"""Refusing an input that cannot fit without the seconds and gigabytes of tokenizing all of it."""
+"""The token budget, and refusing what cannot fit without the cost of tokenizing all of it."""
 
 from collections.abc import Mapping
 
-from _pinrun.checks import require_text
-from _pinrun.strict_json import dump_json, require_json
+from _pinrun.strict_json import dump_json, json_form, require_json
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.errors import InputBudgetError
 
@@ -17,11 +16,24 @@ _PIECE = 16_384
 _CUT_SLACK = 32
 
 
+def require_room(state_tokens: int, question_tokens: int, limit: int) -> None:
+    if (tokens := state_tokens + question_tokens) > limit:
+        raise InputBudgetError(
+            f"the input needs {tokens:,} tokens ({state_tokens:,} for the state and "
+            f"{question_tokens:,} for the question); the limit is {limit:,}. Nothing was "
+            "truncated: shorten the state, the question or the options.",
+            limit=limit,
+            tokens=tokens,
+            state_tokens=state_tokens,
+            question_tokens=question_tokens,
+        )
+
+
 def require_short(subject: str, value: object) -> None:
     """Refuse a text or a JSON value that is over the limit, looking no further than the limit."""
     size, pending = 0, [value]
     while pending:
-        item = pending.pop()
+        item = json_form(pending.pop())
         if isinstance(item, str):
             size += len(item)
         elif isinstance(item, list | tuple | Mapping):
@@ -38,9 +50,8 @@ def require_short(subject: str, value: object) -> None:
 def state_text(state: object) -> str:
     """A state as the model reads it: a string as it is, anything else as JSON."""
     require_short("the state", state)
-    if isinstance(state, str):
-        return require_text("the state", state)
-    return dump_json(require_json("the state", state))
+    written = require_json("the state", state)
+    return written if isinstance(written, str) else dump_json(written)
 
 
 def refuse_if_hopeless(subject: str, text: str, tokenizer: Tokenizer, max_len: int) -> None:
@@ -54,5 +65,6 @@ def refuse_if_hopeless(subject: str, text: str, tokenizer: Tokenizer, max_len: i
             raise InputBudgetError(
                 f"{subject} has {len(text):,} characters, and its first "
                 f"{min(start + _PIECE, len(text)):,} already pass the limit of {max_len:,} tokens. "
-                "Nothing was truncated: shorten it."
+                "Nothing was truncated: shorten it.",
+                limit=max_len,
             )

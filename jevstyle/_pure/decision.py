@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Generic, cast
 
 import attrs
 
@@ -10,6 +11,7 @@ from _pinrun.checks import require_float
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import NonFiniteScoreError
+from jevstyle._pure.questions import Noul, Question, Score, Value_co
 
 
 def require_finite(scores: Sequence[float]) -> Sequence[float]:
@@ -30,7 +32,7 @@ def softmax(scores: Sequence[float], temperature: float) -> tuple[float, ...]:
 
 
 @attrs.frozen(kw_only=True, repr=False)
-class Decision(Mapping[str, Json]):
+class Decision(Mapping[str, Json], Generic[Value_co]):
     """A model's answer to one question. It is also a read-only mapping of `to_dict()`.
 
     Attributes:
@@ -47,6 +49,8 @@ class Decision(Mapping[str, Json]):
         order_free: Whether the order in which the options were given was kept from the model.
         threshold: The top probability under which a calibrated model abstains; `None` without a
             calibration.
+        abstain_reason: Why a calibrated model abstains however sure it is, if it does.
+        question: What was asked.
 
     Examples:
         >>> import jevstyle
@@ -68,6 +72,8 @@ class Decision(Mapping[str, Json]):
     option_chunks: int = 1
     order_free: bool = False
     threshold: float | None = None
+    abstain_reason: str | None = None
+    question: Question | None = attrs.field(default=None, eq=False)
 
     def __attrs_post_init__(self) -> None:
         require_float("temperature", self.temperature, above=0)
@@ -101,13 +107,33 @@ class Decision(Mapping[str, Json]):
         return self._best(self._probabilities)
 
     @property
+    def value(self) -> Value_co:
+        """The answer in your own type: a `bool`, or the option or the level as you gave it."""
+        return cast(Value_co, self._values[self.names.index(self.answer)])
+
+    @property
+    def expected(self) -> float:
+        """A score's mean level, weighted by probability.
+
+        Levels that are numbers, as in an `IntEnum`, count as those numbers; others as 0, 1, 2...
+        """
+        if not isinstance(self.question, Score) and (self.question or not self._has_level_names):
+            raise InputError("only a Score has an expected level; use `probabilities`")
+        levels: Sequence[float] = [v for v in self._values if isinstance(v, int | float)]
+        if len(levels) < len(self.names):
+            levels = range(len(self.names))
+        return math.fsum(v * p for v, p in zip(levels, self._probabilities, strict=True))
+
+    @property
     def top_probability(self) -> float:
         """The probability of `answer`."""
         return max(self._probabilities)
 
     @property
     def abstained(self) -> bool:
-        """Whether `top_probability` is under the calibration's threshold: do not act on it."""
+        """Whether the calibration does not vouch for the answer. Without one, always `False`."""
+        if self.abstain_reason is not None:
+            return True
         return self.threshold is not None and not self.top_probability >= self.threshold
 
     @property
@@ -140,6 +166,19 @@ class Decision(Mapping[str, Json]):
         """The original runtime's result, and a few more keys if order-free or calibrated."""
         return {key: self[key] for key in self}
 
+    @property
+    def _has_level_names(self) -> bool:
+        return self.names == tuple(map(str, range(len(self.names))))
+
+    @property
+    def _values(self) -> Sequence[object]:
+        """A decision that was stored without its question shows its type by its names."""
+        if self.question is not None:
+            return self.question.values
+        if self.names == Noul.names:
+            return Noul.values
+        return range(len(self.names)) if self._has_level_names else self.names
+
     def _best(self, probabilities: Sequence[float]) -> str:
         top = max(probabilities)
         equals = [name for name, p in zip(self.names, probabilities, strict=True) if p == top]
@@ -157,8 +196,10 @@ class Decision(Mapping[str, Json]):
         yield from ("model", "backend")
         if self.order_free:
             yield from ("order_flips", "order_spread")
-        if self.threshold is not None:
+        if self.threshold is not None or self.abstain_reason is not None:
             yield "abstained"
+        if self.abstain_reason is not None:
+            yield "abstain_reason"
 
     def __getitem__(self, key: str) -> Json:
         if key not in iter(self):

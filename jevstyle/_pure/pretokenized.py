@@ -1,19 +1,13 @@
 """Checking the input of `score_pieces`, whose ids would otherwise reach a backend unseen."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from _pinrun.checks import brief, require_choice, require_int
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.checks import brief, require_choice, require_int, require_list
+from _pinrun.errors import InputError
 from jevstyle._pure.questions import QUESTION_TYPES
 from jevstyle._pure.render import Pieces, Tokens
 
 _KEYS = ("prefix", "head", "opts", "names", "qtype")
-
-
-def _members(name: str, value: object) -> Collection[object]:
-    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Collection):
-        raise InputTypeError(f"{name} must be a list, not {brief(value)}")
-    return value
 
 
 def read_pieces(items: Sequence[object], vocab_size: int) -> tuple[Tokens, list[Pieces]]:
@@ -21,7 +15,9 @@ def read_pieces(items: Sequence[object], vocab_size: int) -> tuple[Tokens, list[
 
     def ids(name: str, value: object) -> Tokens:
         subject = f"an id in {name}"
-        return tuple(require_int(subject, i, maximum=vocab_size - 1) for i in _members(name, value))
+        return tuple(
+            require_int(subject, i, maximum=vocab_size - 1) for i in require_list(name, value)
+        )
 
     prefix: Tokens = ()
     questions: list[Pieces] = []
@@ -35,8 +31,10 @@ def read_pieces(items: Sequence[object], vocab_size: int) -> tuple[Tokens, list[
         if questions and own_prefix != prefix:
             raise InputError(f"{where} has another prefix than pieces[0]; make one call per state")
         prefix = own_prefix
-        options = tuple(ids(f"{where}.opts", o) for o in _members(f"{where}.opts", item["opts"]))
-        if not 0 < len(options) == len(_members(f"{where}.names", item["names"])):
+        options = tuple(
+            ids(f"{where}.opts", o) for o in require_list(f"{where}.opts", item["opts"])
+        )
+        if not 0 < len(options) == len(require_list(f"{where}.names", item["names"])):
             raise InputError(f"{where} needs at least one option, and one name for each")
         qtype = require_choice(f"{where}.qtype", item["qtype"], QUESTION_TYPES)
         questions.append(Pieces(qtype, ids(f"{where}.head", item["head"]), options))

@@ -1,28 +1,37 @@
-"""The three types of question, and the looser forms in which scripts and files write them."""
+"""The three types of question."""
 
 import json
+import typing
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import Enum
-from typing import ClassVar, Literal, TypeAlias
+from enum import Enum, EnumType
+from itertools import islice
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, overload
 
 import attrs
+import numpy as np
+from typing_extensions import TypeForm, TypeVar
 
-from _pinrun.checks import brief, require_choice, require_text, suggestion
-from _pinrun.errors import InputError
+from _pinrun.checks import brief, is_missing, plain, require_iterable, require_text
+from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import QuestionError
 
 QuestionType: TypeAlias = Literal["choice", "score", "noul"]
-Options: TypeAlias = Sequence[object] | Mapping[str, object]
+Options: TypeAlias = Iterable[object]
+
+# What a question's answers are in Python. With any other default, a `list[Choice[str]]` would not
+# pass for the bare `list[Choice]` with which programs are annotated.
+Value_co = TypeVar("Value_co", covariant=True, default=Any)
+_Given = TypeVar("_Given")
 
 QUESTION_TYPES: tuple[QuestionType, ...] = ("choice", "score", "noul")
 MAX_OPTIONS = 10_000
 
 
 @contextmanager
-def _as_question_error() -> Iterator[None]:
+def as_question_error() -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -37,17 +46,36 @@ def _instructions(value: object) -> str:
 
 
 def _text_form(value: object) -> str:
-    """`str` of a date, a decimal or the like. The inherited `str` would score a memory address."""
-    if isinstance(value, bytes | bytearray) or type(value).__str__ is object.__str__:
+    """`str` of a date, a decimal or the like. That of an object is an address, a table's is cut."""
+    has_none = isinstance(value, bytes | bytearray) or type(value).__str__ is object.__str__
+    if has_none or hasattr(value, "shape"):
         raise TypeError(f"a value of type {type(value).__name__} has no text form")
     return str(value)
 
 
+def _written(value: object) -> object:
+    """What stands in a description for a value that JSON does not know."""
+    if is_missing(value):
+        raise ValueError(f"{brief(value)} marks a missing value")
+    if isinstance(value, Enum):
+        return _word(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return list(value) if value.ndim else plain(value)  # type: ignore[arg-type]
+    return _text_form(value)
+
+
+def _word(member: Enum) -> str:
+    """How the model reads a member, whose `str` is "Team.BILLING" and whose number says nothing."""
+    return member.value if isinstance(member.value, str) else str(member.name).lower()
+
+
 def _description(option: str, value: object) -> str:
     subject = f"the description of {option}"
+    if isinstance(value, Enum):
+        value = _word(value)
     if not isinstance(value, str):
         try:
-            value = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_text_form)
+            value = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_written)
         except (TypeError, ValueError, RecursionError) as error:
             raise QuestionError(f"{subject} must be text or JSON: {error}") from None
     return require_text(subject, value)
@@ -57,28 +85,48 @@ def _optional_description(option: str, value: object) -> str | None:
     return None if value is None else _description(option, value) or None
 
 
-def _name(value: object) -> str:
-    if isinstance(value, Enum) and isinstance(value, str | int):
-        value = value.value  # its `str` would be "Team.BILLING"
+def option_name(value: object) -> str:
+    if isinstance(value, Enum):
+        value = int(value) if isinstance(value, int) else _word(value)
     try:
-        plain = value is None or isinstance(value, str | int | float)
-        return require_text("an option's name", str(value) if plain else _text_form(value))
+        if not isinstance(value, str):
+            value = (
+                str(value) if value is None or isinstance(value, int | float) else _text_form(value)
+            )
+        return require_text("an option's name", value)
     except (TypeError, ValueError) as error:
         raise QuestionError(f"{brief(value)} cannot name an option: {error}") from None
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+def _members(options: object, wanted: str) -> tuple[object, ...]:
+    """The options of a list, a column, an `Enum` or a `Literal`; one more than the most at most."""
+    if typing.get_origin(options) is Literal:
+        options = typing.get_args(options)
+    try:
+        members = tuple(islice(require_iterable("the options", options), MAX_OPTIONS + 1))
+    except InputTypeError as error:
+        advice = str(error).partition(brief(options))[2]
+        raise QuestionError(f"{wanted}, not {brief(options)}{advice}") from None
+    # A `None` that someone wrote out is an option called "None". One in a column is a gap.
+    is_column = hasattr(options, "__array__")
+    for member in members:
+        if is_missing(member) or (member is None and is_column):
+            raise QuestionError(f"the option {brief(member)} is a missing value; drop it")
+    return members
 
 
 @attrs.frozen(init=False)
-class Choice:
+class Choice(Generic[Value_co]):
     """Which one of these options?
 
     Args:
         instructions: The question.
-        options: The options' names, or a mapping from name to description. A description may be
-            `None`; one that is not a string is written as JSON.
+        options: A list, an `Enum` or a `Literal`; or a mapping from each option to its
+            description. A description may be `None`; one that is not a string is written as JSON.
+
+    Attributes:
+        names: The options as text, which is what the model reads.
+        values: The options as they were given. A decision's `value` is one of them.
 
     Examples:
         >>> from jevstyle import Choice
@@ -91,27 +139,36 @@ class Choice:
     instructions: str
     names: tuple[str, ...]
     descriptions: tuple[str | None, ...]
+    values: tuple[Value_co, ...] = attrs.field(
+        default=attrs.Factory(lambda self: self.names, takes_self=True), eq=False, repr=False
+    )
 
-    @_as_question_error()
-    def __init__(self, instructions: str, options: Options) -> None:
+    @overload
+    def __init__(self: "Choice[_Given]", instructions: str, options: Iterable[_Given]) -> None: ...
+    @overload
+    def __init__(self: "Choice[_Given]", instructions: str, options: TypeForm[_Given]) -> None: ...
+    @as_question_error()
+    def __init__(self, instructions: str, options: Options | TypeForm[object]) -> None:
         text = _instructions(instructions)
-        if not (isinstance(options, Mapping) or _is_list(options)) or not options:
-            raise QuestionError(
-                "a choice needs a non-empty list of names, or a mapping from name to description, "
-                f"not {brief(options)}"
-            )
-        if len(options) > MAX_OPTIONS:
-            raise QuestionError(f"a choice has {len(options):,} options; at most {MAX_OPTIONS:,}")
-        names = tuple(map(_name, options))
+        wanted = "a choice needs a non-empty list of names, or a mapping from name to description"
+        values = _members(options.keys() if isinstance(options, Mapping) else options, wanted)
+        if not values:
+            raise QuestionError(f"{wanted}, not {brief(options)}")
+        if len(values) > MAX_OPTIONS:
+            count = f"{len(options):,}" if isinstance(options, typing.Sized) else "too many"
+            raise QuestionError(f"a choice has {count} options; at most {MAX_OPTIONS:,}")
+        names = tuple(map(option_name, values))
         seen: set[str] = set()
         for name in names:
             # The tokenizer normalizes, so the model could not tell such twins apart.
             if (normal := unicodedata.normalize("NFC", name)) in seen:
                 raise QuestionError(f"the option {brief(name)} appears twice; names must differ")
             seen.add(normal)
-        values = options.values() if isinstance(options, Mapping) else [None] * len(names)
-        descriptions = tuple(map(_optional_description, map(brief, names), values))
-        self.__attrs_init__(text, names, descriptions)
+        # A member of an `IntEnum` is named by its number, so its word describes it.
+        words = [v if isinstance(v, Enum) and isinstance(v, int) else None for v in values]
+        given = options.values() if isinstance(options, Mapping) else words
+        descriptions = tuple(map(_optional_description, map(brief, names), given))
+        self.__attrs_init__(text, names, descriptions, values)
 
     @property
     def options(self) -> dict[str, str | None]:
@@ -124,17 +181,20 @@ class Choice:
         return tuple(f"{name}: {text}" if text else name for name, text in self.options.items())
 
     def to_dict(self) -> dict[str, Json]:
-        """The wire form."""
+        """The question as JSON, in a form that every function takes in its place."""
         return {"t": self.qtype, "ins": self.instructions, "crit": self.options}
 
 
 @attrs.frozen(init=False)
-class Score:
-    """Which level of this scale? The answers are `"0"`, `"1"` and so on.
+class Score(Generic[Value_co]):
+    """Which level of this scale? Its answers are `"0"`, `"1"` and so on; its values, the levels.
 
     Args:
         instructions: The question.
-        levels: The descriptions of 2 to 10 levels, lowest first.
+        levels: A list of 2 to 10 levels, lowest first, or an `IntEnum`.
+
+    Attributes:
+        values: The levels as they were given. A decision's `value` is one of them.
 
     Examples:
         >>> from jevstyle import Score
@@ -146,16 +206,31 @@ class Score:
 
     instructions: str
     levels: tuple[str, ...]
+    values: tuple[Value_co, ...] = attrs.field(
+        default=attrs.Factory(lambda self: self.levels, takes_self=True), eq=False, repr=False
+    )
 
-    @_as_question_error()
-    def __init__(self, instructions: str, levels: Sequence[object]) -> None:
+    @overload
+    def __init__(self: "Score[_Given]", instructions: str, levels: Iterable[_Given]) -> None: ...
+    @overload
+    def __init__(self: "Score[_Given]", instructions: str, levels: TypeForm[_Given]) -> None: ...
+    @as_question_error()
+    def __init__(self, instructions: str, levels: Options | TypeForm[object]) -> None:
         text = _instructions(instructions)
-        if not (_is_list(levels) and 2 <= len(levels) <= 10):
-            raise QuestionError(
-                f"a score needs a list of 2 to 10 levels, lowest first, not {brief(levels)}"
-            )
-        described = tuple(_description(f"level {i}", level) for i, level in enumerate(levels))
-        self.__attrs_init__(text, described)
+        wanted = "a score needs a list of 2 to 10 levels, lowest first"
+        is_numbered = isinstance(levels, EnumType) and issubclass(levels, int)
+        values = _members(sorted(levels) if is_numbered else levels, wanted)  # type: ignore
+        if not 2 <= len(values) <= 10:
+            raise QuestionError(f"{wanted}, not {brief(levels)}")
+        described = tuple(_description(f"level {i}", level) for i, level in enumerate(values))
+        self.__attrs_init__(text, described, values)
+
+    @classmethod
+    def _labelled(cls, instructions: str, levels: Options, labels: Sequence[str]) -> Self:
+        """A score whose values are shorter than what the model reads."""
+        score = cls(instructions, levels)
+        object.__setattr__(score, "values", tuple(labels))
+        return score
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -168,13 +243,13 @@ class Score:
         return tuple(f"level {index}: {level}" for index, level in enumerate(self.levels))
 
     def to_dict(self) -> dict[str, Json]:
-        """The wire form."""
+        """The question as JSON, in a form that every function takes in its place."""
         return {"t": self.qtype, "ins": self.instructions, "crit": list(self.levels)}
 
 
 @attrs.frozen(init=False)
 class Noul:
-    """Does this statement hold? The answers are `"false"` and `"true"`.
+    """Does this statement hold? Its answers are `"false"` and `"true"`; its values, booleans.
 
     Args:
         instructions: The statement, or a yes-or-no question.
@@ -189,12 +264,13 @@ class Noul:
 
     qtype: ClassVar[QuestionType] = "noul"
     names: ClassVar[tuple[str, ...]] = ("false", "true")
+    values: ClassVar[tuple[bool, ...]] = (False, True)
 
     instructions: str
     false: str | None
     true: str | None
 
-    @_as_question_error()
+    @as_question_error()
     def __init__(self, instructions: str, *, false: object = None, true: object = None) -> None:
         self.__attrs_init__(
             _instructions(instructions),
@@ -211,7 +287,7 @@ class Noul:
         )
 
     def to_dict(self) -> dict[str, Json]:
-        """The wire form."""
+        """The question as JSON, in a form that every function takes in its place."""
         criteria = {"false": self.false, "true": self.true}
         return {"t": self.qtype, "ins": self.instructions, "crit": criteria}
 
@@ -221,52 +297,6 @@ QuestionLike: TypeAlias = Question | str | Mapping[str, object]
 
 
 def as_question(question: object, options: object = None, qtype: object = None) -> Question:
-    """A question from any of its forms: the value itself, the wire form, or the short form."""
-    if not isinstance(question, Question | Mapping):
-        return _build(_implied_type(options) if qtype is None else qtype, question, options)
-    if options is not None or qtype is not None:
-        raise QuestionError("this question has its own type and options; drop options and qtype")
-    if not isinstance(question, Mapping):
-        return question
-    _refuse_unknown_keys("a question", question, ("t", "ins", "crit"))
-    for key, meaning in (("t", "type"), ("ins", "text")):
-        if key not in question:
-            raise QuestionError(f"a question object needs {key!r}, its {meaning}")
-    if question["t"] == "choice" and _is_list(question.get("crit")):
-        raise QuestionError("'crit' of a choice must map each name to a description or null")
-    return _build(question["t"], question["ins"], question.get("crit"))
+    from jevstyle._pure import forms
 
-
-def _implied_type(options: object) -> QuestionType:
-    keys = options if isinstance(options, Mapping) and len(options) == 2 else ()
-    if {_name(key).lower() for key in keys} == set(Noul.names):
-        raise QuestionError(
-            "options named true and false fit two types of question; "
-            "say which with qtype 'noul' or 'choice'"
-        )
-    return "noul" if options is None else "choice"
-
-
-def _refuse_unknown_keys(subject: str, keys: Mapping[object, object], known: Sequence[str]) -> None:
-    for key in keys:
-        if key not in known:
-            hint = suggestion(key if isinstance(key, str) else brief(key), known)
-            raise QuestionError(f"{subject} has the unknown key {brief(key)}; {hint}")
-
-
-@_as_question_error()
-def _build(qtype: object, instructions: object, options: object) -> Question:
-    text = _instructions(instructions)
-    match require_choice("the type of a question", qtype, QUESTION_TYPES), options:
-        case "choice", _:
-            return Choice(text, options)  # type: ignore[arg-type]
-        case "score", _:
-            return Score(text, options)  # type: ignore[arg-type]
-        case _, None:
-            return Noul(text)
-        case _, Mapping() as outcomes:
-            _refuse_unknown_keys("a noul question", outcomes, Noul.names)
-            return Noul(text, **outcomes)
-    raise QuestionError(
-        f"a noul question takes no options, or describes 'false' and 'true', not {brief(options)}"
-    )
+    return forms.as_question(question, options, qtype)

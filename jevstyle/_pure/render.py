@@ -157,7 +157,10 @@ class CausalRenderer(Renderer):
             raise InputBudgetError(
                 f"the question and its {'longest option' if splittable else 'options'} need "
                 f"{needed:,} tokens; the limit (head_max) is {head_max:,}. Nothing was truncated: "
-                "shorten the question or the options."
+                "shorten the question or the options.",
+                limit=head_max,
+                tokens=needed,
+                question_tokens=needed,
             )
         heads = []
         for chunk in balanced_chunks(costs, head_max - fixed):

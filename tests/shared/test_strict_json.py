@@ -43,7 +43,7 @@ def test_names_what_the_standard_library_lets_through(text, cause):
         parse_json(text, "row")
 
 
-@pytest.mark.parametrize("value", [b"x", {1: "x"}, {"a": object()}, {"a"}])
+@pytest.mark.parametrize("value", [b"x", {1: "x"}, {"a": object()}, 1j])
 def test_values_that_json_cannot_hold_are_type_errors(value):
     with pytest.raises(TypeError) as caught:
         require_json("state", value)

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, QuestionError, Score
-from jevstyle._pure.questions import MAX_OPTIONS, as_question
+from jevstyle._pure.forms import as_question
+from jevstyle._pure.questions import MAX_OPTIONS
 
 
 class Team(enum.StrEnum):
