@@ -1,35 +1,129 @@
-"""What a backend does: turn blocks of tokens into scores. It knows nothing of text or questions."""
+"""What a backend does: one pass, from tokens to scores. It knows nothing of text or questions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypeAlias, TypeVar
 
-from jevstyle._pure.render import Head
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from jevstyle._pure.config import Architecture, AttentionShape
 
 
-class Memory(Protocol):
-    """What reading one block leaves behind. It never changes, so states can share it.
-
-    It holds that block's own keys and values, and the recurrent state at the block's end.
-    """
-
+class Array(Protocol):
     @property
     def nbytes(self) -> int: ...
 
 
-MemoryT = TypeVar("MemoryT", bound=Memory)
+ArrayT = TypeVar("ArrayT", bound=Array)
+MemoryT = ArrayT
+
+# Of full attention: a block's keys and values. Of a DeltaNet: the last inputs of its convolution,
+# and its recurrent state.
+LayerMemory: TypeAlias = tuple[ArrayT, ArrayT]
 
 
-class Backend(Protocol[MemoryT]):
-    """A loaded model. Any thread may call it, one at a time.
+@attrs.frozen(eq=False)
+class BlockMemory(Generic[ArrayT]):
+    """What a block of `length` tokens left in each layer. States share it, so it never changes."""
 
-    `past` is the memory of every earlier block, in order; it is empty at the start of an input.
+    length: int
+    layers: tuple[LayerMemory[ArrayT], ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for layer in self.layers for array in layer)
+
+
+@attrs.frozen
+class Footprint:
+    """The bytes that a block's memory will take, known before the block is read."""
+
+    fixed: int
+    per_token: int
+
+    @classmethod
+    def of(cls, architecture: Architecture, itemsize: int) -> Self:
+        """Keys and values take `itemsize` bytes a number. What a DeltaNet keeps is float32."""
+        fixed = per_token = 0
+        for shape in architecture.layers:
+            if isinstance(shape, AttentionShape):
+                per_token += itemsize * 2 * shape.key_heads * shape.head_size
+            else:
+                recent = (shape.convolution_width - 1) * shape.channels
+                fixed += 4 * (recent + shape.value_heads * shape.key_size * shape.value_size)
+        return cls(fixed, per_token)
+
+    def nbytes(self, tokens: int) -> int:
+        return self.fixed + self.per_token * tokens
+
+
+@attrs.frozen
+class Block:
+    """Token ids that are read together, and the ascending positions whose output is needed."""
+
+    tokens: Sequence[int]
+    wanted: Sequence[int] = ()
+
+
+@attrs.frozen
+class Reading(Generic[ArrayT]):
+    """One state's share of a pass. It has at least one token.
+
+    Attributes:
+        past: The memory of every earlier block, in order.
+        trunk: The block that follows the past. It has no tokens if the past is the whole state.
+        branches: Blocks that each follow the trunk, and never see one another. None is empty.
+        remember: Whether the trunk's memory is asked for. Never set for an empty trunk.
     """
 
-    def read(self, past: Sequence[MemoryT], block: Sequence[int]) -> MemoryT:
-        """Read one block of a state."""
+    past: tuple[BlockMemory[ArrayT], ...]
+    trunk: Block
+    branches: tuple[Block, ...]
+    remember: bool
 
-    def score(self, past: Sequence[MemoryT], heads: Sequence[Head]) -> list[list[float]]:
-        """Each head's yes-minus-no score at each of its slots. Heads never see each other."""
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.trunk, *self.branches)
+
+    @property
+    def past_length(self) -> int:
+        return sum(memory.length for memory in self.past)
+
+
+@attrs.frozen(eq=False)
+class Outputs(Generic[ArrayT]):
+    """The result of a pass. Wanted tokens come reading by reading, the trunk's first.
+
+    Attributes:
+        scores: Each wanted token's yes-minus-no score.
+        hidden: Their final, normed hidden states: [wanted, width].
+        memories: For each reading its trunk's memory, if that was asked for.
+    """
+
+    scores: NDArray[np.float32]
+    hidden: NDArray[np.float32]
+    memories: tuple[BlockMemory[ArrayT] | None, ...]
+
+
+class Backend(ABC, Generic[ArrayT]):
+    """A loaded model. Any thread may call it, one at a time.
+
+    Attributes:
+        device: Torch's name for where it computes, or `"mlx"`.
+        pass_tokens: The most tokens that it is given at once, unless a single block has more.
+    """
+
+    pass_tokens = 2048
+
+    def __init__(self, device: str, footprint: Footprint) -> None:
+        self.device = device
+        self.footprint = footprint
+
+    @abstractmethod
+    def run(self, readings: Sequence[Reading[ArrayT]]) -> Outputs[ArrayT]:
+        """One pass through the weights. The readings never see one another."""
 
     def close(self) -> None:
         """Release the weights and whatever else the backend holds."""

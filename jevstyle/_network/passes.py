@@ -1,123 +1,261 @@
-"""Cutting a backend's work into passes through the model, each of bounded size."""
+"""Cutting the work on many states into passes through the model, each of bounded size."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from typing import Generic, Protocol, TypeAlias, TypeVar
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import Generic, Self, TypeAlias, TypeVar
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
-from jevstyle._pure.render import Head
+from jevstyle._network.backend import ArrayT, Backend, Block, BlockMemory, Reading
+from jevstyle._network.cache import StateCache, block_keys
+from jevstyle._pure.render import Head, Tokens
 
-PASS_TOKENS = 2048
+# The memories that one pass may make for the cache's sake. A state of the 2B leaves 19 MB.
+REMEMBERED_BYTES = 256 * 2**20
+
+# How many times its tokens a pass may take up when its blocks are padded to the longest.
+PADDING = 2
+
+_T = TypeVar("_T")
+
+# Work that pauses between one pass and the next, and returns its result.
+Steps: TypeAlias = Generator[None, None, _T]
+State: TypeAlias = tuple[Tokens, ...]  # its blocks
+Past: TypeAlias = tuple[BlockMemory[ArrayT], ...]
 
 
-class _Array(Protocol):
-    @property
-    def nbytes(self) -> int: ...
+@attrs.define
+class Answer:
+    """What has been found so far at the slots of a head, block by block."""
+
+    head: Head
+    scores: list[float] = attrs.Factory(list)
+    hidden: list[NDArray[np.float32]] = attrs.Factory(list)
 
 
-ArrayT = TypeVar("ArrayT", bound=_Array)
+@attrs.define
+class Timing:
+    """A pass's time is shared between states and questions by their tokens."""
 
-# Of full attention: a block's keys and values. Of a DeltaNet: the last inputs of its convolution,
-# and its recurrent state.
-LayerMemory: TypeAlias = tuple[ArrayT, ArrayT]
-
-
-@attrs.frozen(eq=False)
-class BlockMemory(Generic[ArrayT]):
-    """What a block of `length` tokens left behind in each layer."""
-
-    length: int
-    layers: tuple[LayerMemory[ArrayT], ...]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for layer in self.layers for array in layer)
+    state_tokens: int = 0
+    reused_tokens: int = 0
+    state_seconds: float = 0.0
+    question_seconds: float = 0.0
 
 
 @attrs.frozen
-class Branch:
-    """A block that follows the past directly, with the positions in it whose output is needed."""
+class _Rows:
+    """Sequences that a backend may pad to the longest."""
 
-    tokens: Sequence[int]
-    wanted: Sequence[int]
+    count: int = 0
+    longest: int = 0
 
+    def plus(self, length: int) -> "_Rows":
+        return _Rows(self.count + 1, max(self.longest, length))
 
-def spans(branches: Sequence[Branch]) -> list[slice]:
-    """The rows of each branch. In a pass, the branches lie end to end."""
-    stops = list(accumulate(len(branch.tokens) for branch in branches))
-    return list(map(slice, [0, *stops], stops))
-
-
-def wanted_rows(branches: Sequence[Branch]) -> list[int]:
-    placed = zip(spans(branches), branches, strict=True)
-    return [span.start + position for span, branch in placed for position in branch.wanted]
+    def fit(self, room: int) -> bool:
+        return self.count <= 1 or self.count * self.longest <= room
 
 
-def layer_plans(branches: Sequence[Branch], layers: int) -> list[Sequence[Branch]]:
-    """The branches as each layer sees them: all but the last must give every token's output."""
-    whole = [Branch(branch.tokens, range(len(branch.tokens))) for branch in branches]
-    return [*[whole] * (layers - 1), branches]
+@attrs.frozen
+class _Size:
+    """How large a pass is, as it stands and when padded."""
+
+    tokens: int = 0
+    states: _Rows = _Rows()
+    branches: _Rows = _Rows()
+
+    def with_state(self, past: Past[ArrayT], trunk: Block) -> Self:
+        length = sum(memory.length for memory in past) + len(trunk.tokens)
+        tokens = self.tokens + len(trunk.tokens)
+        return attrs.evolve(self, tokens=tokens, states=self.states.plus(length))
+
+    def with_branches(self, *branches: Block) -> Self:
+        tokens, rows = self.tokens, self.branches
+        for branch in branches:
+            tokens, rows = tokens + len(branch.tokens), rows.plus(len(branch.tokens))
+        return attrs.evolve(self, tokens=tokens, branches=rows)
+
+    def fits(self, tokens: int) -> bool:
+        room = PADDING * tokens
+        return self.tokens <= tokens and self.states.fit(room) and self.branches.fit(room)
 
 
-def block_memories(
-    branches: Sequence[Branch], by_layer: Sequence[Sequence[LayerMemory[ArrayT]]]
-) -> list[BlockMemory[ArrayT]]:
-    """Regroup by branch what the layers kept, if they kept anything."""
-    by_branch = zip(*by_layer, strict=True)
-    return [BlockMemory(len(branches[i].tokens), layers) for i, layers in enumerate(by_branch)]
+@attrs.frozen
+class _Entry(Generic[ArrayT]):
+    """A reading, and where its results go.
+
+    Attributes:
+        answers: One for each block of the reading; `None` for a block of a state.
+        keys: Those of the state's blocks that the cache is to keep.
+    """
+
+    reading: Reading[ArrayT]
+    answers: Sequence[Answer | None]
+    keys: Sequence[bytes] = ()
 
 
-class PassBackend(ABC, Generic[ArrayT]):
-    """A `Backend` in terms of one operation, a pass."""
+class Passes(Generic[ArrayT]):
+    """The passes of one call.
 
-    @abstractmethod
-    def _run(
-        self, past: Sequence[BlockMemory[ArrayT]], branches: Sequence[Branch], *, remember: bool
-    ) -> tuple[list[float], list[BlockMemory[ArrayT]]]:
-        """The scores of all wanted tokens in order and, if asked for, each branch's memory."""
+    Readings gather until the next would not fit, or until a memory is needed to go on.
+    """
 
-    def read(
-        self, past: Sequence[BlockMemory[ArrayT]], block: Sequence[int]
-    ) -> BlockMemory[ArrayT]:
-        _, (memory,) = self._run(past, [Branch(block, ())], remember=True)
-        return memory
+    def __init__(
+        self, backend: Backend[ArrayT], cache: StateCache[ArrayT], *, hidden: bool
+    ) -> None:
+        self._backend = backend
+        self._cache = cache
+        self._hidden = hidden
+        self._started = False
+        self._cache_room = cache.max_bytes
+        self._cached: set[bytes] = set()
+        self._waiting: list[_Entry[ArrayT]] = []
+        self._size = _Size()
+        self._remembered = 0
+        self._timing = Timing()
 
-    def score(
-        self, past: Sequence[BlockMemory[ArrayT]], heads: Sequence[Head]
-    ) -> list[list[float]]:
-        scores: list[list[float]] = []
-        for batch in _batches(heads):
-            if len(batch[0].blocks) > 1:
-                scores.append(self._score_long(past, batch[0]))
-                continue
-            branches = [Branch(head.blocks[0], head.slots) for head in batch]
-            joined = iter(self._run(past, branches, remember=False)[0])
-            scores += [[next(joined) for _ in head.slots] for head in batch]
-        return scores
+    def fill(self, answers: Mapping[State, Sequence[Answer]]) -> Steps[Timing]:
+        """Fill in the answers about each state."""
+        keys = {state: block_keys(state) for state in answers}
 
-    def _score_long(self, past: Sequence[BlockMemory[ArrayT]], head: Head) -> list[float]:
-        scores, start = [], 0
-        for block in head.blocks:
-            slots = [slot - start for slot in head.slots if 0 <= slot - start < len(block)]
-            found, memories = self._run(past, [Branch(block, slots)], remember=True)
-            scores += found
-            past = [*past, *memories]
-            start += len(block)
-        return scores
+        def place(state: State) -> tuple[int, int]:
+            """Cached states go before anything can evict them, and like lengths go together."""
+            known = sum(memory.length for memory in self._cache.find(keys[state]))
+            return sum(map(len, state)) - known, known
+
+        for state in sorted(answers, key=place):
+            yield from self._read(state, keys[state], answers[state])
+        if self._waiting:
+            yield from self._run()
+        return self._timing
+
+    def _read(self, blocks: State, keys: Sequence[bytes], answers: Sequence[Answer]) -> Steps[None]:
+        past = self._cache.find(keys)
+        keys = self._cacheable(blocks, keys)
+        self._cache.keep(keys, past)
+        self._timing.state_tokens += sum(map(len, blocks))
+        self._timing.reused_tokens += sum(memory.length for memory in past)
+
+        *leading, trunk = map(Block, blocks[len(past) :] or [()])
+        for block in leading:
+            past = yield from self._advance(_Entry(Reading(past, block, (), True), [None], keys))
+        short = [answer for answer in answers if len(answer.head.blocks) == 1]
+        long = [answer for answer in answers if len(answer.head.blocks) > 1]
+        short.sort(key=lambda answer: len(answer.head.blocks[0]))
+        groups = list(self._groups(past, trunk, short))
+        if trunk.tokens and (long or len(groups) > 1):
+            past = yield from self._advance(
+                _asking(past, trunk, groups.pop(0), keys, remember=True)
+            )
+            trunk = Block(())
+        for group in filter(None, groups):
+            yield from self._add(_asking(past, trunk, group, keys, remember=False))
+        for answer in long:
+            yield from self._read_long(past, answer)
+
+    def _read_long(self, past: Past[ArrayT], answer: Answer) -> Steps[None]:
+        *leading, last = _blocks(answer.head)
+        for block in leading:
+            past = yield from self._advance(_Entry(Reading(past, block, (), True), [answer]))
+        yield from self._add(_Entry(Reading(past, Block(()), (last,), False), [None, answer]))
+
+    def _cacheable(self, blocks: State, keys: Sequence[bytes]) -> Sequence[bytes]:
+        """The leading keys that the cache has room for beside this call's earlier states."""
+        for index, (block, key) in enumerate(zip(blocks, keys, strict=True)):
+            if key not in self._cached:
+                if (nbytes := self._backend.footprint.nbytes(len(block))) > self._cache_room:
+                    return keys[:index]
+                self._cache_room -= nbytes
+                self._cached.add(key)
+        return keys
+
+    def _groups(
+        self, past: Past[ArrayT], trunk: Block, answers: Sequence[Answer]
+    ) -> Iterator[list[Answer]]:
+        """Runs of heads that fit in a pass. The first shares it with the trunk, if any can."""
+        group: list[Answer] = []
+        size = _Size().with_state(past, trunk)
+        for answer in answers:
+            (branch,) = _blocks(answer.head)
+            if size.tokens and not size.with_branches(branch).fits(self._backend.pass_tokens):
+                yield group
+                group, size = [], _Size()
+            group.append(answer)
+            size = size.with_branches(branch)
+        yield group
+
+    def _add(self, entry: _Entry[ArrayT]) -> Steps[None]:
+        reading = entry.reading
+
+        def grown() -> _Size:
+            size = self._size.with_state(reading.past, reading.trunk)
+            return size.with_branches(*reading.branches)
+
+        if self._waiting and not grown().fits(self._backend.pass_tokens):
+            yield from self._run()
+        self._size = grown()
+        if reading.trunk.tokens and len(reading.past) < len(entry.keys):
+            total = self._remembered + self._backend.footprint.nbytes(len(reading.trunk.tokens))
+            if total <= REMEMBERED_BYTES:
+                self._remembered = total
+                entry = attrs.evolve(entry, reading=attrs.evolve(reading, remember=True))
+        self._waiting.append(entry)
+
+    def _advance(self, entry: _Entry[ArrayT]) -> Steps[Past[ArrayT]]:
+        """Read a trunk at once, and give the past that ends with it."""
+        yield from self._add(entry)
+        memory = (yield from self._run())[-1]
+        if memory is None:
+            raise RuntimeError("the backend did not give the memory that was asked for")
+        return (*entry.reading.past, memory)
+
+    def _run(self) -> Steps[Sequence[BlockMemory[ArrayT] | None]]:
+        entries, tokens = self._waiting, self._size.tokens
+        self._waiting, self._size, self._remembered = [], _Size(), 0
+        if self._started:
+            yield
+        self._started = True
+        start = time.perf_counter()
+        outputs = self._backend.run([entry.reading for entry in entries])
+        seconds_a_token = (time.perf_counter() - start) / tokens
+
+        row = 0
+        for entry, memory in zip(entries, outputs.memories, strict=True):
+            if memory is not None:
+                self._cache.keep(entry.keys, (*entry.reading.past, memory))
+            for block, answer in zip(entry.reading.blocks, entry.answers, strict=True):
+                if answer is None:
+                    self._timing.state_seconds += seconds_a_token * len(block.tokens)
+                    continue
+                self._timing.question_seconds += seconds_a_token * len(block.tokens)
+                rows = slice(row, row := row + len(block.wanted))
+                answer.scores += outputs.scores[rows].tolist()
+                if self._hidden:
+                    answer.hidden.append(outputs.hidden[rows])
+        if row != len(outputs.scores):
+            raise RuntimeError("the backend did not give one score for each option")
+        return outputs.memories
 
 
-def _batches(heads: Sequence[Head]) -> Iterator[list[Head]]:
-    """Runs of heads that fit in one pass. A head of several blocks goes alone."""
-    batch: list[Head] = []
-    room = PASS_TOKENS
-    for head in heads:
-        size = len(head.blocks[0]) if len(head.blocks) == 1 else PASS_TOKENS
-        if batch and size > room:
-            yield batch
-            batch, room = [], PASS_TOKENS
-        batch.append(head)
-        room -= size
-    if batch:
-        yield batch
+def _asking(
+    past: Past[ArrayT],
+    trunk: Block,
+    answers: Sequence[Answer],
+    keys: Sequence[bytes],
+    *,
+    remember: bool,
+) -> _Entry[ArrayT]:
+    branches = tuple(block for answer in answers for block in _blocks(answer.head))
+    return _Entry(Reading(past, trunk, branches, remember), [None, *answers], keys)
+
+
+def _blocks(head: Head) -> list[Block]:
+    blocks, start = [], 0
+    for tokens in head.blocks:
+        inside = (slot - start for slot in head.slots if 0 <= slot - start < len(tokens))
+        blocks.append(Block(tokens, tuple(inside)))
+        start += len(tokens)
+    return blocks

@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
+from jevstyle._network.backend import Block, Reading
+from jevstyle._network.cache import StateCache
+from jevstyle._network.passes import Answer, Passes
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.render import Head
 from tests.support import DATA
@@ -41,11 +44,17 @@ def head(*lengths, seed=1):
     return Head(blocks, tuple(sorted({0, sum(lengths) // 2, sum(lengths) - 1})))
 
 
+def read(backend, past, block):
+    """The memory of one block."""
+    return backend.run([Reading(tuple(past), Block(block), (), True)]).memories[0]
+
+
 def score(backend, state, heads):
-    past = []
-    for block in state:
-        past.append(backend.read(past, block))
-    return backend.score(past, heads)
+    """Each head's scores after a state that is cut into these blocks."""
+    answers = list(map(Answer, heads))
+    passes = Passes(backend, StateCache(0), hidden=False)
+    list(passes.fill({tuple(state): answers}))
+    return [answer.scores for answer in answers]
 
 
 def open_backend(name, fields, files, *, causal=False, dtype="float32", **mlx_options):

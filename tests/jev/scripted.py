@@ -3,36 +3,23 @@
 import json
 import re
 from importlib.resources import files
-from types import SimpleNamespace
-
-import attrs
 
 import jevstyle
+from tests.jev.tiny import TokenBackend
 
 TICKETS = files("jevstyle") / "_demo/tickets.jsonl"
-
-
-@attrs.frozen
-class _Backend:
-    decode: object
-    judge: object
-
-    def read(self, past, block):
-        return SimpleNamespace(nbytes=1, text=self.decode(block))
-
-    def score(self, past, heads):
-        state = "".join(block.text for block in past).removeprefix("State:\n").removesuffix("\n\n")
-        texts = (self.decode(head.blocks[0]) for head in heads)
-        return [self.judge(state, re.findall(r"^- (.*) ->$", text, re.M)) for text in texts]
-
-    def close(self):
-        pass
 
 
 def scripted(judge, **options):
     """A model whose scores are `judge(state, option_texts)`."""
     model = jevstyle.load("demo", **options)
-    model._scorer._backend = _Backend(model._folder.tokenizer.decode, judge)
+    decode = model._folder.tokenizer.decode
+
+    def judge_tokens(earlier, block):
+        state = decode(earlier).removeprefix("State:\n").removesuffix("\n\n")
+        return judge(state, re.findall(r"^- (.*) ->$", decode(block.tokens), re.M))
+
+    model._scorer._backend = TokenBackend(judge_tokens)
     return model
 
 

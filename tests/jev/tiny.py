@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from _pinrun.tokenizer import Tokenizer
 from jevstyle import JevStyleDecision, JevStyleDecisionMLX
+from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs
+from jevstyle._pure.render import Head
 from tests.support import DATA, writable_copy
 
 JEV = DATA / "jev"
@@ -69,24 +71,42 @@ def copy_release(backend, parent, **readout):
     return folder
 
 
-class StubBackend:
-    """Gives slot `i` of `n` the score `score(i, n)`, and records what it was asked to read."""
+class TokenBackend(Backend):
+    """Remembers token ids, and has `judge(earlier_tokens, block)` score a block's slots."""
+
+    def __init__(self, judge):
+        super().__init__("cpu", Footprint(fixed=0, per_token=8))
+        self._judge = judge
+        self.passes = []
+
+    def run(self, readings):
+        self.passes.append(readings)
+        scores, memories = [], []
+        for reading in readings:
+            past = [token for memory in reading.past for token in memory.layers[0][0].tolist()]
+            trunk = reading.trunk
+            scores += self._judge(past, trunk) if trunk.wanted else []
+            for branch in reading.branches:
+                scores += self._judge([*past, *trunk.tokens], branch)
+            kept = np.array(trunk.tokens, np.int64), np.empty(0)
+            memories.append(BlockMemory(len(trunk.tokens), (kept,)) if reading.remember else None)
+        found = np.array(scores, float)
+        return Outputs(found, found[:, None].astype(np.float32), tuple(memories))
+
+
+class StubBackend(TokenBackend):
+    """Gives slot `i` of `n` the score `score(i, n)`, and records its trunks and branches."""
 
     def __init__(self, score=lambda index, count: 0.0):
-        self._score = score
+        super().__init__(lambda _, b: [score(i, len(b.wanted)) for i in range(len(b.wanted))])
         self.blocks_read = []
         self.heads_scored = []
 
-    def read(self, past, block):
-        self.blocks_read.append(len(block))
-        return SimpleNamespace(nbytes=len(block))
-
-    def score(self, past, heads):
-        self.heads_scored += heads
-        return [[self._score(i, len(head.slots)) for i in range(len(head.slots))] for head in heads]
-
-    def close(self):
-        pass
+    def run(self, readings):
+        for reading in readings:
+            self.blocks_read += [len(reading.trunk.tokens)] if reading.trunk.tokens else []
+            self.heads_scored += [Head((each.tokens,), each.wanted) for each in reading.branches]
+        return super().run(readings)
 
 
 def stubbed(stub, folder=None, **options):

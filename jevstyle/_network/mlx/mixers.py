@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
+from jevstyle._network.backend import Block, LayerMemory
+from jevstyle._network.mlx.rows import spans, wanted_rows
 from jevstyle._network.mlx.runtime import load_gated_delta_update
 from jevstyle._network.mlx.weights import Weights
-from jevstyle._network.passes import Branch, LayerMemory, spans, wanted_rows
 from jevstyle._pure.config import AttentionShape, DeltaShape
 
 # Queries to a call. This bounds the scores at head sizes for which MLX has no fused attention.
@@ -23,7 +24,7 @@ def silu(x: mx.array) -> mx.array:
     return x * mx.sigmoid(x)
 
 
-def select(x: mx.array, branches: Sequence[Branch]) -> mx.array:
+def select(x: mx.array, branches: Sequence[Block]) -> mx.array:
     """The rows of the wanted tokens."""
     rows = wanted_rows(branches)
     return x if len(rows) == len(x) else x[mx.array(rows, mx.int32)]
@@ -40,7 +41,7 @@ class Attention:
         self._query_norm, self._key_norm = weights.norm("q_norm"), weights.norm("k_norm")
 
     def __call__(
-        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Branch]
+        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
         shape = self._shape
         start = sum(keys.shape[1] for keys, _ in past)
@@ -99,7 +100,7 @@ class DeltaNet:
         self._norm = weights.norm("norm")
 
     def __call__(
-        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Branch]
+        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
         shape = self._shape
         inputs, decay, strength = (

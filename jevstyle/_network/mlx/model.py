@@ -4,21 +4,24 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import mlx.core as mx
+import numpy as np
+from numpy.typing import NDArray
 
+from jevstyle._network.backend import (
+    Backend,
+    Block,
+    BlockMemory,
+    Footprint,
+    LayerMemory,
+    Outputs,
+    Reading,
+)
 from jevstyle._network.mlx.mixers import Attention, DeltaNet, select, silu
+from jevstyle._network.mlx.rows import block_memories, layer_plans
 from jevstyle._network.mlx.runtime import run_on_mlx_thread
 from jevstyle._network.mlx.weights import Matrix, Weights, open_weights
-from jevstyle._network.passes import (
-    BlockMemory,
-    Branch,
-    LayerMemory,
-    PassBackend,
-    block_memories,
-    layer_plans,
-)
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 
 
@@ -41,7 +44,7 @@ class Layer:
         self._down = weights.matrix("mlp.down_proj")
 
     def __call__(
-        self, hidden: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Branch]
+        self, hidden: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
         """The stream at the wanted tokens, given that at every token."""
         mixed, own = self._mixer(self._mixer_norm(hidden).astype(self._dtype), past, branches)
@@ -50,7 +53,7 @@ class Layer:
         return hidden + self._down(silu(self._gate(x)) * self._up(x)), own
 
 
-class MlxBackend(PassBackend[mx.array]):
+class MlxBackend(Backend[mx.array]):
     """Runs MLX's layout, plain or quantized, and PyTorch's.
 
     Args:
@@ -87,12 +90,12 @@ class MlxBackend(PassBackend[mx.array]):
             ]
             self._norm = weights.norm("norm")
             rows = self._embedding.rows(mx.array([yes, no]))
-            self._verdict = rows[0] - rows[1]
-            mx.eval(self._verdict)
+            self._verdict = np.array(rows[0] - rows[1])
             return str(weights.dtype).removeprefix("mlx.core.")
 
         self._cache_limit = int(min(cache_limit_gib * 2**30, sys.maxsize))
         self.dtype: str = run_on_mlx_thread(load, cache_limit=self._cache_limit)
+        super().__init__("mlx", Footprint.of(architecture, getattr(mx, self.dtype).size))
 
     def close(self) -> None:
         def release() -> None:
@@ -102,15 +105,28 @@ class MlxBackend(PassBackend[mx.array]):
 
         run_on_mlx_thread(release, cache_limit=self._cache_limit)
 
+    def run(self, readings: Sequence[Reading[mx.array]]) -> Outputs[mx.array]:
+        finals, memories = [], []
+        for reading in readings:
+            past, kept = reading.past, []
+            if reading.trunk.tokens:
+                final, kept = self._run(past, [reading.trunk], remember=True)
+                finals.append(final)
+            if reading.branches:
+                finals.append(self._run([*past, *kept], reading.branches, remember=False)[0])
+            memories.append(kept[0] if reading.remember else None)
+        hidden = np.concatenate(finals)
+        return Outputs((hidden * self._verdict).sum(1), hidden, tuple(memories))
+
     def _run(
-        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Branch], *, remember: bool
-    ) -> tuple[list[float], list[BlockMemory[mx.array]]]:
+        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Block], *, remember: bool
+    ) -> tuple[NDArray[np.float32], list[BlockMemory[mx.array]]]:
         work = partial(self._evaluate, past, branches, remember)
         return run_on_mlx_thread(work, cache_limit=self._cache_limit)
 
     def _evaluate(
-        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Branch], remember: bool
-    ) -> tuple[list[float], list[BlockMemory[mx.array]]]:
+        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Block], remember: bool
+    ) -> tuple[NDArray[np.float32], list[BlockMemory[mx.array]]]:
         tokens = [token for branch in branches for token in branch.tokens]
         hidden = self._embedding.rows(mx.array(tokens))
         kept = []
@@ -119,6 +135,6 @@ class MlxBackend(PassBackend[mx.array]):
             hidden, memories = self._layers[index](hidden, earlier, plan)
             if remember:
                 kept.append(memories)
-        scores = (self._norm(hidden) * self._verdict).sum(1) if len(hidden) else mx.array([])
-        mx.eval(scores, kept)
-        return cast("list[float]", scores.tolist()), block_memories(branches, kept)
+        final = self._norm(hidden) if len(hidden) else hidden
+        mx.eval(final, kept)
+        return np.array(final), block_memories(branches, kept)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from _pinrun.kernels.attention import attend
 from _pinrun.kernels.hardware import has_bfloat16
-from jevstyle._network.passes import Branch, LayerMemory, spans, wanted_rows
+from jevstyle._network.backend import Block, LayerMemory
+from jevstyle._network.torch.rows import spans, wanted_rows
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.config import AttentionShape
 
@@ -34,7 +35,7 @@ class Attention:
         self,
         x: Tensor,
         past: Sequence[LayerMemory[Tensor]],
-        branches: Sequence[Branch],
+        branches: Sequence[Block],
         *,
         remember: bool,
     ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:

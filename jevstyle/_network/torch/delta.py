@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from jevstyle._network.passes import Branch, LayerMemory, spans, wanted_rows
+from jevstyle._network.backend import Block, LayerMemory
+from jevstyle._network.torch.rows import spans, wanted_rows
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.config import DeltaShape
 
@@ -34,7 +35,7 @@ class DeltaNet:
         self,
         x: Tensor,
         past: Sequence[LayerMemory[Tensor]],
-        branches: Sequence[Branch],
+        branches: Sequence[Block],
         *,
         remember: bool,
     ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:

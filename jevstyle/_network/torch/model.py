@@ -3,21 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from _pinrun.kernels.allocator import reuse_freed_memory
-from jevstyle._network.passes import (
+from jevstyle._network.backend import (
+    Backend,
+    Block,
     BlockMemory,
-    Branch,
+    Footprint,
     LayerMemory,
-    PassBackend,
-    block_memories,
-    layer_plans,
-    wanted_rows,
+    Outputs,
+    Reading,
 )
 from jevstyle._network.torch.attention import Attention
 from jevstyle._network.torch.delta import DeltaNet
+from jevstyle._network.torch.rows import block_memories, layer_plans, wanted_rows
 from jevstyle._network.torch.weights import Weights, open_weights
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 
@@ -48,7 +51,7 @@ class Layer:
         self,
         hidden: Tensor,
         past: Sequence[LayerMemory[Tensor]],
-        branches: Sequence[Branch],
+        branches: Sequence[Block],
         *,
         remember: bool,
     ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
@@ -65,7 +68,7 @@ class Layer:
         return hidden, kept
 
 
-class TorchBackend(PassBackend[Tensor]):
+class TorchBackend(Backend[Tensor]):
     """Runs the PyTorch layout on any device.
 
     Args:
@@ -86,6 +89,7 @@ class TorchBackend(PassBackend[Tensor]):
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
+        super().__init__(str(device), Footprint.of(architecture, dtype.itemsize))
         with open_weights(architecture, weight_files, device, dtype) as weights:
             self._embedding = weights.stored("embed_tokens.weight")
             self._layers = [
@@ -93,16 +97,29 @@ class TorchBackend(PassBackend[Tensor]):
                 for index, shape in enumerate(architecture.layers)
             ]
             self._norm = weights.norm("norm")
-        self._verdict = self._embedding[yes].float() - self._embedding[no].float()
+        self._verdict = (self._embedding[yes].float() - self._embedding[no].float()).cpu().numpy()
         reuse_freed_memory()
 
     def close(self) -> None:
         self._layers = []
         self._embedding = self._embedding.new_empty(0)
 
+    def run(self, readings: Sequence[Reading[Tensor]]) -> Outputs[Tensor]:
+        finals, memories = [], []
+        for reading in readings:
+            past, kept = reading.past, []
+            if reading.trunk.tokens:
+                final, kept = self._run(past, [reading.trunk], remember=True)
+                finals.append(final)
+            if reading.branches:
+                finals.append(self._run([*past, *kept], reading.branches, remember=False)[0])
+            memories.append(kept[0] if reading.remember else None)
+        hidden = np.concatenate(finals)
+        return Outputs((hidden * self._verdict).sum(1), hidden, tuple(memories))
+
     def _run(
-        self, past: Sequence[BlockMemory[Tensor]], branches: Sequence[Branch], *, remember: bool
-    ) -> tuple[list[float], list[BlockMemory[Tensor]]]:
+        self, past: Sequence[BlockMemory[Tensor]], branches: Sequence[Block], *, remember: bool
+    ) -> tuple[NDArray[np.float32], list[BlockMemory[Tensor]]]:
         device = self._embedding.device
         with torch.inference_mode(), torch.autocast(device.type, enabled=False):
             tokens = [token for branch in branches for token in branch.tokens]
@@ -112,5 +129,5 @@ class TorchBackend(PassBackend[Tensor]):
                 earlier = [memory.layers[index] for memory in past]
                 hidden, memories = self._layers[index](hidden, earlier, plan, remember=remember)
                 kept.append(memories)
-            scores = (self._norm(hidden) * self._verdict).sum(1).tolist()
-        return scores, block_memories(branches, kept)
+            final = self._norm(hidden).cpu().numpy()
+        return final, block_memories(branches, kept)

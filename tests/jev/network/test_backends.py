@@ -7,10 +7,11 @@ import torch
 from pytest import approx
 
 from _pinrun.kernels import hardware
-from jevstyle._network import passes as _passes
-from jevstyle._network.torch import _attention, _delta
+from jevstyle._network.backend import Block, Reading
+from jevstyle._network.torch import attention as _attention
+from jevstyle._network.torch import delta as _delta
 from jevstyle._pure.render import Head
-from tests.jev.qwen import BACKENDS, Model, head, score, tokens
+from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, score, tokens
 
 FLOAT32, REDUCED = 1e-4, 0.08  # of scores that spread over about +-3
 
@@ -147,38 +148,64 @@ def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
 
 
 @backends
-def test_heads_are_scored_in_bounded_passes_and_never_see_each_other(model, monkeypatch, backend):
-    monkeypatch.setattr(_passes, "PASS_TOKENS", 20)
-    opened, state = model.open(backend), tokens(10)
-    past, passes, run = [opened.read([], state)], [], opened._run
+@masks
+@pytest.mark.parametrize("pattern", ["LFL", "FLF"])
+def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, causal, pattern):
+    model = Model(tmp_path, pattern)
+    opened, earlier = model.open(backend, causal=causal), [tokens(11, 20), tokens(2, 21)]
+    first = read(opened, [], earlier[0])
+    past = first, read(opened, [first], earlier[1])
 
-    def spy(past, branches, **options):
-        passes.append([len(branch.tokens) for branch in branches])
-        return run(past, branches, **options)
+    def block(length, seed):
+        return Block(tokens(length, seed), head(length).slots)
 
-    monkeypatch.setattr(opened, "_run", spy)
-    heads = [head(*n, seed=i) for i, n in enumerate([[9], [4], [7], [1], [3, 2, 6], [20], [5]])]
-    assert opened.score(past, heads) == [
-        approx(model.twin([state], each), abs=FLOAT32) for each in heads
+    readings = [
+        Reading((), Block(tokens(13, 1)), (block(5, 2), block(1, 3), block(9, 4)), True),
+        Reading(past, Block(()), (block(2, 5),), False),
+        Reading(past[:1], block(2, 6), (block(7, 7), Block(tokens(3, 8))), True),
+        Reading((), Block(()), (block(4, 9),), False),
+        Reading(past, block(6, 10), (), True),
+        Reading((), Block(tokens(1, 11)), (block(3, 12),), False),
     ]
-    assert passes == [[9, 4, 7], [1], [3], [2], [6], [20], [5]]
+    outputs = opened.run(readings)
+
+    def twin(state, last):
+        asked = Head((last.tokens,), last.wanted)
+        return model.twin([each for each in state if each], asked, causal=causal)
+
+    expected = []
+    for reading, memory in zip(readings, outputs.memories, strict=True):
+        before = earlier[: len(reading.past)]
+        state = [*before, reading.trunk.tokens]
+        expected += twin(before, reading.trunk) if reading.trunk.wanted else []
+        expected += [found for branch in reading.branches for found in twin(state, branch)]
+        assert (memory is not None) == reading.remember
+        if memory:
+            later = opened.run([Reading((*reading.past, memory), Block(()), (block(4, 0),), False)])
+            assert later.scores == approx(twin(state, block(4, 0)), abs=FLOAT32)
+    assert outputs.scores == approx(expected, abs=FLOAT32)
+    embedding = model.tensors["embed_tokens.weight"].float().numpy()
+    assert outputs.hidden @ (embedding[YES] - embedding[NO]) == approx(expected, abs=FLOAT32)
+    assert outputs.scores.dtype == outputs.hidden.dtype == "float32"
 
 
 @backends
 def test_a_memory_is_unchanged_by_what_follows_it(model, backend):
     opened = model.open(backend)
-    past = [opened.read([], tokens(10))]
-    before = opened.score(past, [head(6)])
-    opened.score([*past, opened.read(past, tokens(5, 3))], [head(4, 4)])
-    assert opened.score(past, [head(6)]) == before
+    past = (read(opened, [], tokens(10)),)
+    asking = [Reading(past, Block(()), (Block(tokens(6), (2, 5)),), False)]
+    before = opened.run(asking).scores.tolist()
+    opened.run([Reading(past, Block(tokens(5, 3)), (Block(tokens(4), (3,)),), True)])
+    assert opened.run(asking).scores.tolist() == before
 
 
 @backends
 def test_a_memory_counts_its_bytes(model, backend):
     keys_and_values = 2 * 100 * 2 * 32 * 2
     recurrent = 2 * 32 * 32 * 4 + 3 * 192 * 4  # float32, whatever the model's dtype
-    memory = model.open(backend, dtype="bfloat16").read([], tokens(100))
-    assert memory.nbytes == keys_and_values + 2 * recurrent
+    opened = model.open(backend, dtype="bfloat16")
+    memory = read(opened, [], tokens(100))
+    assert memory.nbytes == opened.footprint.nbytes(100) == keys_and_values + 2 * recurrent
     if backend == "torch":
         held = sum(part.untyped_storage().nbytes() for layer in memory.layers for part in layer)
         assert held == memory.nbytes
@@ -222,5 +249,5 @@ def test_a_cpu_without_bfloat16_computes_in_float32(monkeypatch, options):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
     with JevStyleDecision("demo", "cpu", **options) as model:
         assert model.dtype == "float32"
-        memory = model._scorer._backend.read([], [1, 2, 3])
+        memory = read(model._scorer._backend, [], [1, 2, 3])
         assert {part.dtype for layer in memory.layers for part in layer} == {torch.float32}

@@ -10,12 +10,13 @@ import pytest
 from pytest import approx
 
 from jevstyle import UnavailableError
-from tests.jev.qwen import Model, head, score, tokens
+from tests.jev.qwen import Model, head, read, score, tokens
 from tests.support import DATA
 
 mx = pytest.importorskip("mlx.core")
 
-from jevstyle._network.mlx import _mixers, _runtime  # noqa: E402
+from jevstyle._network.mlx import mixers as _mixers  # noqa: E402
+from jevstyle._network.mlx import runtime as _runtime  # noqa: E402
 
 SCRIPT = """
 import json, os, resource, sys, threading
@@ -67,10 +68,9 @@ def test_loaded_on_one_thread_and_called_from_others(model):
             return pool.submit(function, *arguments).result()
 
     opened, state = on_a_new_thread(model.open, "mlx"), tokens(9)
-    past = [on_a_new_thread(opened.read, [], state)]
     expected = [approx(model.twin([state], head(5)), abs=1e-4)]
-    assert on_a_new_thread(opened.score, past, [head(5)]) == expected
-    assert opened.score(past, [head(5)]) == expected
+    assert on_a_new_thread(score, opened, [state], [head(5)]) == expected
+    assert score(opened, [state], [head(5)]) == expected
 
 
 @pytest.mark.parametrize(("key_size", "metal"), [(16, False), (48, False), (32, True), (128, True)])
@@ -88,7 +88,7 @@ def test_the_cache_limit_is_never_raised_and_is_put_back(model, kernel_calls, us
     try:
         if mx.set_cache_limit(usual) != usual:
             pytest.skip("this build of MLX has no buffer cache")
-        model.open("mlx", cache_limit_gib=0.5).read([], tokens(3))
+        read(model.open("mlx", cache_limit_gib=0.5), [], tokens(3))
     finally:
         after = mx.set_cache_limit(original)
     assert {call["cache_limit"] for call in kernel_calls} == {working}
@@ -111,7 +111,7 @@ def test_a_memory_holds_what_it_counts_and_closing_frees_the_weights(model):
     empty = active()
     opened = model.open("mlx", cache_limit_gib=0)
     loaded = active()
-    memory = opened.read([], tokens(200))
+    memory = read(opened, [], tokens(200))
     assert active() - loaded == approx(memory.nbytes, rel=0.5)
     del memory
     opened.close()

@@ -4,12 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevstyle._network.cache import StateCache
+from jevstyle._network.cache import StateCache, block_keys
 from tests.jev.tiny import STATE, StubBackend, open_tiny, stubbed
 
 
-def read(past, block):
-    return SimpleNamespace(nbytes=len(block), history=(*(m.history[-1] for m in past), block))
+def recall(cache, blocks):
+    """The memory of each block, and how many were found in the cache."""
+    keys = block_keys(blocks)
+    past = list(cache.find(keys))
+    found = len(past)
+    for block in blocks[found:]:
+        history = (*(memory.history[-1] for memory in past), block)
+        past.append(SimpleNamespace(nbytes=len(block), history=history))
+    cache.keep(keys, past)
+    return past, found
 
 
 BLOCK = st.sampled_from([(1,), (1, 1), (2, 2, 2)])
@@ -19,7 +27,7 @@ BLOCK = st.sampled_from([(1,), (1, 1), (2, 2, 2)])
 def test_any_sequence_of_states_gets_its_own_memories_within_the_bound(states, bound):
     cache = StateCache(bound)
     for blocks in states:
-        past, _ = cache.recall(blocks, read)
+        past, _ = recall(cache, blocks)
         assert [m.history for m in past] == [tuple(blocks[: i + 1]) for i in range(len(blocks))]
         held = {memory.history: memory.nbytes for memory in cache._memories.values()}
         assert sum(held.values()) == cache.nbytes <= bound
@@ -30,7 +38,7 @@ def test_any_sequence_of_states_gets_its_own_memories_within_the_bound(states, b
 def test_the_least_recently_used_state_goes_first_and_an_oversized_one_evicts_nothing():
     cache = StateCache(2)
     a, b, c, huge = [(1,)], [(2,)], [(3,)], [(4, 4, 4)]
-    kept = [cache.recall(state, read)[1] for state in (a, b, a, c, huge, huge, a, c, b)]
+    kept = [recall(cache, state)[1] for state in (a, b, a, c, huge, huge, a, c, b)]
     assert kept == [0, 0, 1, 0, 0, 0, 1, 1, 0]
 
 
