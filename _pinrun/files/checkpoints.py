@@ -1,8 +1,7 @@
-"""Reading `torch.save` files without running code from them."""
+"""Reading `torch.save` files as trainers write them, without running code from them."""
 
 import pickle
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -10,66 +9,102 @@ from typing import BinaryIO
 import torch
 
 from _pinrun.checks import brief
-from _pinrun.errors import FormatError
-from _pinrun.files.artifacts import open_regular
+from _pinrun.errors import FormatError, file_access
+from _pinrun.files.artifacts import open_regular, refuse_pointer
+from _pinrun.files.pickles import Skipped
+from _pinrun.files.torch_archive import REBUILD, TorchArchive
+
+_STATE_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "module")
+# What DistributedDataParallel, torch.compile, FSDP and activation checkpointing add to names.
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_(fsdp|checkpoint)_wrapped_module)\.")
 
 
-def load_checkpoint(handle: BinaryIO, name: str) -> Mapping[object, object]:
-    """Load through the handle that was hashed."""
-    _refuse_old_format(handle, name)
-    return _load(handle, name, mmap=False)
+def load_checkpoint(
+    handle: BinaryIO, name: str, *, mapped: bool = False
+) -> Mapping[object, object]:
+    """Tensors and plain values. Any other object, such as a trainer's arguments, is `Skipped`.
 
-
-def map_checkpoint(file: Path) -> Mapping[object, object]:
-    """Load with the tensors left on disk. They follow later writes to the file."""
-    with open_regular(file) as handle:
-        _refuse_old_format(handle, str(file))
-    return _load(file, str(file), mmap=True)
-
-
-def _refuse_old_format(handle: BinaryIO, name: str) -> None:
-    """A bare pickle cannot be mapped, and newer releases of torch load it only unrestricted."""
-    if handle.read(1) == pickle.PROTO:
-        raise FormatError(
-            f"{name} is a bare pickle, as torch wrote before 1.6; if you trust it, "
-            "load it yourself and save it again with torch.save"
-        )
-    handle.seek(0)
-
-
-def _load(source: BinaryIO | Path, name: str, *, mmap: bool) -> Mapping[object, object]:
+    With `mapped`, the tensors stay on disk and follow later writes to the file.
+    """
+    with file_access("read", name):
+        _refuse_other_formats(handle.read(64), name)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # its advice is to turn the restriction off
-            # Explicit, because an environment variable overrides `weights_only` where omitted.
-            payload = torch.load(source, map_location="cpu", weights_only=True, mmap=mmap)
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        wanted = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and wanted:
-            raise FormatError(
-                f"{name} needs {wanted[1]} to load, and a checkpoint may not run code; "
-                "save it again with only tensors and plain values"
-            ) from None
-        raise FormatError(f"{name} is damaged, or is not a file that torch.save wrote") from error
+        payload = TorchArchive(handle, mapped=mapped).payload()
+    except MemoryError:
+        raise
+    except Exception as error:  # `zipfile` alone has a dozen ways to refuse
+        raise FormatError(
+            f"{name} is damaged, or is not a file that torch.save wrote: {error}"
+        ) from error
     if not isinstance(payload, Mapping):
-        raise FormatError(f"{name} must hold a dict, not {type(payload).__name__}")
+        raise FormatError(_not_a_state_dict(payload, name))
     return payload
 
 
+def map_checkpoint(file: Path) -> Mapping[object, object]:
+    with open_regular(file) as handle:
+        return load_checkpoint(handle, str(file), mapped=True)
+
+
+def _refuse_other_formats(start: bytes, name: str) -> None:
+    refuse_pointer(start, name)
+    if start[8:10] == b'{"':
+        raise FormatError(f"{name} is a safetensors file, not one that torch.save wrote")
+    if start.startswith(pickle.PROTO) and len(start) > 1:
+        raise FormatError(
+            f"{name} is a bare pickle of protocol {start[1]}, as pickle.dump writes and torch did "
+            "before 1.6; if you trust it, load it yourself and save it again with torch.save"
+        )
+
+
+def _not_a_state_dict(value: object, name: str) -> str:
+    if isinstance(value, Skipped):
+        return (
+            f"{name} needs {value.name} to load, and a checkpoint may not run code; "
+            "save the model's state_dict() instead"
+        )
+    return f"{name} must hold a dict of tensors, not {brief(value)}"
+
+
 def require_tensors(state: object, name: str) -> dict[str, torch.Tensor]:
-    """A state dict of dense tensors: torch does not validate the indices of sparse ones."""
+    """A state dict that holds nothing but dense tensors."""
     if not isinstance(state, Mapping) or not state:
-        raise FormatError(f"{name} must hold a dict of tensors, not {brief(state)}")
+        raise FormatError(_not_a_state_dict(state, name))
     for key, value in state.items():
-        if not (
-            isinstance(key, str)
-            and isinstance(value, torch.Tensor)
-            and value.layout == torch.strided
-            and value.device.type == "cpu"
-            and not (value.is_quantized or value.is_nested)
-        ):
+        if not (isinstance(key, str) and isinstance(value, torch.Tensor)):
             raise FormatError(f"{name}: {brief(key)} is not a named dense tensor")
-    return {key: value.detach() for key, value in state.items()}
+    return dict(state)
+
+
+def find_state_dict(payload: Mapping[object, object], name: str) -> dict[str, torch.Tensor]:
+    """A model's tensors wherever a trainer put them, by the names that the bare model gives."""
+    places = [*(payload.get(key) for key in _STATE_KEYS), payload]
+    if not (state := next(filter(None, map(_tensors_in, places)), None)):
+        for key in _STATE_KEYS:
+            if isinstance(payload.get(key), Skipped):
+                raise FormatError(_not_a_state_dict(payload[key], f"{name}: {key!r}"))
+        raise FormatError(
+            f"{name} has no state dict, only {brief(list(payload))}; save the model's "
+            f"state_dict() alone, or under one of {', '.join(map(repr, _STATE_KEYS))}"
+        )
+    tensors: dict[str, torch.Tensor] = {}
+    for stored, tensor in require_tensors(state, name).items():
+        if (key := _WRAPPERS.sub("", stored)) in tensors:
+            raise FormatError(f"{name} holds {key} twice, once as {stored}")
+        tensors[key] = tensor
+    if all(key.startswith("model.") for key in tensors):  # as a Lightning module holds its model
+        return {key.removeprefix("model."): tensor for key, tensor in tensors.items()}
+    return tensors
+
+
+def _tensors_in(place: object) -> dict[object, object]:
+    """Sparse and quantized tensors too, so that they are refused by name and not as missing."""
+    return {
+        key: value
+        for key, value in (place.items() if isinstance(place, Mapping) else ())
+        if isinstance(value, torch.Tensor)
+        or (isinstance(value, Skipped) and value.name.startswith(REBUILD))
+    }
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
