@@ -9,10 +9,10 @@ from typing import BinaryIO, TypeAlias
 import attrs
 
 from _pinrun.errors import FileAccessError, PinrunError, VerificationError, file_access
-from _pinrun.files.artifacts import MAX_DOCUMENT_BYTES, Artifact, Pin
-from _pinrun.files.hub import Download
+from _pinrun.files.artifacts import MAX_DOCUMENT_BYTES, Artifact, Pin, artifact_from
+from _pinrun.files.hub import Download, Repository
 from _pinrun.files.watched import WatchedFile, raise_together, using
-from _pinrun.strict_json import Fields
+from _pinrun.strict_json import Fields, Json
 
 
 @attrs.frozen
@@ -125,13 +125,29 @@ class PinnedFiles:
         """The paths that have been used, in order."""
         return tuple(self._used)
 
-    def __getstate__(self) -> tuple[Origin, dict[str, Pin], bool]:
-        seen = {path: self.artifact(path) for path in self.used}
-        return self.origin, self._pins | seen, self.strict
+    def description(self) -> dict[str, Json]:
+        """Plain data from which the same files can be opened again, in any later release."""
+        pins = self._pins | {path: self.artifact(path) for path in self.used}
+        return {
+            "version": 1,
+            "origin": _describe(self.origin),
+            "pins": {k: pin if isinstance(pin, str) else pin.to_dict() for k, pin in pins.items()},
+            "strict": self.strict,
+        }
 
-    def __setstate__(self, state: tuple[Origin, dict[str, Pin], bool]) -> None:
-        origin, pins, strict = state
-        PinnedFiles.__init__(self, origin, pins, strict=strict)
+    def __getstate__(self) -> dict[str, Json]:
+        return self.description()
+
+    def __setstate__(self, description: Mapping[str, Json]) -> None:
+        fields = Fields(description, "a pickled model")
+        fields.choice("version", 1)
+        listed = fields.child("pins")
+        pins = {
+            path: pin if isinstance(pin, str) else artifact_from(listed.child(path))
+            for path, pin in listed.raw.items()
+        }
+        origin = _origin(fields.child("origin"))
+        PinnedFiles.__init__(self, origin, pins, strict=fields.flag("strict"))
 
     def _fetch(self, download: Download, path: str) -> Path:
         self._snapshot = download.fetch(path)
@@ -154,3 +170,23 @@ class PinnedFiles:
                 faults.insert(0, error)
         raise_together(faults)
         return watched
+
+
+def _describe(origin: Origin) -> dict[str, Json]:
+    match origin:
+        case Demo(package):
+            return {"demo": package}
+        case Download(Repository(name, revision), cache_dir, offline):
+            cache = cache_dir and str(cache_dir)
+            return {"hub": name, "revision": revision, "cache_dir": cache, "offline": offline}
+    return {"folder": str(origin)}
+
+
+def _origin(fields: Fields) -> Origin:
+    if fields.has("demo"):
+        return Demo(fields.text("demo"))
+    if fields.has("folder"):
+        return Path(fields.text("folder"))
+    cache_dir = fields.text("cache_dir") if fields.has("cache_dir") else None
+    repository = Repository(fields.text("hub"), fields.text("revision"))
+    return Download(repository, cache_dir, fields.flag("offline"))
