@@ -7,6 +7,8 @@ from collections import deque
 from contextlib import ExitStack
 from weakref import WeakValueDictionary
 
+from _pinrun.kernels.openmp import release_openmp_threads
+
 _numbers = itertools.count()
 _living: "WeakValueDictionary[int, Turns]" = WeakValueDictionary()
 
@@ -83,6 +85,7 @@ def _before_fork() -> None:
     _forking.held = ExitStack()
     for turns in _all_turns():
         _forking.held.enter_context(turns)
+    release_openmp_threads()
 
 
 def _after_fork() -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Generic, Self, TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from jevstyle._network.backend import ArrayT, Backend, Block, BlockMemory, Reading
 from jevstyle._network.cache import StateCache, block_keys
-from jevstyle._pure.render import Head, Tokens
+from jevstyle._pure.render import Head, Tokens, head_length
 
 # The memories that one pass may make for the cache's sake. A state of the 2B leaves 19 MB.
 REMEMBERED_BYTES = 256 * 2**20
 
 # How many times its tokens a pass may take up when its blocks are padded to the longest.
 PADDING = 2
+
+# The same for the pasts, which are only looked at.
+PAST_PADDING = 8
 
 _T = TypeVar("_T")
 
@@ -52,8 +55,8 @@ class _Rows:
     count: int = 0
     longest: int = 0
 
-    def plus(self, length: int) -> "_Rows":
-        return _Rows(self.count + 1, max(self.longest, length))
+    def plus(self, *lengths: int) -> "_Rows":
+        return _Rows(self.count + len(lengths), max((self.longest, *lengths)))
 
     def fit(self, room: int) -> bool:
         return self.count <= 1 or self.count * self.longest <= room
@@ -64,23 +67,26 @@ class _Size:
     """How large a pass is, as it stands and when padded."""
 
     tokens: int = 0
-    states: _Rows = _Rows()
+    pasts: _Rows = _Rows()
+    readings: _Rows = _Rows()
     branches: _Rows = _Rows()
 
-    def with_state(self, past: Past[ArrayT], trunk: Block) -> Self:
-        length = sum(memory.length for memory in past) + len(trunk.tokens)
-        tokens = self.tokens + len(trunk.tokens)
-        return attrs.evolve(self, tokens=tokens, states=self.states.plus(length))
-
-    def with_branches(self, *branches: Block) -> Self:
-        tokens, rows = self.tokens, self.branches
-        for branch in branches:
-            tokens, rows = tokens + len(branch.tokens), rows.plus(len(branch.tokens))
-        return attrs.evolve(self, tokens=tokens, branches=rows)
+    def plus(self, reading: Reading[ArrayT]) -> "_Size":
+        trunk, *branches = (len(block.tokens) for block in reading.blocks)
+        return _Size(
+            self.tokens + trunk + sum(branches),
+            self.pasts.plus(reading.past_length),
+            self.readings.plus(trunk + sum(branches)),
+            self.branches.plus(*branches),
+        )
 
     def fits(self, tokens: int) -> bool:
-        room = PADDING * tokens
-        return self.tokens <= tokens and self.states.fit(room) and self.branches.fit(room)
+        return (
+            self.tokens <= tokens
+            and self.pasts.fit(PAST_PADDING * tokens)
+            and self.readings.fit(PADDING * tokens)
+            and self.branches.fit(PADDING * tokens)
+        )
 
 
 @attrs.frozen
@@ -144,8 +150,8 @@ class Passes(Generic[ArrayT]):
             past = yield from self._advance(_Entry(Reading(past, block, (), True), [None], keys))
         short = [answer for answer in answers if len(answer.head.blocks) == 1]
         long = [answer for answer in answers if len(answer.head.blocks) > 1]
-        short.sort(key=lambda answer: len(answer.head.blocks[0]))
-        groups = list(self._groups(past, trunk, short))
+        short.sort(key=lambda answer: head_length(answer.head))
+        groups = list(self._groups(trunk, short))
         if trunk.tokens and (long or len(groups) > 1):
             past = yield from self._advance(
                 _asking(past, trunk, groups.pop(0), keys, remember=True)
@@ -172,31 +178,25 @@ class Passes(Generic[ArrayT]):
                 self._cached.add(key)
         return keys
 
-    def _groups(
-        self, past: Past[ArrayT], trunk: Block, answers: Sequence[Answer]
-    ) -> Iterator[list[Answer]]:
+    def _groups(self, trunk: Block, answers: Sequence[Answer]) -> Iterator[list[Answer]]:
         """Runs of heads that fit in a pass. The first shares it with the trunk, if any can."""
+        room = self._backend.pass_tokens
         group: list[Answer] = []
-        size = _Size().with_state(past, trunk)
+        tokens, rows = len(trunk.tokens), _Rows()
         for answer in answers:
-            (branch,) = _blocks(answer.head)
-            if size.tokens and not size.with_branches(branch).fits(self._backend.pass_tokens):
+            length = head_length(answer.head)
+            if tokens and (tokens + length > room or not rows.plus(length).fit(PADDING * room)):
                 yield group
-                group, size = [], _Size()
+                group, tokens, rows = [], 0, _Rows()
             group.append(answer)
-            size = size.with_branches(branch)
+            tokens, rows = tokens + length, rows.plus(length)
         yield group
 
     def _add(self, entry: _Entry[ArrayT]) -> Steps[None]:
         reading = entry.reading
-
-        def grown() -> _Size:
-            size = self._size.with_state(reading.past, reading.trunk)
-            return size.with_branches(*reading.branches)
-
-        if self._waiting and not grown().fits(self._backend.pass_tokens):
+        if self._waiting and not self._size.plus(reading).fits(self._backend.pass_tokens):
             yield from self._run()
-        self._size = grown()
+        self._size = self._size.plus(reading)
         if reading.trunk.tokens and len(reading.past) < len(entry.keys):
             total = self._remembered + self._backend.footprint.nbytes(len(reading.trunk.tokens))
             if total <= REMEMBERED_BYTES:

@@ -1,17 +1,12 @@
 """The two kinds of layer through which tokens see each other."""
 
-from collections.abc import Sequence
-
 import mlx.core as mx
 
-from jevstyle._network.backend import Block, LayerMemory
-from jevstyle._network.mlx.rows import spans, wanted_rows
+from jevstyle._network.backend import LayerMemory
+from jevstyle._network.mlx.plan import Plan, Selection, Wave
 from jevstyle._network.mlx.runtime import load_gated_delta_update
 from jevstyle._network.mlx.weights import Weights
 from jevstyle._pure.config import AttentionShape, DeltaShape
-
-# Queries to a call. This bounds the scores at head sizes for which MLX has no fused attention.
-QUERY_TILE = 512
 
 _LENGTH_EPSILON = 1e-6
 
@@ -19,64 +14,56 @@ _LENGTH_EPSILON = 1e-6
 # divides evenly, and ignores the remainder.
 _SIMD_LANES = 32
 
+# Given this as its decay and its strength, a token leaves the state as it is. A mask would do the
+# same, but rules out the fastest of mlx-lm's kernels.
+_IDLE = -1e30
+
 
 def silu(x: mx.array) -> mx.array:
     return x * mx.sigmoid(x)
 
 
-def select(x: mx.array, branches: Sequence[Block]) -> mx.array:
-    """The rows of the wanted tokens."""
-    rows = wanted_rows(branches)
-    return x if len(rows) == len(x) else x[mx.array(rows, mx.int32)]
-
-
 class Attention:
     """Gated full attention, in which a token sees the past and its own block."""
 
-    def __init__(self, shape: AttentionShape, weights: Weights, *, causal: bool) -> None:
+    def __init__(self, shape: AttentionShape, weights: Weights) -> None:
         self._shape = shape
-        self._causal = causal
         self._query, self._output = weights.matrix("q_proj"), weights.matrix("o_proj")
         self._key, self._value = weights.matrix("k_proj"), weights.matrix("v_proj")
         self._query_norm, self._key_norm = weights.norm("q_norm"), weights.norm("k_norm")
 
     def __call__(
-        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
+        self, x: mx.array, layer: int, plan: Plan, selection: Selection
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
         shape = self._shape
-        start = sum(keys.shape[1] for keys, _ in past)
-        positions = mx.concatenate([start + mx.arange(len(branch.tokens)) for branch in branches])
         by_head = len(x), shape.key_heads, shape.head_size
-        keys = self._rotate(self._key_norm(self._key(x).reshape(by_head)), positions)
-        keys = keys.astype(x.dtype).swapaxes(0, 1)
-        values = self._value(x).reshape(by_head).swapaxes(0, 1)
-        own = [(keys[:, span], values[:, span]) for span in spans(branches)]
+        keys = self._key_norm(self._key(x).reshape(by_head))
+        keys = self._rotate(keys, plan.positions).astype(x.dtype)
+        values = self._value(x).reshape(by_head)
+        kept = [(keys[trunk.rows], values[trunk.rows]) for trunk in plan.kept]
 
-        x, positions = select(x, branches), select(positions, branches)
-        if not len(x):
-            return x, own
+        x, lookup = selection.of(x), selection.lookup
+        if lookup is None:
+            return x, kept
         queries, gates = mx.split(self._query(x).reshape(len(x), shape.query_heads, -1), 2, -1)
-        queries = self._rotate(self._query_norm(queries), positions).astype(x.dtype).swapaxes(0, 1)
-
-        tiles = []
-        row = 0
-        for branch, memory in zip(branches, own, strict=True):
-            keys, values = (
-                mx.concatenate(list(part), 1) for part in zip(*past, memory, strict=True)
+        queries = self._rotate(self._query_norm(queries), selection.of(plan.positions))
+        queries = queries.astype(x.dtype)[lookup.queries].swapaxes(1, 2)
+        keys, values = (
+            mx.concatenate(list(parts))[lookup.keys].swapaxes(1, 2)
+            for parts in zip((keys, values), *(m.layers[layer] for m in plan.pasts), strict=True)
+        )
+        tiles = [
+            mx.fast.scaled_dot_product_attention(
+                queries[:, :, tile.columns],
+                keys[:, :, : tile.keys],
+                values[:, :, : tile.keys],
+                scale=shape.head_size**-0.5,
+                mask=tile.mask,
             )
-            for first in range(0, len(branch.wanted), QUERY_TILE):
-                wanted = branch.wanted[first : first + QUERY_TILE]
-                tile = slice(row, row := row + len(wanted))
-                stop = start + (wanted[-1] + 1 if self._causal else len(branch.tokens))
-                mixed = mx.fast.scaled_dot_product_attention(
-                    queries[None, :, tile],
-                    keys[None, :, :stop],
-                    values[None, :, :stop],
-                    scale=shape.head_size**-0.5,
-                    mask=mx.arange(stop) <= positions[tile, None] if self._causal else None,
-                )
-                tiles.append(mixed[0].swapaxes(0, 1))
-        return self._output((mx.concatenate(tiles) * mx.sigmoid(gates)).flatten(1)), own
+            for tile in lookup.tiles
+        ]
+        mixed = mx.concatenate(tiles, 2).swapaxes(1, 2).flatten(0, 1)[lookup.back]
+        return self._output((mixed * mx.sigmoid(gates)).flatten(1)), kept
 
     def _rotate(self, x: mx.array, positions: mx.array) -> mx.array:
         """The rotary embedding of [tokens, heads, size]: to MLX, a batch of one-token inputs."""
@@ -100,38 +87,52 @@ class DeltaNet:
         self._norm = weights.norm("norm")
 
     def __call__(
-        self, x: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
+        self, x: mx.array, layer: int, plan: Plan, selection: Selection
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
-        shape = self._shape
         inputs, decay, strength = (
             matrix(x).astype(mx.float32) for matrix in (self._input, self._decay, self._strength)
         )
-        recent = past[-1][0] if past else mx.zeros((shape.convolution_width - 1, shape.channels))
-        reads, own = [], []
-        for span in spans(branches):
-            window = mx.concatenate([recent, inputs[span]])
-            read, state = self._update(
-                *self._convolve(window),
-                decay[None, span],
-                strength[None, span],
-                *self._decay_parameters,
-                past[-1][1] if past else None,
-                use_kernel=shape.key_size % _SIMD_LANES == 0,
-            )
-            reads.append(read[0])
-            # Gathered, because a slice would keep the whole window alive.
-            own.append((window[mx.arange(len(window) - len(recent), len(window))], state))
+        leads, firsts = zip(self._blank(), *(m.layers[layer] for m in plan.latest), strict=True)
+        inputs, states = mx.concatenate([inputs, *leads]), mx.concatenate(list(firsts))
+        reads = []
+        for wave in plan.waves:
+            read, last = self._recur(wave, inputs, decay, strength, states)
+            reads.append(read.flatten(0, 1))
+            if wave is plan.waves[0]:
+                states = mx.concatenate([states, last])
+        # Gathered, because a slice would keep the whole batch alive.
+        kept = [(inputs[trunk.recent], states[trunk.state]) for trunk in plan.kept]
 
-        x = select(x, branches)
+        x = selection.of(x)
         if not len(x):
-            return x, own
-        read = self._norm(select(mx.concatenate(reads), branches)).flatten(1)
-        return self._output(read.astype(x.dtype) * silu(self._gate(x))), own
+            return x, kept
+        read = self._norm(mx.concatenate(reads)[selection.of(plan.unwave)]).flatten(1)
+        return self._output(read.astype(x.dtype) * silu(self._gate(x))), kept
+
+    def _blank(self) -> LayerMemory[mx.array]:
+        shape = self._shape
+        return (
+            mx.zeros((shape.convolution_width - 1, shape.channels)),
+            mx.zeros((1, shape.value_heads, shape.value_size, shape.key_size)),
+        )
+
+    def _recur(
+        self, wave: Wave, inputs: mx.array, decay: mx.array, strength: mx.array, states: mx.array
+    ) -> tuple[mx.array, mx.array]:
+        """What each token of a wave reads, and each block's last state."""
+        return self._update(
+            *self._convolve(inputs[wave.window]),
+            mx.where(wave.real, decay[wave.rows], _IDLE),
+            mx.where(wave.real, strength[wave.rows], _IDLE),
+            *self._decay_parameters,
+            states[wave.starts],
+            use_kernel=self._shape.key_size % _SIMD_LANES == 0,
+        )
 
     def _convolve(self, window: mx.array) -> tuple[mx.array, mx.array, mx.array]:
-        """Queries, keys and values, [1, tokens, heads, size], for all but the leading rows."""
+        """Queries, keys and values, [blocks, tokens, heads, size], for all but the lead."""
         shape = self._shape
-        mixed = silu(mx.conv1d(window[None], self._taps, groups=shape.channels))
+        mixed = silu(mx.conv1d(window, self._taps, groups=shape.channels))
         pairs, values = mx.split(mixed, [2 * shape.key_heads * shape.key_size], -1)
         # The fused norm adds epsilon to the mean of the squares; the model adds it to their sum.
         size = shape.key_size

@@ -1,26 +1,18 @@
 """The stack of layers, from token ids to scores."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
-from numpy.typing import NDArray
 
-from jevstyle._network.backend import (
-    Backend,
-    Block,
-    BlockMemory,
-    Footprint,
-    LayerMemory,
-    Outputs,
-    Reading,
-)
-from jevstyle._network.mlx.mixers import Attention, DeltaNet, select, silu
-from jevstyle._network.mlx.rows import block_memories, layer_plans
-from jevstyle._network.mlx.runtime import run_on_mlx_thread
+from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
+from jevstyle._network.mlx.mixers import Attention, DeltaNet, silu
+from jevstyle._network.mlx.plan import Plan, Selection
+from jevstyle._network.mlx.runtime import rounds_float32, run_on_mlx_thread, stop_if_abandoned
 from jevstyle._network.mlx.weights import Matrix, Weights, open_weights
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 
@@ -28,13 +20,11 @@ from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 class Layer:
     """A mixer and an MLP, each added to the residual stream, which stays in float32."""
 
-    def __init__(
-        self, shape: AttentionShape | DeltaShape, weights: Weights, *, causal: bool
-    ) -> None:
+    def __init__(self, shape: AttentionShape | DeltaShape, weights: Weights) -> None:
         self._dtype = weights.dtype
         self._mixer_norm = weights.norm("input_layernorm")
         self._mixer = (
-            Attention(shape, weights.under("self_attn"), causal=causal)
+            Attention(shape, weights.under("self_attn"))
             if isinstance(shape, AttentionShape)
             else DeltaNet(shape, weights.under("linear_attn"))
         )
@@ -44,13 +34,14 @@ class Layer:
         self._down = weights.matrix("mlp.down_proj")
 
     def __call__(
-        self, hidden: mx.array, past: Sequence[LayerMemory[mx.array]], branches: Sequence[Block]
+        self, hidden: mx.array, layer: int, plan: Plan, selection: Selection
     ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
-        """The stream at the wanted tokens, given that at every token."""
-        mixed, own = self._mixer(self._mixer_norm(hidden).astype(self._dtype), past, branches)
-        hidden = select(hidden, branches) + mixed
+        """The stream at the selected tokens, given that at every token."""
+        x = self._mixer_norm(hidden).astype(self._dtype)
+        mixed, kept = self._mixer(x, layer, plan, selection)
+        hidden = selection.of(hidden) + mixed
         x = self._mlp_norm(hidden).astype(self._dtype)
-        return hidden + self._down(silu(self._gate(x)) * self._up(x)), own
+        return hidden + self._down(silu(self._gate(x)) * self._up(x)), kept
 
 
 class MlxBackend(Backend[mx.array]):
@@ -85,17 +76,30 @@ class MlxBackend(Backend[mx.array]):
             weights = open_weights(architecture, weight_files, norms, compute_dtype)
             self._embedding = weights.matrix("embed_tokens", as_stored=True)
             self._layers = [
-                Layer(shape, weights.under(f"layers.{index}"), causal=causal)
+                Layer(shape, weights.under(f"layers.{index}"))
                 for index, shape in enumerate(architecture.layers)
             ]
             self._norm = weights.norm("norm")
             rows = self._embedding.rows(mx.array([yes, no]))
-            self._verdict = np.array(rows[0] - rows[1])
+            self._verdict = rows[0] - rows[1]
+            mx.eval(self._verdict)
             return str(weights.dtype).removeprefix("mlx.core.")
 
         self._cache_limit = int(min(cache_limit_gib * 2**30, sys.maxsize))
         self.dtype: str = run_on_mlx_thread(load, cache_limit=self._cache_limit)
         super().__init__("mlx", Footprint.of(architecture, getattr(mx, self.dtype).size))
+        self._causal = causal
+        deltas = (shape for shape in architecture.layers if isinstance(shape, DeltaShape))
+        self._lead = next((shape.convolution_width - 1 for shape in deltas), 0)
+        if self.dtype == "float32" and run_on_mlx_thread(
+            rounds_float32, cache_limit=self._cache_limit
+        ):
+            warnings.warn(
+                "on this chip MLX multiplies float32 at reduced precision, which moves scores in "
+                "their third decimal; for full precision, start Python with MLX_ENABLE_TF32=0",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def close(self) -> None:
         def release() -> None:
@@ -106,35 +110,26 @@ class MlxBackend(Backend[mx.array]):
         run_on_mlx_thread(release, cache_limit=self._cache_limit)
 
     def run(self, readings: Sequence[Reading[mx.array]]) -> Outputs[mx.array]:
-        finals, memories = [], []
-        for reading in readings:
-            past, kept = reading.past, []
-            if reading.trunk.tokens:
-                final, kept = self._run(past, [reading.trunk], remember=True)
-                finals.append(final)
-            if reading.branches:
-                finals.append(self._run([*past, *kept], reading.branches, remember=False)[0])
-            memories.append(kept[0] if reading.remember else None)
-        hidden = np.concatenate(finals)
-        return Outputs((hidden * self._verdict).sum(1), hidden, tuple(memories))
+        return run_on_mlx_thread(partial(self._run, readings), cache_limit=self._cache_limit)
 
-    def _run(
-        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Block], *, remember: bool
-    ) -> tuple[NDArray[np.float32], list[BlockMemory[mx.array]]]:
-        work = partial(self._evaluate, past, branches, remember)
-        return run_on_mlx_thread(work, cache_limit=self._cache_limit)
-
-    def _evaluate(
-        self, past: Sequence[BlockMemory[mx.array]], branches: Sequence[Block], remember: bool
-    ) -> tuple[NDArray[np.float32], list[BlockMemory[mx.array]]]:
-        tokens = [token for branch in branches for token in branch.tokens]
-        hidden = self._embedding.rows(mx.array(tokens))
-        kept = []
-        for index, plan in enumerate(layer_plans(branches, len(self._layers))):
-            earlier = [memory.layers[index] for memory in past]
-            hidden, memories = self._layers[index](hidden, earlier, plan)
-            if remember:
-                kept.append(memories)
+    def _run(self, readings: Sequence[Reading[mx.array]]) -> Outputs[mx.array]:
+        plan = Plan(readings, causal=self._causal, lead=self._lead)
+        hidden = self._embedding.rows(plan.tokens)
+        by_layer = []
+        for index, layer in enumerate(self._layers):
+            stop_if_abandoned()
+            selection = plan.wanted if layer is self._layers[-1] else plan.all
+            hidden, kept = layer(hidden, index, plan, selection)
+            # Left for later, a memory would hold all its layer's inputs until the pass ends.
+            mx.async_eval(hidden, kept)
+            by_layer.append(kept)
         final = self._norm(hidden) if len(hidden) else hidden
-        mx.eval(final, kept)
-        return np.array(final), block_memories(branches, kept)
+        scores = (final * self._verdict).sum(1)
+        mx.eval(scores, final, by_layer)
+
+        by_trunk = zip(*by_layer, strict=True)
+        memories = tuple(
+            BlockMemory(len(reading.trunk.tokens), next(by_trunk)) if reading.remember else None
+            for reading in readings
+        )
+        return Outputs(np.array(scores), np.array(final), memories)

@@ -10,6 +10,7 @@ import mlx.core as mx
 from _pinrun.errors import FormatError
 from _pinrun.files.shapes import check_shapes
 from jevstyle._files.tensor_index import index_tensors, read_header
+from jevstyle._network.mlx.runtime import stop_if_abandoned
 from jevstyle._pure.config import Architecture, Quantization
 
 _SIDECAR_FORMAT = "macjev-norms-fp32-v1"
@@ -69,6 +70,7 @@ class Weights:
         return attrs.evolve(self, prefix=f"{self.prefix}{name}.")
 
     def take(self, name: str, dtype: mx.Dtype | None = mx.float32) -> mx.array:
+        stop_if_abandoned()
         array = self._unread.pop(self.prefix + name)
         array = array if dtype is None else array.astype(dtype)
         mx.eval(array)

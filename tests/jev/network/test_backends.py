@@ -94,7 +94,7 @@ def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
         Head((tokens(11),), (0, 2, 3, 7, 9)),
     )
     opened = model.open(backend, causal=causal)
-    module = {"torch": "_network.torch.attention", "mlx": "_network.mlx.mixers"}[backend]
+    module = {"torch": "_network.torch.attention", "mlx": "_network.mlx.plan"}[backend]
     monkeypatch.setattr(f"jevstyle.{module}.QUERY_TILE", 3)
     monkeypatch.setattr("jevstyle._network.torch.model.MLP_TILE", 4)
     expected = model.twin(state, question, causal=causal)

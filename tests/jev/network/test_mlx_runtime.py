@@ -95,11 +95,11 @@ def test_the_cache_limit_is_never_raised_and_is_put_back(model, kernel_calls, us
     assert after == usual
 
 
-def test_one_evaluation_for_a_block_and_one_for_all_questions(model, monkeypatch):
+def test_a_pass_waits_for_the_device_once(model, monkeypatch):
     opened, calls, evaluate = model.open("mlx"), [], mx.eval
     monkeypatch.setattr(mx, "eval", lambda *arrays: calls.append(evaluate(*arrays)))
     score(opened, [tokens(4), tokens(4)], [head(3), head(5), head(2)])
-    assert len(calls) == 3
+    assert len(calls) == 2
 
 
 def test_a_memory_holds_what_it_counts_and_closing_frees_the_weights(model):
