@@ -19,6 +19,7 @@ from _pinrun.errors import (
     VerificationError,
 )
 from _pinrun.public import publish as _publish
+from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
 from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._api.load import load
@@ -28,6 +29,7 @@ from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import InputBudgetError, NonFiniteScoreError, QuestionError
 from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._tasks.annotate import annotate
 from jevstyle._tasks.calibrate import calibrate
 from jevstyle._tasks.evaluate import Evaluation, Metrics, evaluate
 
@@ -40,6 +42,7 @@ __all__ = [
     "Evaluation",
     "FileAccessError",
     "FormatError",
+    "Frame",
     "InputBudgetError",
     "InputError",
     "JevStyleDecision",
@@ -54,6 +57,7 @@ __all__ = [
     "Score",
     "UnavailableError",
     "VerificationError",
+    "annotate",
     "calibrate",
     "evaluate",
     "load",

@@ -1,12 +1,15 @@
 """Decisions over a Ray dataset. Needs the `ray` extra."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from _pinrun.errors import needs_extra
+from _pinrun.rows.frames import arrow_type
 from _pinrun.rows.ray_data import Task
-from _pinrun.rows.records import Schema
+from _pinrun.rows.schema import Columns
 from jevstyle._api.model import DecisionModel
-from jevstyle._tasks.rows import OPTIONAL, REQUIRED, decide_records
+from jevstyle._pure.questions import QuestionLike
+from jevstyle._tasks.annotate import Annotator
+from jevstyle._tasks.rows import decide_records, row_schema
 
 with needs_extra("ray"):
     import pyarrow as pa
@@ -31,16 +34,21 @@ def decide(
     cpus_per_worker: int = 1,
     gpus_per_worker: float = 0,
     batch_size: int = 256,
+    questions: Mapping[str, QuestionLike] | None = None,
+    columns: Columns | None = None,
 ) -> Dataset:
-    """Add a decision, or an `error`, to each row. Rows of a batch that share a state read it once.
+    """Add answers, or an `error`, to each row. The rows of a batch share passes of the model.
 
     Args:
-        dataset: Rows with the fields of `jevstyle --jsonl`, or JSON Lines from `read_text`.
+        dataset: A table, or JSON Lines from `read_text`. Without `questions`, each row has its own
+            question, in the fields of `jevstyle --jsonl`.
         load: What each worker calls, once, to verify and load its model.
         workers: The number of actors.
         cpus_per_worker: The cores that Ray reserves for each.
         gpus_per_worker: The GPUs that Ray reserves for each.
         batch_size: The rows that a worker gets at a time.
+        questions: Named questions for every row. They add the columns that `annotate` adds.
+        columns: Your column for each field, such as `{"state": ["subject", "body"]}`.
 
     Examples:
         ```python
@@ -48,5 +56,10 @@ def decide(
         jevstyle.ray.decide(ray.data.read_text("tickets.jsonl"), load).write_parquet("decided")
         ```
     """
-    task = Task(load, decide_records, Schema(REQUIRED, OPTIONAL), _COLUMNS)
+    if questions is None:
+        task = Task(load, decide_records, row_schema(columns), _COLUMNS)
+    else:
+        annotator = Annotator(questions, columns)
+        types = {name: arrow_type(kind) for name, kind in annotator.types(calibrated=True).items()}
+        task = Task(load, annotator.answer, annotator.schema, types, annotator.error_column)
     return task.run(dataset, workers, cpus_per_worker, gpus_per_worker, batch_size)

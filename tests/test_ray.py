@@ -7,7 +7,7 @@ import pytest
 import jevstyle
 from _pinrun.rows.records import Schema
 from bio2nl_runtime import PairClassifier
-from jevstyle._tasks.rows import decide_records
+from jevstyle._tasks.rows import decide_records, row_schema
 from tests.support import DATA, writable_copy
 
 ray = pytest.importorskip("ray")
@@ -92,26 +92,28 @@ def test_decisions_from_json_lines_equal_the_original_command():
         assert probabilities == pytest.approx(result.get("probabilities", {}), abs=1e-4)
 
 
-def test_rows_of_a_batch_that_share_a_state_read_it_once(tmp_path):
-    def load():
-        model = load_decider(state_cache_bytes=0)
-        score_many = model.score_many
-
-        def logged(state, **options):
-            with (tmp_path / "states").open("a") as log:
-                log.write(state)
-            return score_many(state, **options)
-
-        model.score_many = logged
-        return model
-
-    rows = [{"state": state, "question": "Which?", "options": ["x", "y"]} for state in "abab"]
-    found = decide(ray.data.from_arrow(pa.Table.from_pylist(rows)), load).take_all()
-    assert (tmp_path / "states").read_text() == "ab"
+def test_named_questions_add_the_columns_of_annotate():
+    questions = {"team": jevstyle.Choice("Which?", ["x", "y"]), "late": "Is it late?"}
+    table = pa.table({"n": [1, 2, 3], "text": ["a", None, "b"]})
+    options = {"questions": questions, "columns": {"state": "text"}}
+    found = decide(ray.data.from_arrow(table), load_decider, **options).take_all()
+    first, bad, last = sorted(found, key=lambda row: row["n"])
+    assert (bad["team_answer"], bad["late_answer"], "no 'state'" in bad["error"]) == (
+        None,
+        None,
+        True,
+    )
     model = load_decider()
-    for row in found:
-        alone = model.decide(row["state"], "Which?", ["x", "y"])
-        assert dict(row["probabilities"]) == pytest.approx(alone.probabilities, abs=1e-5)
+    for row in (first, last):
+        team, late = model.score_many(row["text"], questions.values())
+        assert (row["team_answer"], row["late_answer"]) == (team.answer, late.answer == "true")
+        assert row["team_probability"] == pytest.approx(team.top_probability, abs=1e-5)
+
+
+def test_a_text_that_could_be_the_state_is_not_passed_over():
+    worker = Worker(Task(load_decider, decide_records, row_schema(), {}))
+    (error,) = worker(pa.table({"question": ["Late?"], "body": ["It is."]}))["error"].to_pylist()
+    assert "no 'state', and 'body' is not used" in error
 
 
 def test_struct_columns_are_refused_because_arrow_merges_their_keys():

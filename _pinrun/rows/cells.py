@@ -1,23 +1,21 @@
 """What one cell holds: a missing value, one of NumPy's or pandas' values, or a list as text."""
 
 import ast
-import datetime
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from decimal import Decimal
-from enum import Enum
-from uuid import UUID
 
+from _pinrun import checks
 from _pinrun.errors import InputError
-from _pinrun.strict_json import MAX_DEPTH, Json, parse_json
+from _pinrun.strict_json import MAX_DEPTH, Json, json_form, parse_json
 
 # As R, pandas, SQL exports, Excel, SAS and Stata write them; compared in lower case.
 _MARKS = frozenset(
     ["", "na", "n/a", "nan", "nat", "<na>", "none", "null", "(null)", "\\n", "#n/a", "."]
 )
 
+_NUMBER = re.compile(r"\s*[+-]?(\d{1,18}(\.\d*)?|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _STRING = r"""(?:'(?:[^'\\\n]++|\\.)*+'|"(?:[^"\\\n]++|\\.)*+")"""
 _SCALAR = rf"{_STRING}|[\w.+-]++"
 _TOKEN = re.compile(
@@ -30,10 +28,7 @@ _ODD_ESCAPE = re.compile(r"""\\[^\\'"nrtxuU]""")
 
 def is_null(value: object) -> bool:
     """Whether a value is `None`, NaN, or pandas' or NumPy's `NA` or `NaT`."""
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    is_scalar = isinstance(value, float | Decimal) or getattr(value, "shape", None) == ()
-    return is_scalar and bool(value != value)
+    return value is None or checks.is_missing(value)
 
 
 def is_missing(value: object) -> bool:
@@ -48,28 +43,18 @@ def plain(value: object, room: int = MAX_DEPTH) -> object:
     """
     if type(value) in (str, int, bool) or room < 0:
         return value
-    if is_null(value):
-        return None
-    match value:
-        case Enum():
-            return plain(value.value, room - 1)
-        case datetime.date() | datetime.time():
-            return value.isoformat()
-        case Decimal() | UUID() | datetime.timedelta():
-            return str(value)
+    match value := json_form(value):
         case Mapping():
             return {key: plain(member, room - 1) for key, member in value.items()}
         case list() | tuple():
             return [plain(member, room - 1) for member in value]
-    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
-        return str(value)  # `tolist` would give a count of nanoseconds
-    return plain(value.tolist(), room - 1) if hasattr(value, "tolist") else value
+    return None if is_null(value) else value
 
 
 def number_in(value: object) -> int | float | None:
     """The number that a value is or spells, if any. `2.0` is the integer 2."""
-    if isinstance(value, str) and re.fullmatch(r"\s*[+-]?\d{1,18}(\.\d*)?(e[+-]?\d+)?\s*", value):
-        value = float(value) if "." in value or "e" in value else int(value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value) if re.search("[.eE]", value) else int(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,6 +1,6 @@
 """Rows of tables whose columns have types: data frames, and Parquet and Arrow files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -142,3 +142,30 @@ def _refuse_structs(schema: Schema, found: dict[str, list[str]], structs: set[st
                 f"the column {key!r} holds structs, which give every row the keys of all rows; "
                 "store JSON text in it, or read the JSON Lines that it was made from"
             )
+
+
+def arrow_type(kind: type) -> Any:
+    import pyarrow as pa
+
+    return {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}[kind]
+
+
+def with_columns(
+    frame: "nw.DataFrame[Any]", rows: Sequence[Mapping[str, object]], types: Mapping[str, type]
+) -> object:
+    """A new table of the user's kind, with columns of text, numbers and booleans, or nulls."""
+    import narwhals as nw
+
+    columns = {name: [row[name] for row in rows] for name in types}
+    if frame.implementation.is_pandas_like():
+        # Narwhals would choose NumPy's booleans, in which a missing answer reads as `False`.
+        array = nw.get_native_namespace(frame).array
+        names: dict[type, str] = {str: "string", bool: "boolean", float: "float64"}
+        arrays = {name: array(columns[name], dtype=names[kind]) for name, kind in types.items()}
+        return frame.to_native().assign(**arrays)
+    dtypes = {str: nw.String(), bool: nw.Boolean(), float: nw.Float64()}
+    series = (
+        nw.new_series(name, columns[name], dtypes[kind], backend=frame.implementation)
+        for name, kind in types.items()
+    )
+    return frame.with_columns(*series).to_native()

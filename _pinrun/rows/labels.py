@@ -51,7 +51,9 @@ def check_coding(name: str, labels: Iterable[object], count: int = 2) -> None:
 
     Read one by one, such labels would be valid or missing, and the accuracy silently wrong.
     """
-    numbers = {number_in(plain(label)) for label in labels}
+    # A column that says `false` somewhere has its 0.
+    words = _TRUTH if count == 2 else {}
+    numbers = {words.get(str(label).strip().lower(), number_in(plain(label))) for label in labels}
     if 0 in numbers:
         return
     if count == 2 and {1, _WITHHELD} <= numbers:

@@ -52,7 +52,9 @@ def check_output(out: StrPath | None, inputs: Iterable[StrPath | None]) -> None:
         pass
 
 
-def _refuse_input(name: StrPath, identity: object, inputs: Iterable[StrPath]) -> None:
+def _refuse_input(
+    name: StrPath, identity: tuple[int, int] | None, inputs: Iterable[StrPath]
+) -> None:
     files = (sys.stdin if each == "-" else Path(each) for each in inputs)
     if identity is not None and identity in map(_identity, files):
         raise InputError(f"{name} is also an input; write the results to another file")

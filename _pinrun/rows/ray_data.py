@@ -1,7 +1,7 @@
 """Running a package's "records in, rows out" function on Ray Data actors."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import attrs
 
@@ -27,6 +27,7 @@ class Task(Generic[_Model]):
     answer: Callable[[_Model, Sequence[Record]], Iterable[Mapping[str, Json]]]
     schema: Schema
     columns: Mapping[str, Any]  # Arrow types, fixed so that a batch of errors fits with the rest
+    error_column: str = "error"
 
     def run(
         self, dataset: Dataset, workers: int, cpus: int, gpus: float, batch_size: int
@@ -53,12 +54,13 @@ class Worker(Generic[_Model]):
     def __init__(self, task: Task[_Model]) -> None:
         self._task = task
         self._model = task.load()
+        task.schema.warns_of_unused = False  # the dataset keeps them
 
     def __call__(self, batch: Any) -> Any:
-        columns = {**self._task.columns, "error": pa.string()}
+        columns = {**self._task.columns, self._task.error_column: pa.string()}
         if clash := columns.keys() & set(batch.column_names):
             raise InputError(f"the results need the columns {sorted(clash)}; rename yours")
-        if batch.column_names == ["text"]:
+        if batch.column_names == ["text"] and not self._task.schema.is_header(["text"]):
             records = _from_lines(batch["text"].to_pylist(), self._task.schema)
             batch = batch.append_column("id", pa.array(map(_id_text, records), pa.string()))
         else:
@@ -77,7 +79,7 @@ def _from_lines(lines: Sequence[str], schema: Schema) -> list[Record]:
 
 
 def _id_text(record: Record) -> str | None:
-    value = record.fields.get("id")
+    value = record.fields.get("id", cast(Json, record.cells.get("id")))
     return value if value is None or isinstance(value, str) else dump_json(value)
 
 
@@ -91,5 +93,8 @@ def _from_columns(batch: Any, schema: Schema) -> list[Record]:
                 f"the column {field.name!r} holds structs, which give every row the keys of all "
                 "rows; store JSON text in it, or read JSON Lines with ray.data.read_text"
             )
+    for field in batch.schema:  # a row is told of a text that it leaves unused
+        if field.name not in used.column_names and "string" in str(field.type).partition("<")[0]:
+            used = used.append_column(field, batch[field.name])
     rows = enumerate(arrow_rows(used))
     return [arrow_record(row, index, "the dataset", schema) for index, row in rows]

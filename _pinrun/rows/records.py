@@ -8,13 +8,13 @@ from typing import Protocol, TypeAlias
 
 import attrs
 
-from _pinrun.checks import StrPath, brief, require_choice, suggestion
+from _pinrun.checks import StrPath, brief, fold, require_choice, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
 from _pinrun.rows.json_rows import split_json
 from _pinrun.rows.schema import Record as Record
 from _pinrun.rows.schema import Schema as Schema
-from _pinrun.rows.schema import fold, how_to_map
+from _pinrun.rows.schema import how_to_map
 from _pinrun.rows.sources import is_regular
 from _pinrun.rows.tables import (
     DELIMITERS,

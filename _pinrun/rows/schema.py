@@ -1,15 +1,13 @@
 """Which of a row's columns are which of our fields, and the record that a row becomes."""
 
-import difflib
 import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import TypeAlias, cast
 
 import attrs
 
-from _pinrun.checks import brief, require_text, suggestion
+from _pinrun.checks import brief, fold, misspelling, require_text, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import is_missing, plain
 from _pinrun.rows.text_files import Line
@@ -33,6 +31,7 @@ class Record:
         tabular: Whether it came from a table, where a list or a number may be written as text.
         cells: The whole row as the user has it, under their names.
         unused: The names in `cells` that are no field.
+        blank: The fields that it has a place for, and no value.
     """
 
     index: int
@@ -42,11 +41,7 @@ class Record:
     tabular: bool = False
     cells: Mapping[str, object] = attrs.field(factory=dict)
     unused: tuple[str, ...] = ()
-
-
-def fold(name: str) -> str:
-    """Case, spaces, `-` and `_` do not matter in a column's name."""
-    return re.sub(r"[\s_-]", "", name[:100]).casefold()
+    blank: tuple[str, ...] = ()
 
 
 class Schema:
@@ -84,6 +79,7 @@ class Schema:
         self._usual = {name: set(map(fold, others)) for name, others in (usual or {}).items()}
         self._exact = frozenset(exact)
         self._carry = carry
+        self.warns_of_unused = not carry
         self._warned: set[tuple[str, str]] = set()
         self._latest: tuple[tuple[str, ...], dict[str, list[str]]] | None = None
 
@@ -159,9 +155,9 @@ class Schema:
             fault = fault or f"{where}: the row has no {' and no '.join(described)}"
         used = {key for keys in found.values() for key in keys}
         unused = tuple(key for key in row if key not in used)
-        return Record(
-            index, where, fields, InputError(fault) if fault else None, tabular, row, unused
-        )
+        blank = tuple(name for name in found if name not in fields)
+        problem = InputError(fault) if fault else None
+        return Record(index, where, fields, problem, tabular, row, unused, blank)
 
     def _fields(
         self, row: Mapping[str, object], found: Mapping[str, list[str]], where: str, tabular: bool
@@ -188,7 +184,7 @@ class Schema:
         if value.strip():
             self._warn(
                 ("mark", key),
-                f"{where}: {brief(key)} is {value!r}, which is read as text; "
+                f"{where}: {brief(key)} is {brief(value)}, which is read as text; "
                 "if it stands for a missing value, leave it empty",
             )
         return True
@@ -209,12 +205,12 @@ class Schema:
         used = {key for taken in found.values() for key in taken}
         for key in keys:
             if key and key not in used:
-                if meant := _misspelt(key[:100], expected):
+                if meant := misspelling(key, expected):
                     raise InputError(
                         f"{where}: unknown field {brief(key)}; did you mean {meant!r}? "
                         "If not, rename it"
                     )
-                if not self._carry:
+                if self.warns_of_unused:
                     self._warn(("unused", key), f"{where}: the field {brief(key)} is not used")
         for header in lacking:
             self._warn(("lacking", header), f"{where}: the row has no column {brief(header)}")
@@ -264,11 +260,3 @@ def require_columns(columns: object, fields: Collection[str]) -> dict[str, tuple
             raise InputError(f"columns: {field!r} needs one or more headers, each once")
         checked[field] = headers
     return checked
-
-
-@lru_cache(maxsize=256)
-def _misspelt(key: str, names: tuple[str, ...]) -> str | None:
-    # Short names are left out: `idx` is a column of its own, not a misspelt `id`.
-    candidates = {fold(name): name for name in names if len(name) > 3}
-    close = difflib.get_close_matches(fold(key), candidates, n=1, cutoff=0.8)
-    return candidates[close[0]] if close else None

@@ -13,6 +13,12 @@ def is_regular(source: StrPath) -> bool:
     return source != "-" and os.path.isfile(source)  # noqa: PTH113  # this one never raises
 
 
+def is_pipe(source: StrPath) -> bool:
+    """Whether it can be read only once."""
+    path = Path(source)
+    return source == "-" or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
 class Watch:
     """The files among some inputs. `check` raises if one has changed since this was made."""
 

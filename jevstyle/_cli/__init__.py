@@ -9,6 +9,7 @@ from _pinrun.command import Parser, bound_kernel_cache, run_command
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> int`.
 _SUBCOMMANDS = {
+    "annotate": "ask the same questions of every row of a table",
     "serve": "answer /v1/systemone requests over HTTP",
     "evaluate": "measure accuracy and calibration on labelled rows",
     "calibrate": "fit a temperature, and a threshold that keeps errors within a budget",

@@ -1,87 +1,71 @@
-"""Records in, rows out: one result or error row for each record, in order."""
+"""Rows that each bring their own question: one result or error row for each, in order."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import TypeAlias
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
-import attrs
-
-from _pinrun.checks import require_float, require_int, require_text
-from _pinrun.errors import InputError
-from _pinrun.rows.records import Record
+from _pinrun.checks import brief, require_float, require_int, require_text
+from _pinrun.errors import InputError, PinrunError
+from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
-from _pinrun.strict_json import Json, parse_json
+from _pinrun.rows.saving import storable
+from _pinrun.rows.schema import Columns, Record, Schema, how_to_map
+from _pinrun.strict_json import Json
+from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel, refuse_images
-from jevstyle._pure.budget import state_text
-from jevstyle._pure.decision import Decision
-from jevstyle._pure.errors import NonFiniteScoreError, QuestionError
-from jevstyle._pure.questions import Question, as_question
+from jevstyle._pure.errors import QuestionError
+from jevstyle._pure.forms import as_question
 
-REQUIRED = ("question",)
-OPTIONAL = (
+# Enough to fill a pass with short states, and few enough that a killed run loses little.
+BATCH_ROWS = 64
+
+_OPTIONAL = (
     *("id", "state", "options", "qtype"),
     *("category", "temperature", "head_max", "max_len", "images"),
 )
 
-_Outcome: TypeAlias = Decision | InputError | NonFiniteScoreError
+
+def row_schema(columns: Columns | None = None) -> Schema:
+    return Schema(
+        ["question"], _OPTIONAL, columns=columns, text=["state", "question"], exact=["id"]
+    )
 
 
-@attrs.frozen
-class _Call:
-    """What rows must have in common to be scored together."""
-
-    state: str
-    category: str | None
-    temperature: float | None
-    head_max: int | None
-    max_len: int | None
+def answer_each(
+    model: DecisionModel, records: Sequence[Record], prepare: Callable[[Record], jobs.Job]
+) -> list[jobs.Outcome]:
+    """Each record's decisions or its own error. The good ones share passes, and equal states."""
+    prepared: list[jobs.Job | InputError] = []
+    for record in records:
+        try:
+            prepared.append(prepare(record))
+        except InputError as error:
+            # Its frames would hold this whole batch until the next garbage collection.
+            error.__traceback__ = error.__context__ = error.__cause__ = None
+            prepared.append(error)
+    answers = iter(jobs.answer(model, [job for job in prepared if isinstance(job, jobs.Job)]))
+    return [job if isinstance(job, InputError) else next(answers) for job in prepared]
 
 
 def decide_records(model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:
-    """Answer a batch. Records that share a state, next to each other or not, share its reading.
-
-    Each row is yielded as soon as it and those before it are known.
-    """
-    outcomes: dict[int, _Outcome] = {}
-    calls: dict[int, _Call] = {}
-    groups: defaultdict[_Call, dict[int, Question]] = defaultdict(dict)
-    for position, record in enumerate(records):
-        try:
-            calls[position], question = _read(record)
-            groups[calls[position]][position] = question
-        except InputError as error:
-            outcomes[position] = error
-    for position, record in enumerate(records):
-        if position not in outcomes:
-            group = groups[calls[position]]
-            answers = _decide(model, calls[position], list(group.values()))
-            outcomes.update(zip(group, answers, strict=True))
-        row_id, outcome = record.fields.get("id", record.index), outcomes[position]
-        if isinstance(outcome, Decision):
-            yield {"id": row_id, **outcome.to_dict()}
+    outcomes = answer_each(model, records, lambda record: _prepare(model, record))
+    for record, outcome in zip(records, outcomes, strict=True):
+        if isinstance(outcome, PinrunError):
+            yield error_row(row_id(record), outcome)
         else:
-            yield error_row(row_id, outcome)
+            yield {"id": row_id(record), **outcome[0].to_dict()}
 
 
-def _decide(model: DecisionModel, call: _Call, questions: Sequence[Question]) -> list[_Outcome]:
-    """One fault fails a whole call, so a failed group is halved until each fault stands alone."""
-    try:
-        return [*model.score_many(questions=questions, **attrs.asdict(call))]
-    except (InputError, NonFiniteScoreError) as error:
-        if len(questions) == 1:
-            return [error]
-    half = len(questions) // 2
-    return _decide(model, call, questions[:half]) + _decide(model, call, questions[half:])
+def row_id(record: Record) -> Json:
+    return storable(record.fields.get("id", record.index))
 
 
 def question_from_text(text: str, name: str) -> Json:
-    """A flag or a cell holds either the question's text or its wire form."""
-    return parse_json(text, name) if re.match(r"""\s*\{\s*["']""", text) else text
+    """A flag or a cell holds either the question's text or the whole question as an object."""
+    return parse_cell(text, name) if re.match(r"""\s*\{\s*["']""", text) else text
 
 
-def _read(record: Record) -> tuple[_Call, Question]:
+def _prepare(model: DecisionModel, record: Record) -> jobs.Job:
     fields = record.fields
     if record.error:
         lacks_question = fields and "question" not in fields
@@ -91,22 +75,40 @@ def _read(record: Record) -> tuple[_Call, Question]:
     if record.tabular and isinstance(question, str):
         question = question_from_text(question, "the question")
     if record.tabular and isinstance(options, str):
-        options = parse_json(options, 'the cell of options, such as ["a", "b"],')
-    category, temperature = fields.get("category"), _number(fields.get("temperature"))
-    head_max, max_len = _number(fields.get("head_max")), _number(fields.get("max_len"))
-    call = _Call(
-        state_text(fields.get("state", "")),
-        None if category is None else require_text("category", category),
-        None if temperature is None else require_float("temperature", temperature, above=0),
-        None if head_max is None else require_int("head_max", head_max),
-        None if max_len is None else require_int("max_len", max_len),
+        options = parse_cell(options, 'the cell of options, such as ["a", "b"],')
+    category = fields.get("category")
+    temperature, head_max, max_len = (
+        _number(fields.get(name)) for name in ("temperature", "head_max", "max_len")
     )
-    return call, as_question(question, options, fields.get("qtype"))
+    return jobs.prepare(
+        model,
+        _state(record),
+        [as_question(question, options, fields.get("qtype"))],
+        category=None if category is None else require_text("category", category),
+        temperature=None if temperature is None else require_float("temperature", temperature),
+        head_max=None if head_max is None else require_int("head_max", head_max),
+        max_len=None if max_len is None else require_int("max_len", max_len),
+    )
+
+
+def _state(record: Record) -> Json:
+    """A question may stand alone, but not beside a text that was probably meant as its state."""
+    if "state" in record.fields:
+        return record.fields["state"]
+    if "state" in record.blank:
+        warnings.warn("a row's state is missing, so its question is asked of no text", stacklevel=1)
+        return ""
+    for name in record.unused:
+        value = record.cells[name]
+        is_content = isinstance(value, str | list | dict) and value and not is_missing(value)
+        if is_content and number_in(value) is None:
+            raise InputError(
+                f"{record.where}: the row has no 'state', and {brief(name)} is not used; "
+                f"{how_to_map('state')}. If the question needs none, give an empty state"
+            )
+    return ""
 
 
 def _number(value: Json) -> Json:
     """A table has only text, the original reads `"2"` as 2, and a data frame writes 2 as `2.0`."""
-    if isinstance(value, str):
-        with suppress(InputError):
-            value = number if isinstance(number := parse_json(value), int | float) else value
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return value if (number := number_in(value)) is None else number

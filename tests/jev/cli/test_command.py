@@ -7,17 +7,18 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import attrs
 import pytest
 
 import jevstyle
-from _pinrun.rows.records import Schema
-from jevstyle._cli import main
-from jevstyle._network.scorer import Scorer
-from jevstyle._tasks.rows import OPTIONAL, REQUIRED, decide_records
+from jevstyle._api import jobs
+from jevstyle._cli import decide, main
+from jevstyle._tasks.rows import decide_records, row_schema
 from jevstyle._tasks.selftest import EXAMPLES, Example
 from tests.jev.tiny import JEV, STATE, VECTORS, StubBackend, assert_same_result, stubbed
+from tests.support import DATA, writable_copy
 
 TORCH = ["--model-dir", str(JEV / "torch"), "--device", "cpu"]
 ROW = '{"id": "é", "state": "café", "question": "q", "options": ["a", "b"]}'
@@ -92,13 +93,14 @@ def test_a_file_as_people_save_it(answer, data):
         ('{"question": "q", "options": {"a": "x", "a": "y", "b": null}}', "'a' appears twice"),
         ('{"State": "s", "question": "q", "option": ["a", "b"]}', "did you mean 'options'"),
         ('{"question": "q", "max_len": 1}', "InputBudgetError"),
-        ('{"id": NaN, "question": "q"}', "NaN"),
+        ('{"id": Infinity, "question": "q"}', "Infinity"),
+        ('{"body": "It is late.", "question": "q"}', "no 'state', and 'body' is not used"),
         (r'{"id": "\ud800", "question": "q"}', "lone surrogate"),
         (r'{"state": "cut off \ud83d", "question": "q"}', "lone surrogate"),
         ('{"question": "q", "state": ' + "[" * 2000 + "]" * 2000 + "}", "nested"),
         ('{"question": "q", "temperature": 1' + "0" * 400 + "}", "finite"),
         ('{"question": "q", "temperature": true}', "must be a number"),
-        ('{"question": "q", "temperature": "nan"}', "must be a number"),
+        ('{"question": "q", "temperature": "warm"}', "must be a number"),
         ('{"question": "q", "category": ["a"]}', "must be a string"),
         ('{"question": "q", "images": ["receipt.png"]}', "text only"),
         ('{"question": "' + "7" * 26_000 + '"}', "InputBudgetError"),
@@ -114,7 +116,7 @@ def test_a_bad_row_fails_alone(answer, row, message):
 
 
 def test_rows_that_share_a_state_share_its_reading():
-    stub, schema = StubBackend(), Schema(REQUIRED, OPTIONAL)
+    stub, schema = StubBackend(), row_schema()
     rows = [{"state": state, "question": "q", "options": [i]} for i, state in enumerate("ABABA")]
     records = [schema.record(row, index, "here") for index, row in enumerate(rows)]
     results = list(decide_records(stubbed(stub, keep_state=False), records))
@@ -128,23 +130,85 @@ def test_rows_before_the_damage_in_a_file_are_answered(run, tmp_path):
     assert (status, out.count('"answer"')) == (2, 3) and "damaged gzip" in err
 
 
-def test_an_interrupted_run_resumes_with_no_row_lost_or_doubled(run, tmp_path, monkeypatch):
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    """The size of each batch that reaches the model. The second is interrupted."""
+    sizes, answer = [], jobs.answer
+
+    def interrupted_once(model, batch):
+        sizes.append(len(batch))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return answer(model, batch)
+
+    monkeypatch.setattr(decide, "BATCH_ROWS", 3)
+    monkeypatch.setattr(jobs, "answer", interrupted_once)
+    return sizes
+
+
+def test_an_interrupted_run_resumes_with_no_row_lost_or_doubled(run, tmp_path, batch_sizes):
     rows, out = tmp_path / "rows.jsonl", tmp_path / "out.jsonl"
     rows.write_text("".join(f'{{"state": "{i}", "question": "q"}}\n' for i in range(5)))
-    expected = run(*TORCH, "--jsonl", rows)[1]
-    calls, score = [], Scorer.score
+    release = writable_copy(JEV / "torch", tmp_path / "release")
+    command = ["--model-dir", release, "--device", "cpu", "--jsonl", rows]
+    assert (run(*command, "--out", out)[0], out.exists()) == (130, False)
+    assert "other input or options" in run(*command, "--out", out, "--temperature", 2)[2]
 
-    def interrupted_once(self, *arguments):
-        calls.append(None)
-        if len(calls) == 4:
-            raise KeyboardInterrupt
-        return score(self, *arguments)
+    readout = release / "readout_config.json"
+    original = readout.read_bytes()
+    config = json.loads(original)
+    config["temperatures"]["global"] *= 2
+    readout.write_text(json.dumps(config))
+    assert "other input or options" in run(*command, "--out", out)[2]
+    readout.write_bytes(original)
 
-    monkeypatch.setattr(Scorer, "score", interrupted_once)
-    command = [*TORCH, "--jsonl", rows, "--out", out]
-    assert (run(*command)[0], out.exists()) == (130, False)
-    assert "other input or options" in run(*command, "--temperature", 2)[2]
-    assert (run(*command)[0], out.read_text(), len(calls)) == (0, expected, 6)
+    assert (run(*command, "--out", out)[0], batch_sizes) == (0, [3, 2, 2])
+    assert out.read_text() == run(*command)[1]
+
+
+@pytest.mark.parametrize("journal", ["jevstyle-journal-v1", "jevstyle-journal-v1-calibrated"])
+def test_a_journal_of_the_first_release_resumes(run, tmp_path, journal):
+    rows, out = tmp_path / "rows.jsonl", tmp_path / "out.jsonl"
+    rows.write_bytes(b"".join(b'{"state": "%d", "question": "q"}\n' % i for i in range(3)))
+    kept = (DATA / f"formats/{journal}.partial").read_bytes()
+    Path(f"{out}.partial").write_bytes(kept)
+    flags = ["--calibration", DATA / f"formats/{journal}.json"] if "calibrated" in journal else []
+    status, _, err = run(*TORCH, "--jsonl", rows, "--out", out, *flags)
+    assert (status, "resuming after the 2 rows" in err) == (0, True)
+    *old, new = out.read_bytes().splitlines()
+    assert (old, json.loads(new)["id"]) == (kept.splitlines()[1:], 2)
+
+
+def test_a_null_state_is_no_state_and_not_the_word(answer):
+    with_null, with_nan, empty, word = answer(
+        "".join(
+            f'{{"state": {state}, "question": "q"}}\n' for state in ("null", "NaN", '""', '"null"')
+        )
+    )
+    assert with_null["scores"] == with_nan["scores"] == empty["scores"] != word["scores"]
+
+
+def test_marks_for_missing_values_in_a_table(answer):
+    (clean,) = answer('{"state": "s", "question": "q"}')
+    assert answer("state,question,options,qtype,temperature\ns,q,NA,\\N,NULL\n") == [clean]
+
+
+def test_columns_are_named_and_lists_may_be_pythons(answer):
+    (clean,) = answer(ROW)
+    table = ",id,Body,ask,options\n0,é,café,q,\"['a', 'b']\"\n"
+    assert answer(table, "--column", "state=body", "--column", "question=ask") == [clean]
+
+
+def test_the_output_replaces_no_file_that_was_read(run, tmp_path):
+    release = writable_copy(JEV / "torch", tmp_path / "release")
+    calibration = tmp_path / "calibration.json"
+    calibration.write_bytes((DATA / "formats/jevstyle-journal-v1-calibrated.json").read_bytes())
+    (rows := tmp_path / "rows").write_text(ROW, "utf-8")
+    command = ["--model-dir", release, "--device", "cpu", "--calibration", calibration]
+    for out in (rows, calibration, release / "config.json"):
+        before = out.read_bytes()
+        status, _, err = run(*command, "--jsonl", rows, "--out", out)
+        assert (status, "also an input" in err, out.read_bytes()) == (2, True, before)
 
 
 def test_csv_output(answer, tmp_path):
@@ -172,7 +236,7 @@ def test_standard_input_is_answered_row_by_row():
         (["--jsonl", "-", "--state", "s"], 2, "--state is for one question"),
         (["--question", "q", "--out", "out.json"], 2, "--out goes with --jsonl"),
         (["--question", "q", "--options", "a,b"], 2, "--options is not JSON"),
-        (["--question", "{'t': 'noul'}"], 2, "--question is not JSON"),
+        (["--question", "{'t': noul}"], 2, "--question is not JSON"),
         (["--question", "q", "--state-json", "NaN"], 2, "--state-json"),
         (["--question", "q", "--max-len", "5"], 2, "the limit is 5"),
         (["--question", "q", "--temperature", "1e-320"], 3, "overflow"),

@@ -10,12 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from _pinrun.errors import InputError
+from _pinrun.errors import FormatError, InputError, VerificationError
 from _pinrun.rows import json_rows, tables, text_files
-from _pinrun.rows.records import Schema, read_records
+from _pinrun.rows.records import Schema, read_table
 from tests.support import DATA
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|Windows-1252|quotes join)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(is not used|Windows-1252|quotes join|read as text)"
+)
 
 ROWS = [{"left": 'Où, é; "x"', "right": "two\nlines"}, {"left": "NA", "right": "007"}]
 GOOD = '{"left": "a", "right": "b"}'
@@ -26,7 +28,9 @@ def read(tmp_path):
     def read(content, **options):
         file = tmp_path / "rows"
         file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return list(read_records(file, required=["left", "right"], optional=["id"], **options))
+        return list(
+            read_table(file, Schema(["left", "right"], ["id"], exact=["left", "right"]), **options)
+        )
 
     return read
 
@@ -57,7 +61,8 @@ FORMS = {
 @pytest.mark.parametrize("file", sorted((DATA / "inputs").glob("pairs-*")), ids=lambda f: f.name)
 def test_files_as_people_saved_them(file):
     wanted = json.loads((DATA / "inputs/pairs-clean.json").read_bytes())
-    assert outcomes(read_records(file, required=["sentence1", "sentence2"])) == wanted
+    fields = ["sentence1", "sentence2"]
+    assert outcomes(read_table(file, Schema(fields, text=fields))) == wanted
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -181,6 +186,8 @@ def test_a_row_from_python_may_have_any_keys():
         (f"[{GOOD},", "line 1: the array never ends"),
         (f"[\n{GOOD}\n]\n[", "line 4: there is more after"),
         ("left,right,Left\n", "given twice"),
+        (b"PAR1\x15\x04cut", "damaged Parquet"),
+        (gzip.compress(b"PAR1\x15\x04", mtime=0), "only as a plain file"),
         (b"PK\x03\x04rest", "Excel"),
         (gzip.compress(GOOD.encode() * 99, mtime=0)[:-9], "damaged gzip"),
         (GOOD.encode("utf-16")[:-1], "not valid utf-16"),
@@ -210,9 +217,38 @@ def test_standard_input_is_read_row_by_row(monkeypatch):
     reading, writing = os.pipe()
     with os.fdopen(reading) as stdin, os.fdopen(writing, "wb", 0) as feed:
         monkeypatch.setattr(sys, "stdin", stdin)
-        records = read_records("-", required=["n"])
+        records = read_table("-", Schema(["n"]))
         for n in range(3):
             feed.write(b'{"n": %d}\n' % n)
             assert next(records).fields == {"n": n}
         records.close()
         assert not stdin.closed
+
+
+def test_a_pointer_is_not_taken_for_its_table(read):
+    with pytest.raises(FormatError, match="Git LFS"):
+        read("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_file_that_changes_while_it_is_read_stops_the_reading(tmp_path, replaced):
+    (file := tmp_path / "rows").write_text("n\n1\n2\n")
+    records = read_table(file, Schema(["n"]))
+    next(records)
+    (tmp_path / "new" if replaced else file).write_text("n\n1\n")
+    if replaced:
+        (tmp_path / "new").replace(file)
+    with pytest.raises(VerificationError, match="changed"):
+        list(records)
+
+
+def test_a_cell_that_equals_its_header_is_a_row(tmp_path):
+    (file := tmp_path / "rows").write_text("n,body\n1,Body\nn,body\n2,b\n")
+    found = read_table(file, Schema(["state"], columns={"state": "body"}, carry=True))
+    assert [record.fields["state"] for record in found] == ["Body", "b"]
+
+
+def test_columns_of_one_name_are_all_carried(read):
+    (record,) = read("left,right,x,x,x.1,,x\na, b ,1,2,3,4,5\n")
+    assert record.fields == {"left": "a", "right": "b"}
+    assert list(record.cells.values()) == ["a", " b ", *"12345"]

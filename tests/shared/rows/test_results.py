@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from _pinrun.command import run_command
-from _pinrun.errors import FileAccessError, InputError
+from _pinrun.errors import FileAccessError, InputError, VerificationError
 from _pinrun.rows.results import error_row, open_results
 from tests.support import DATA
 
@@ -77,13 +77,14 @@ def test_resumes_from_a_kill_at_any_byte(out, columns, capsys):
         assert "1 of 3 rows failed" in capsys.readouterr().err
 
 
-def test_a_version_1_journal_resumes(out):
-    Path(f"{out}.partial").write_bytes((DATA / "formats/journal-v1.partial").read_bytes())
-    assert run(out) == 2
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_journal_resumes(out, version):
+    Path(f"{out}.partial").write_bytes((DATA / f"formats/journal-v{version}.partial").read_bytes())
+    assert run(out, settings="settings") == 2
     assert rows_of(out.read_text("utf-8")) == ROWS
 
 
-@pytest.mark.parametrize("change", ["job", "input", "pipe"])
+@pytest.mark.parametrize("change", ["job", "settings", "input", "pipe"])
 def test_another_job_neither_resumes_nor_destroys_a_journal(out, tmp_path, change):
     source = tmp_path / "input"
     source.write_text("a")
@@ -92,7 +93,7 @@ def test_another_job_neither_resumes_nor_destroys_a_journal(out, tmp_path, chang
     journal = Path(f"{out}.partial").read_bytes()
     source.write_text("b" if change == "input" else "a")
     with pytest.raises(InputError, match="out.partial is left from"):
-        run(out, sources=sources, job="other" if change == "job" else "job")
+        run(out, sources=sources, **({change: "other"} if change in ("job", "settings") else {}))
     assert Path(f"{out}.partial").read_bytes() == journal
 
 
@@ -111,6 +112,46 @@ def test_the_input_is_never_overwritten(out):
     with pytest.raises(InputError, match="also an input"):
         run(out, sources=[out])
     assert out.read_text() == "input"
+
+
+def test_the_journal_never_takes_an_inputs_place(out):
+    (source := Path(f"{out}.partial")).touch()
+    with pytest.raises(InputError, match="also an input"):
+        run(out, inputs=[source])
+    assert source.exists()
+
+
+@pytest.mark.parametrize("to_file", [False, True])
+@pytest.mark.parametrize("rows_after", [0, 1])
+def test_an_input_that_changes_stops_the_run(out, tmp_path, rows_after, to_file):
+    (source := tmp_path / "input").write_text("a")
+    with (
+        pytest.raises(VerificationError, match="input changed"),
+        open_results(out if to_file else None, job="job", sources=[source]) as results,
+    ):
+        results.write(ROWS[0])
+        source.write_text("other")
+        for row in ROWS[1 : 1 + rows_after]:
+            results.write(row)
+    assert (results.done, out.exists()) == (1, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs file modes")
+def test_a_private_output_stays_private_and_so_is_its_journal(out):
+    out.touch(0o600)
+    interrupt(out, 1)
+    assert Path(f"{out}.partial").stat().st_mode & 0o777 == 0o600
+    out.with_name(".out.tmp").write_text("left by a kill")
+    run(out)
+    assert (out.stat().st_mode & 0o777, list(out.parent.iterdir())) == (0o600, [out])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/fd")
+def test_an_open_descriptor_is_written_to_and_not_replaced(out, capsys):
+    with out.open("w") as opened:
+        run(f"/dev/fd/{opened.fileno()}")
+    run("/dev/stdout")
+    assert rows_of(out.read_text("utf-8")) == rows_of(capsys.readouterr().out) == ROWS
 
 
 def test_a_mistyped_folder_is_named_and_not_made(out):

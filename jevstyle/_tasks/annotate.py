@@ -1,0 +1,195 @@
+"""The same questions for every row of a table, with the answers beside the user's own columns."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar, cast, overload
+
+from tqdm import tqdm
+
+from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.errors import InputError, InputTypeError, PinrunError
+from _pinrun.rows.batches import batches
+from _pinrun.rows.frames import as_frame, with_columns
+from _pinrun.rows.records import Frame, Table, known_length, read_table
+from _pinrun.rows.results import error_text
+from _pinrun.rows.schema import Columns, Record, Schema, require_columns
+from _pinrun.rows.tables import Quoting
+from _pinrun.strict_json import Json
+from jevstyle._api import jobs
+from jevstyle._api.model import DecisionModel
+from jevstyle._pure.decision import Decision
+from jevstyle._pure.forms import named_questions
+from jevstyle._pure.questions import Noul, Question, QuestionLike, Score
+from jevstyle._tasks.rows import BATCH_ROWS, answer_each
+
+_FrameT = TypeVar("_FrameT", bound=Frame)
+
+
+class Annotator:
+    """Named questions, where a table has their state, and the columns that their answers fill."""
+
+    def __init__(self, questions: object, columns: Columns | None) -> None:
+        self.questions = named_questions(questions)
+        # The columns of ids and labels are allowed, so that `evaluate` can take the same mapping.
+        mapped = require_columns(columns, ["state", "error", "id", *self.questions])
+        self.error_column, *others = mapped.get("error", ["error"])
+        if others or self.error_column in self._answer_types(calibrated=True):
+            raise InputError("columns: 'error' takes one name, for a new column of its own")
+        state = {"state": mapped["state"]} if "state" in mapped else None
+        self.schema = Schema(["state"], columns=state, text=["state"], carry=True)
+
+    def types(self, *, calibrated: bool) -> dict[str, type]:
+        """The new columns, in order."""
+        return self._answer_types(calibrated=calibrated) | {self.error_column: str}
+
+    def refuse_taken(self, header: Iterable[object], *, calibrated: bool) -> None:
+        new = self.types(calibrated=calibrated)
+        for name in header:
+            if name == self.error_column:
+                raise InputError(
+                    f"the table already has a column {name!r}; name another for the errors, "
+                    "with --column error=NAME or columns={'error': NAME}"
+                )
+            if name in new:
+                raise InputError(
+                    f"the table already has a column {name!r}; drop it, or rename the question"
+                )
+
+    def check(self, model: DecisionModel) -> None:
+        """Refuse at once a question that this model would refuse in every row."""
+        for name, question in self.questions.items():
+            try:
+                jobs.prepare(model, "", [question])
+            except InputError as error:
+                raise type(error)(f"question {brief(name)}: {error}") from None
+
+    def answer(self, model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:
+        """The new cells of each record."""
+        calibrated = model.calibration is not None
+        blank: dict[str, Json] = dict.fromkeys(self.types(calibrated=calibrated))
+
+        def prepare(record: Record) -> jobs.Job:
+            if record.error:
+                raise record.error
+            state = record.fields["state"]
+            if isinstance(state, str) and not state.strip():
+                raise InputError(f"{record.where}: the state is blank")
+            return jobs.prepare(model, state, self.questions.values())
+
+        for outcome in answer_each(model, records, prepare):
+            if isinstance(outcome, PinrunError):
+                yield blank | {self.error_column: error_text(outcome)}
+                continue
+            cells = dict(blank)
+            for (name, question), decision in zip(self.questions.items(), outcome, strict=True):
+                cells[f"{name}_answer"] = _shown(question, decision)
+                cells[f"{name}_probability"] = decision.top_probability
+                if calibrated:
+                    cells[f"{name}_abstained"] = decision.abstained
+            yield cells
+
+    def stream(
+        self, model: DecisionModel, records: Iterable[Record]
+    ) -> Iterator[tuple[Record, dict[str, Json]]]:
+        """Each record with its new cells, a batch at a time."""
+        self.check(model)
+        for batch in batches(records, BATCH_ROWS):
+            names = dict.fromkeys(name for record in batch for name in record.cells)
+            self.refuse_taken(names, calibrated=model.calibration is not None)
+            yield from zip(batch, self.answer(model, batch), strict=True)
+
+    def _answer_types(self, *, calibrated: bool) -> dict[str, type]:
+        types: dict[str, type] = {}
+        for name, question in self.questions.items():
+            types[f"{name}_answer"] = bool if isinstance(question, Noul) else str
+            types[f"{name}_probability"] = float
+            if calibrated:
+                types[f"{name}_abstained"] = bool
+        return types
+
+
+def _shown(question: Question, decision: Decision[object]) -> str | bool:
+    if isinstance(question, Noul):
+        return decision.answer == "true"
+    if isinstance(question, Score):
+        level = decision.value
+        return level if type(level) is str else question.levels[int(decision.answer)]
+    return decision.answer
+
+
+@overload
+def annotate(
+    model: DecisionModel,
+    table: _FrameT,
+    questions: Mapping[str, QuestionLike],
+    *,
+    columns: Columns | None = None,
+    progress: bool = False,
+) -> _FrameT: ...
+@overload
+def annotate(
+    model: DecisionModel,
+    table: StrPath | Iterable[Mapping[str, object]],
+    questions: Mapping[str, QuestionLike],
+    *,
+    columns: Columns | None = None,
+    quoting: Quoting = "auto",
+    progress: bool = False,
+) -> list[dict[str, object]]: ...
+def annotate(
+    model: DecisionModel,
+    table: Table,
+    questions: Mapping[str, QuestionLike],
+    *,
+    columns: Columns | None = None,
+    quoting: Quoting = "auto",
+    progress: bool = False,
+) -> Frame | list[dict[str, object]]:
+    """Ask the same questions of every row, and return the table with the answers beside it.
+
+    Each question adds the columns `NAME_answer`, `NAME_probability` and, if the model has a
+    calibration, `NAME_abstained`. The last column is `error`: a bad row has its message there and
+    no answers, and the other rows go on.
+
+    Args:
+        model: A model from `load`.
+        table: A pandas, Polars or Arrow table, which comes back as a new one of its kind; or a
+            file's path or dicts, which come back as a list of dicts.
+        questions: A name for each question, and the question in any of its forms.
+        columns: Under `"state"`, the column that the model reads, or a list of several; by default
+            the one called `state`. Under `"error"`, another name for that new column.
+        quoting: Whether the quote marks of a text file enclose cells (`"csv"`) or are text
+            (`"none"`). By default its rows show which.
+        progress: Show a progress bar on standard error.
+
+    Examples:
+        >>> import jevstyle
+        >>> tickets = [{"body": "I was charged twice."}, {"body": "My parcel is late."}]
+        >>> questions = {"team": jevstyle.Choice("Which team?", ["billing", "shipping"])}
+        >>> model = jevstyle.load("demo")
+        >>> rows = jevstyle.annotate(model, tickets, questions, columns={"state": "body"})
+        >>> [(row["body"], row["team_answer"]) for row in rows]
+        [('I was charged twice.', 'billing'), ('My parcel is late.', 'shipping')]
+    """
+    if not isinstance(model, DecisionModel):
+        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+    annotator = Annotator(questions, columns)
+    calibrated = model.calibration is not None
+    if (frame := as_frame(table)) is not None:
+        annotator.refuse_taken(frame.columns, calibrated=calibrated)
+        table = frame.to_native()  # a lazy frame is computed once
+    answered = annotator.stream(model, read_table(table, annotator.schema, quoting=quoting))
+    hidden = not require_bool("progress", progress)
+    rows: list[dict[str, object]] = [
+        {**(record.cells if frame is None else {}), **cells}
+        for record, cells in tqdm(answered, total=known_length(table), unit=" rows", disable=hidden)
+    ]
+    if errors := [error for row in rows if (error := row[annotator.error_column])]:
+        warnings.warn(
+            f"{len(errors):,} of {len(rows):,} rows failed; see the column "
+            f"{annotator.error_column!r}. The first: {errors[0]}",
+            stacklevel=2,
+        )
+    if frame is None:
+        return rows
+    return cast(Frame, with_columns(frame, rows, annotator.types(calibrated=calibrated)))

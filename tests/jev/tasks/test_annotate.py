@@ -1,0 +1,146 @@
+import datetime
+from enum import IntEnum
+
+import attrs
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import jevstyle
+from jevstyle import Choice, InputError, Score, annotate
+from jevstyle._api import jobs
+from tests.jev.tiny import JEV
+from tests.support import DATA
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows failed")
+
+QUESTIONS = {
+    "team": Choice("Which team?", ["billing", "shipping"]),
+    "late": "Is it late?",
+    "mood": {"type": "score", "instructions": "How calm?", "criteria": ["angry", "calm"]},
+}
+NEW = [f"{name}_{part}" for name in QUESTIONS for part in ("answer", "probability")] + ["error"]
+TICKETS = {
+    "n": [3, 1, 2],
+    "day": [datetime.date(2024, 1, day) for day in (1, 2, 3)],
+    "body": ["Charged twice.", None, "Where is it?"],
+}
+BODY = {"state": "body"}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return jevstyle.load(JEV / "torch", device="cpu", max_len=400)
+
+
+def asked_alone(model, state):
+    team, late, mood = (model.decide(state, question) for question in QUESTIONS.values())
+    cells = [
+        *(team.answer, team.top_probability),
+        *(late.answer == "true", late.top_probability),
+        *(["angry", "calm"][int(mood.answer)], mood.top_probability),
+        None,
+    ]
+    return pytest.approx(dict(zip(NEW, cells, strict=True)), abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_table_comes_back_as_its_own_kind_with_the_answers(model, make):
+    table = make(TICKETS)
+    with pytest.warns(UserWarning, match="1 of 3 rows failed"):
+        found = annotate(model, table, QUESTIONS, columns=BODY)
+    assert type(found) is type(table)
+    before, after = pa.table(table), pa.table(found)
+    assert after.column_names == [*TICKETS, *NEW]
+    assert after.select(list(TICKETS)).equals(before)
+    first, bad, last = after.select(NEW).to_pylist()
+    assert first == asked_alone(model, "Charged twice.")
+    assert last == asked_alone(model, "Where is it?")
+    assert bad.pop("error") == "InputError: row 1: the row has no 'state' in 'body'"
+    assert set(bad.values()) == {None}
+
+
+def test_pandas_keeps_its_index_and_odd_column_names(model):
+    table = pd.DataFrame({0: [1, 2], "state": ["a", "b"]}, index=["z", "z"])
+    found = annotate(model, table, QUESTIONS)
+    pd.testing.assert_frame_equal(found[[0, "state"]], table)
+    assert found.iloc[1]["team_probability"] == pytest.approx(
+        model.decide("b", QUESTIONS["team"]).top_probability, abs=1e-5
+    )
+
+
+def test_an_empty_or_lazy_table(model):
+    empty = annotate(model, pl.DataFrame(TICKETS).clear().lazy(), QUESTIONS, columns=BODY)
+    assert (empty.shape, empty.schema["late_answer"]) == ((0, 10), pl.Boolean)
+
+
+def test_several_columns_are_an_object_of_those_that_are_filled(model, tmp_path):
+    (file := tmp_path / "t.csv").write_text("Body,day,subject\nb,2024-01-02, \nc,2024-01-03,s\n")
+    frame = pd.DataFrame({"Body": ["b", "c"], "day": TICKETS["day"][1:], "subject": [None, "s"]})
+    columns = {"state": ["subject", "Body", "day"], "team": "queue"}
+    from_file = annotate(model, file, QUESTIONS, columns=columns)
+    from_frame = pa.table(annotate(model, frame, QUESTIONS, columns=columns)).to_pylist()
+    states = [
+        {"Body": "b", "day": "2024-01-02"},
+        {"subject": "s", "Body": "c", "day": "2024-01-03"},
+    ]
+    for row, state in zip(from_file + from_frame, states * 2, strict=True):
+        assert {name: row[name] for name in NEW} == asked_alone(model, state)
+    assert from_file[0]["subject"] == " "
+
+
+def test_dicts_keep_their_own_objects_and_bad_ones_fail_alone(model, monkeypatch):
+    sizes, answer = [], jobs.answer
+    monkeypatch.setattr(jobs, "answer", lambda m, b: sizes.append(len(b)) or answer(m, b))
+    token = object()
+    rows = [{"state": "a", "own": token}, "text", {"state": "7" * 500}, {"state": " "}]
+    found = annotate(model, iter([*rows, {"state": 7}]), QUESTIONS)
+    assert found[0]["own"] is token and list(rows[0]) == ["state", "own"]
+    kinds = [row["error"] and row["error"].partition(":")[0] for row in found]
+    assert kinds == [None, "InputError", "InputBudgetError", "InputError", None]
+    assert sizes == [2]
+
+
+def test_a_level_shows_as_its_text(model):
+    mood = IntEnum("Mood", {"ANGRY": 1, "CALM": 5})
+    described = [{"label": name, "description": "so"} for name in ("low", "high")]
+    questions = {"a": Score("How?", mood), "b": {"type": "score", "criteria": described}}
+    (row,) = annotate(model, [{"state": "s"}], questions)
+    assert row["a_answer"].lower() in ("angry", "calm") and row["b_answer"] in ("low", "high")
+
+
+def test_a_calibration_adds_who_abstained(model):
+    stored = jevstyle.Calibration.load(DATA / "formats/jevstyle-journal-v1-calibrated.json")
+    states = [{"state": "Charged twice."}, {"state": "Where is it?"}]
+    sure = [row["late_probability"] for row in annotate(model, states, {"late": "Is it late?"})]
+    temperature = model.decide("s", "Is it late?").temperature
+    calibration = attrs.evolve(stored, temperature=temperature, threshold=sum(sure) / 2)
+    careful = jevstyle.load(JEV / "torch", device="cpu", calibration=calibration)
+    rows = annotate(careful, states, {"late": "Is it late?"})
+    assert [row["late_abstained"] for row in rows] == [p == min(sure) for p in sure]
+
+
+def test_a_column_called_error_is_never_replaced(model):
+    log = [{"error": "disk full"}]
+    with pytest.raises(InputError, match="already has a column 'error'"):
+        annotate(model, log, QUESTIONS, columns={"state": "error"})
+    (row,) = annotate(model, log, QUESTIONS, columns={"state": "error", "error": "problem"})
+    assert (row["error"], row["problem"]) == ("disk full", None)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        (pd.DataFrame(TICKETS), {}, "say which column is 'state'"),
+        (pd.DataFrame(TICKETS), {"columns": {"state": ["body", "dya"]}}, "did you mean 'day'"),
+        (pd.DataFrame(TICKETS), {"columns": {"body": "state"}}, "the field comes first"),
+        (pd.DataFrame({"state": ["s"], "team_answer": ["x"]}), {}, "column 'team_answer'"),
+        (pd.DataFrame([["a", "b"]], columns=["state", "state"]), {}, "names of their own"),
+        (TICKETS, {}, "must be a path, a data frame or an iterable of rows"),
+        ([{"state": "s"}], {"questions": {"long": "7" * 500}}, "question 'long'"),
+    ],
+)
+def test_what_is_wrong_with_every_row_is_raised(model, table, options, message):
+    with pytest.raises(InputError, match=message):
+        annotate(model, table, **{"questions": QUESTIONS} | options)

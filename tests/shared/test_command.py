@@ -1,0 +1,54 @@
+import warnings
+
+import pytest
+
+from _pinrun import __version__
+from _pinrun.command import Parser, run_command
+from _pinrun.rows.flags import add_table_arguments
+
+
+@pytest.fixture
+def parser():
+    parser = Parser("demo run")
+    parser.add_argument_group("model").add_mutually_exclusive_group().add_argument("--model")
+    add_table_arguments(parser, example="state=body")
+    return parser
+
+
+def test_columns_add_up(parser):
+    words = ["--column", 'state=subject, "a, b"', "--column", "id=x=y"]
+    assert parser.parse_args(words).columns == {"state": ["subject", "a, b"], "id": ["x=y"]}
+    assert parser.parse_args([]).columns is None
+
+
+def test_a_flag_may_repeat_only_its_own_value(parser):
+    assert parser.parse_args(["--model", "a", "--model", "a"]).model == "a"
+    assert parser.parse_args(["--model", "b"]).model == "b"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--model a --model b", "--model: is given twice, as a and b"),
+        ("--column state=a --column state=b", "state is given twice"),
+        ("--column body", "must be FIELD=HEADER"),
+        ("--mod a", "unrecognized"),
+    ],
+)
+def test_bad_usage(parser, capsys, words, message):
+    with pytest.raises(SystemExit, match="2"):
+        parser.parse_args(words.split())
+    assert message in capsys.readouterr().err
+
+
+def test_the_version(parser, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        parser.parse_args(["--version"])
+    assert capsys.readouterr().out == f"demo (pinrun {__version__})\n"
+
+
+def test_a_command_leaves_the_filters_that_others_set_meanwhile():
+    before = warnings.showwarning
+    run_command("demo", lambda: warnings.filterwarnings("error", "another thread's") or 0)
+    assert warnings.filters[0][1].pattern == "another thread's"
+    assert warnings.showwarning is before
