@@ -18,6 +18,7 @@ _MOVED = {
     "bio2nl_runtime._pairs": ("bio2nl_runtime", "Pair PairLayout PairPrediction"),
     "bio2nl_runtime._sources": ("bio2nl_runtime", "fasta_pairs read_fasta read_pairs"),
     "bio2nl_runtime._study": ("bio2nl_runtime", "Study"),
+    "dnaexport._checkpoint": ("dnaexport._files.checkpoint", "Checkpoint"),
     "dnaexport._exporter": ("dnaexport", "DnaExporter ExportReport"),
     "dnaexport._generation": ("dnaexport", "Generation"),
     "dnaexport._layout": ("dnaexport", "Dimensions"),
