@@ -10,7 +10,7 @@ from collections.abc import Set as AbstractSet
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from typing import NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 from uuid import UUID
 
 import attrs
@@ -100,13 +100,21 @@ def json_form(value: object) -> object:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if attrs.has(kind := type(value)):
         return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
-    if hasattr(value, "model_dump"):  # pydantic, whose exclusions and secrets are so kept
+    return _foreign_form(value)
+
+
+def _foreign_form(value: Any) -> object:
+    """Of the libraries that we do not import: a pydantic model, or a row of a pandas table."""
+    kind = type(value)
+    if hasattr(kind, "model_dump"):  # which leaves out its secrets and its excluded fields
         try:
             return value.model_dump(mode="json")
-        except (ValueError, RuntimeError):  # a field of a type that it cannot write, and we may
+        except (ValueError, RuntimeError):  # it has a field of a type that only we may know
             return value.model_dump()
-    if hasattr(kind, "iloc") and hasattr(value, "items") and not hasattr(kind, "columns"):
-        return dict(value.items())  # a row of a pandas table
+    if hasattr(kind, "get_secret_value"):
+        return str(value)  # asterisks
+    if hasattr(kind, "iloc") and not hasattr(kind, "columns") and value.index.is_unique:
+        return dict(value.items())
     return value
 
 

@@ -5,7 +5,7 @@ A model reads a state and a question, and gives each option a probability. It wr
 Examples:
     >>> import jevstyle
     >>> model = jevstyle.load("demo")
-    >>> model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).answer
+    >>> model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).value
     'billing'
 """
 
@@ -21,28 +21,40 @@ from _pinrun.errors import (
 from _pinrun.public import publish as _publish
 from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
+from jevstyle import testing as testing
 from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._api.load import load
 from jevstyle._api.model import DecisionModel
 from jevstyle._files.source import LoadReport
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.errors import InputBudgetError, NonFiniteScoreError, QuestionError
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.errors import (
+    AbstainedError,
+    InputBudgetError,
+    NonFiniteScoreError,
+    QuestionError,
+)
+from jevstyle._pure.explanation import Explanation, Influence
+from jevstyle._pure.fitted import FittedQuestion
+from jevstyle._pure.questions import Choice, Noul, Question, QuestionLike, QuestionType, Score
 from jevstyle._tasks.annotate import annotate
 from jevstyle._tasks.calibrate import calibrate
 from jevstyle._tasks.evaluate import Evaluation, Metrics, evaluate
 
 __all__ = [
+    "AbstainedError",
     "Calibration",
     "Choice",
     "Decision",
     "DecisionModel",
     "Estimate",
     "Evaluation",
+    "Explanation",
     "FileAccessError",
+    "FittedQuestion",
     "FormatError",
     "Frame",
+    "Influence",
     "InputBudgetError",
     "InputError",
     "JevStyleDecision",
@@ -54,6 +66,8 @@ __all__ = [
     "PinrunError",
     "Question",
     "QuestionError",
+    "QuestionLike",
+    "QuestionType",
     "Score",
     "UnavailableError",
     "VerificationError",

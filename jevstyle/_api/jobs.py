@@ -1,26 +1,25 @@
 """Asking in two steps, for batches whose rows have their own questions and their own errors."""
 
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from _pinrun.checks import require_list
 from _pinrun.errors import PinrunError
+from jevstyle._network.passes import Steps
+from jevstyle._network.scorer import Request, Scored
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.forms import as_question
-from jevstyle._pure.job import Job, assemble, make_job, pose
-from jevstyle._pure.render import Tokens
+from jevstyle._pure.job import Hidden, Job, Posed, Scores, gather, make_job, pose
 
 if TYPE_CHECKING:
     from jevstyle._api.model import DecisionModel
 
-__all__ = ["Job", "Outcome", "answer", "answer_all", "answering", "prepare"]
-
-Outcome: TypeAlias = list[Decision] | PinrunError
+__all__ = ["Job", "Outcome", "answer", "answer_all", "answer_with_hidden", "answering", "prepare"]
 
 _T = TypeVar("_T")
+
+Outcome: TypeAlias = list[Decision] | PinrunError
 
 
 def prepare(
@@ -45,32 +44,12 @@ def prepare(
     )
     asked = [as_question(question) for question in require_list("questions", questions)]
     posed = (pose(model._renderer, settings, question) for question in asked)
-    return make_job(model._renderer.prefix(state), posed, settings, max_tokens)
-
-
-def answering(model: "DecisionModel", jobs: Sequence[Job]) -> Generator[None, None, list[Outcome]]:
-    """`answer`, with a pause after each pass, in which other calls may run. It can be closed."""
-    by_state: defaultdict[Tokens, list[int]] = defaultdict(list)
-    for index, job in enumerate(jobs):
-        by_state[job.prefix].append(index)
-    outcomes: dict[int, Outcome] = {}
-    for prefix, indices in by_state.items():
-        layouts = [posed.layouts for index in indices for posed in jobs[index].posed]
-        scores = iter(model._scorer.score(prefix, layouts))
-        for index in indices:
-            job = jobs[index]
-            own = zip(job.posed, list(islice(scores, len(job.posed))), strict=True)
-            try:
-                outcomes[index] = [assemble(job, *each, model.backend) for each in own]
-            except NonFiniteScoreError as error:
-                outcomes[index] = error
-        yield
-    return [outcomes[index] for index in range(len(jobs))]
+    return make_job(model._renderer, settings, state, posed, max_tokens)
 
 
 def answer(model: "DecisionModel", jobs: Sequence[Job]) -> list[Outcome]:
     """Each job's decisions, or the error that is its alone. Equal states are read once."""
-    return _finish(answering(model, jobs))
+    return model._scorer.finish(answering(model, jobs))
 
 
 def answer_all(model: "DecisionModel", jobs: Sequence[Job]) -> list[list[Decision]]:
@@ -83,10 +62,42 @@ def answer_all(model: "DecisionModel", jobs: Sequence[Job]) -> list[list[Decisio
     return decisions
 
 
-def _finish(steps: Generator[None, None, _T]) -> _T:
-    try:
-        while True:
-            next(steps)
-    except StopIteration as stop:
-        result: _T = stop.value
-        return result
+def answering(model: "DecisionModel", jobs: Sequence[Job]) -> Steps[list[Outcome]]:
+    """`answer`, one pass at each step. It holds no lock between steps, and may be abandoned."""
+    hidden = any(job.needs_hidden for job in jobs)
+    scored = yield from model._scorer.passes(_requests(jobs), hidden=hidden)
+    return _outcomes(jobs, scored, model._assemble)
+
+
+def answer_with_hidden(
+    model: "DecisionModel", jobs: Sequence[Job]
+) -> list[list[tuple[Decision, Hidden]] | PinrunError]:
+    """`answer`, and beside each decision a final hidden state for each option, as given."""
+
+    def paired(job: Job, posed: Posed, scores: Scores) -> tuple[Decision, Hidden]:
+        assert scores.hidden is not None
+        return model._assemble(job, posed, scores), scores.hidden
+
+    return _outcomes(jobs, model._scorer.score(_requests(jobs), hidden=True), paired)
+
+
+def _requests(jobs: Sequence[Job]) -> list[Request]:
+    return [Request(job.prefix, [posed.layouts for posed in job.posed]) for job in jobs]
+
+
+def _outcomes(
+    jobs: Sequence[Job],
+    scored: Sequence[Sequence[Sequence[Scored]]],
+    conclude: Callable[[Job, Posed, Scores], _T],
+) -> list[list[_T] | PinrunError]:
+    def one(job: Job, posed: Posed, layouts: Sequence[Scored]) -> _T:
+        hidden = [each.hidden for each in layouts if each.hidden is not None]
+        return conclude(job, posed, gather(posed, [each.scores for each in layouts], hidden))
+
+    outcomes: list[list[_T] | PinrunError] = []
+    for job, questions in zip(jobs, scored, strict=True):
+        try:
+            outcomes.append([one(job, *each) for each in zip(job.posed, questions, strict=True)])
+        except NonFiniteScoreError as error:
+            outcomes.append(error)
+    return outcomes

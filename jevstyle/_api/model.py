@@ -1,27 +1,46 @@
 """All that a loaded model does, whichever backend runs it."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from _pinrun.checks import require_int, require_list
+from _pinrun.checks import require_int, require_iterable, require_list
 from _pinrun.errors import InputError
+from _pinrun.files.artifacts import Artifact
 from jevstyle._api.jobs import answer_all, prepare
+from jevstyle._api.parts import Parts
 from jevstyle._files.folder import BackendName, Folder
 from jevstyle._files.source import LoadReport
-from jevstyle._network.backend import Backend, MemoryT
-from jevstyle._network.scorer import Scorer
-from jevstyle._pure.budget import require_room
+from jevstyle._network.backend import ArrayT, Backend
+from jevstyle._network.scorer import Request, Scorer
+from jevstyle._pure.budget import require_room, state_text
 from jevstyle._pure.calibration import Calibration, check_fit
 from jevstyle._pure.decision import Decision, require_finite
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.job import lay_out
+from jevstyle._pure.explanation import Explanation, compare
+from jevstyle._pure.forms import as_question, named_questions
+from jevstyle._pure.job import Job, Posed, Scores, assemble, lay_out, make_job, make_jobs, pose
+from jevstyle._pure.omissions import Unit, omissions
 from jevstyle._pure.pretokenized import read_pieces
-from jevstyle._pure.questions import Options, QuestionLike, QuestionType
+from jevstyle._pure.questions import Choice, Noul, Options, QuestionLike, QuestionType, Score
 from jevstyle._pure.render import head_length
+from jevstyle._pure.schema import Schema
 from jevstyle._pure.settings import Settings
+
+_T = TypeVar("_T")
+
+
+class _Overrides(TypedDict, total=False):
+    """The options of `decide` that have no bearing on the type of its answer."""
+
+    category: str | None
+    temperature: float | None
+    head_max: int | None
+    max_len: int | None
+    images: None
+    order_free: bool | None
 
 
 def refuse_images(images: object) -> None:
@@ -45,14 +64,21 @@ class DecisionModel(ABC):
     """
 
     @abstractmethod
-    def __init__(self) -> None:
-        """Each backend's class has its own arguments, and ends by calling `_open`."""
+    def __init__(self, parts: Parts) -> None:
+        """Each backend's class has its own arguments, from which it makes the parts."""
+        self._parts = parts
+        self._settings = parts.settings
+        self._scorer = parts.scorer
+        self._renderer = parts.settings.release.renderer(
+            parts.tokenizer, parts.settings.release.max_len
+        )
+        self._has_warned = False
 
     def _open(
         self,
         folder: Folder,
         settings: Settings,
-        open_backend: Callable[[list[Path], Path | None], tuple[Backend[MemoryT], str]],
+        open_backend: Callable[[list[Path], Path | None], tuple[Backend[ArrayT], str]],
         *,
         backend: BackendName,
         device: str,
@@ -60,36 +86,44 @@ class DecisionModel(ABC):
     ) -> None:
         """`open_backend` gives the backend and the dtype that it settled on."""
         self._folder = folder
-        self._settings = settings
-        self._backend: BackendName = backend
-        self._device = device
-        self._renderer = folder.release.renderer(folder.tokenizer, folder.release.max_len)
         cache_bytes = require_int("state_cache_bytes", state_cache_bytes)
         if settings.calibration:
-            check_fit(settings.calibration, identity=self.identity, order_free=settings.order_free)
+            check_fit(
+                settings.calibration, identity=folder.identity(), order_free=settings.order_free
+            )
         with folder.weights() as (files, sidecar):
-            opened, self._dtype = open_backend(files, sidecar)
-        self._scorer = Scorer(opened, cache_bytes)
+            opened, dtype = open_backend(files, sidecar)
+        parts = Parts(
+            settings=settings,
+            tokenizer=folder.tokenizer,
+            vocab_size=folder.architecture.vocab_size,
+            scorer=Scorer(opened, cache_bytes),
+            backend=backend,
+            device=device,
+            dtype=dtype,
+            files=folder,
+        )
+        DecisionModel.__init__(self, parts)
 
     @property
     def name(self) -> str:
         """The release's name."""
-        return self._folder.release.name
+        return self._settings.release.name
 
     @property
     def backend(self) -> BackendName:
         """`"torch"` or `"mlx"`."""
-        return self._backend
+        return self._parts.backend
 
     @property
     def device(self) -> str:
         """Where it computes."""
-        return self._device
+        return self._parts.device
 
     @property
     def dtype(self) -> str:
         """The type of its activations."""
-        return self._dtype
+        return self._parts.dtype
 
     @property
     def max_len(self) -> int:
@@ -99,7 +133,7 @@ class DecisionModel(ABC):
     @property
     def max_options(self) -> int:
         """The most options that a choice may have, if their tokens fit."""
-        return self._folder.release.max_options
+        return self._settings.release.max_options
 
     @property
     def category(self) -> str | None:
@@ -122,12 +156,22 @@ class DecisionModel(ABC):
 
         After an unverified load, its first use hashes the weights.
         """
-        return self._folder.identity()
+        return self._parts.files.identity()
 
     @property
     def load_report(self) -> LoadReport:
         """The files that were loaded, and what vouches for each."""
-        return self._folder.source.report()
+        return (
+            self._folder.source.report() if hasattr(self, "_folder") else self._parts.files.report()
+        )
+
+    @property
+    def artifacts(self) -> tuple[Artifact, ...]:
+        """The size and digest of each file that it was loaded from.
+
+        After an unverified load, its first use hashes the weights.
+        """
+        return self._parts.files.artifacts()
 
     @property
     def last_timing(self) -> dict[str, float]:
@@ -138,6 +182,48 @@ class DecisionModel(ABC):
         """
         return dict(self._scorer.last_timing)
 
+    @overload
+    def decide(
+        self, state: object, question: Choice[_T] | Score[_T], **rest: Unpack[_Overrides]
+    ) -> Decision[_T]: ...
+    @overload
+    def decide(
+        self, state: object, question: Noul | str, **rest: Unpack[_Overrides]
+    ) -> Decision[bool]: ...
+    @overload
+    def decide(
+        self,
+        state: object,
+        question: str,
+        options: Options | None = None,
+        *,
+        qtype: Literal["noul"],
+        **rest: Unpack[_Overrides],
+    ) -> Decision[bool]: ...
+    @overload
+    def decide(
+        self,
+        state: object,
+        question: str,
+        options: Iterable[_T],
+        qtype: Literal["choice", "score"] | None = None,
+        **rest: Unpack[_Overrides],
+    ) -> Decision[_T]: ...
+    @overload
+    def decide(
+        self,
+        state: object,
+        question: QuestionLike,
+        options: Options | None = None,
+        qtype: QuestionType | None = None,
+        category: str | None = None,
+        temperature: float | None = None,
+        head_max: int | None = None,
+        max_len: int | None = None,
+        images: None = None,
+        *,
+        order_free: bool | None = None,
+    ) -> Decision: ...
     def decide(
         self,
         state: object,
@@ -155,8 +241,8 @@ class DecisionModel(ABC):
         """Answer one question about a state.
 
         Args:
-            state: Text, or any value that JSON can hold.
-            question: A `Choice`, `Score` or `Noul`; its wire form; or the question's text.
+            state: Text; or a dict, list, dataclass or the like, which is read as JSON.
+            question: A `Choice`, `Score` or `Noul`; the same as a dict; or the question's text.
             options: With a text: the names or name-to-description mapping of a choice, the levels
                 of a score, or the descriptions of a noul's `"false"` and `"true"`.
             qtype: With a text: its type. By default `"choice"` with options, else `"noul"`.
@@ -175,7 +261,7 @@ class DecisionModel(ABC):
         Examples:
             >>> import jevstyle
             >>> model = jevstyle.load("demo")
-            >>> model.decide("My parcel is late.", "Which team?", ["billing", "shipping"]).answer
+            >>> model.decide("My parcel is late.", "Which team?", ["billing", "shipping"]).value
             'shipping'
         """
         questions = [as_question(question, options, qtype)]
@@ -211,8 +297,8 @@ class DecisionModel(ABC):
             >>> model = jevstyle.load("demo")
             >>> team = jevstyle.Choice("Which team?", ["billing", "shipping"])
             >>> late = jevstyle.Noul("Is this about shipping?")
-            >>> [each.answer for each in model.score_many("My parcel is late.", [team, late])]
-            ['shipping', 'true']
+            >>> [each.value for each in model.score_many("My parcel is late.", [team, late])]
+            ['shipping', True]
         """
         refuse_images(images)
         job = prepare(
@@ -229,6 +315,117 @@ class DecisionModel(ABC):
 
     decide_many = score_many
 
+    def decide_batch(
+        self,
+        states: Iterable[object],
+        questions: Mapping[str, QuestionLike],
+        *,
+        category: str | None = None,
+        temperature: float | None = None,
+        head_max: int | None = None,
+        max_len: int | None = None,
+        order_free: bool | None = None,
+    ) -> list[dict[str, Decision]]:
+        """Ask the same questions about many states, which share passes through the weights.
+
+        The options are those of `decide`, and the decisions those of `score_many` on each state.
+        Every state is checked before any is scored; to go on past a bad one, use `annotate`.
+
+        Examples:
+            >>> import jevstyle
+            >>> model = jevstyle.load("demo")
+            >>> questions = {"team": jevstyle.Choice("Which team?", ["billing", "shipping"])}
+            >>> rows = model.decide_batch(["I was charged twice.", "My parcel is late."], questions)
+            >>> [row["team"].value for row in rows]
+            ['billing', 'shipping']
+        """
+        settings = self._settings.override(
+            category=category,
+            temperature=temperature,
+            head_max=head_max,
+            max_len=max_len,
+            order_free=order_free,
+        )
+        named = named_questions(questions)
+        jobs = make_jobs(
+            self._renderer, settings, require_iterable("states", states), named.values()
+        )
+        return [dict(zip(named, row, strict=True)) for row in answer_all(self, jobs)]
+
+    def ask(self, state: object, schema: type[_T]) -> _T:
+        """Fill a dataclass, an attrs class or a pydantic model, on one reading of the state.
+
+        A field's question is the text in its `Annotated`, or its pydantic description. A `bool`
+        is a noul, an `IntEnum` a score, and any other `Enum` or a `Literal` a choice. For options
+        with descriptions, put a whole question in the `Annotated`. A field without a question
+        keeps its default.
+
+        Raises:
+            AbstainedError: A calibrated model abstained on a field that does not allow `None`.
+
+        Examples:
+            >>> import dataclasses, jevstyle
+            >>> from typing import Annotated, Literal
+            >>> @dataclasses.dataclass
+            ... class Triage:
+            ...     team: Annotated[Literal["billing", "shipping"], "Which team?"]
+            ...     about_billing: Annotated[bool, "Is this about billing?"]
+            >>> jevstyle.load("demo").ask("My parcel is late.", Triage)
+            Triage(team='shipping', about_billing=False)
+        """
+        form = Schema(schema)
+        return form.fill(self.score_many(state, form.questions))
+
+    def explain(
+        self,
+        state: object,
+        question: QuestionLike,
+        options: Options | None = None,
+        qtype: QuestionType | None = None,
+        *,
+        by: Unit | None = None,
+        max_parts: int = 32,
+    ) -> Explanation:
+        """Which parts of a state moved the answer, found by leaving each out in turn.
+
+        It costs one decision for each part. The first four arguments are those of `decide`.
+
+        Args:
+            by: The kind of part. By default a record's fields, a text's lines, or the sentences
+                of a text that has one line.
+            max_parts: If there are more parts, neighbours are left out together.
+
+        Examples:
+            >>> import jevstyle
+            >>> state = "Good morning. I was charged twice. Thank you."
+            >>> why = jevstyle.load("demo").explain(state, "Which team?", ["billing", "shipping"])
+            >>> why.decision.value, why.parts[0].text
+            ('billing', 'I was charged twice.')
+        """
+        job = prepare(self, state, [as_question(question, options, qtype)])
+        parts = omissions(state, by, max_parts)
+        rests = [make_job(self._renderer, job.settings, part.rest, job.posed) for part in parts]
+        whole, *others = (decision for (decision,) in answer_all(self, [job, *rests]))
+        return compare(whole, parts, others)
+
+    def count_tokens(
+        self,
+        state: object,
+        question: QuestionLike,
+        options: Options | None = None,
+        qtype: QuestionType | None = None,
+    ) -> int:
+        """The tokens that `decide` would hold against `max_len`, even if they are too many.
+
+        Examples:
+            >>> import jevstyle
+            >>> model = jevstyle.load("demo")
+            >>> model.count_tokens("It is late. " * 20_000, "Is this urgent?") > model.max_len
+            True
+        """
+        posed = pose(self._renderer, self._settings, as_question(question, options, qtype))
+        return len(self._renderer.framed(state_text(state))) + posed.longest
+
     def score_pieces(self, pieces: Iterable[Mapping[str, object]]) -> list[list[float]]:
         """The raw scores of questions that are already tokenized and share a state.
 
@@ -243,12 +440,12 @@ class DecisionModel(ABC):
             >>> [len(scores) for scores in jevstyle.load("demo").score_pieces([piece])]
             [2]
         """
-        vocab_size = self._folder.architecture.vocab_size
-        prefix, questions = read_pieces(require_list("pieces", pieces), vocab_size)
+        prefix, questions = read_pieces(require_list("pieces", pieces), self._parts.vocab_size)
         layouts = [[lay_out(self._renderer, self._settings, question)] for question in questions]
         for (layout,) in layouts:
             require_room(len(prefix), max(map(head_length, layout.heads)), self.max_len)
-        return [list(require_finite(row)) for (row,) in self._scorer.score(prefix, layouts)]
+        (scored,) = self._scorer.score([Request(prefix, layouts)])
+        return [list(require_finite(each.scores)) for (each,) in scored]
 
     def close(self) -> None:
         """Wait for the call in progress, then release the weights and the cached states."""
@@ -262,3 +459,10 @@ class DecisionModel(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} on {self.device}, {self.dtype}>"
+
+    def _assemble(self, job: Job, posed: Posed, scores: Scores) -> Decision:
+        decision, warning = assemble(job, posed, scores, self.backend)
+        if warning and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(warning, stacklevel=2)
+        return decision

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from _pinrun.strict_json import dump_json, json_form, require_json
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.errors import InputBudgetError
@@ -33,8 +35,9 @@ def require_short(subject: str, value: object) -> None:
     """Refuse a text or a JSON value that is over the limit, looking no further than the limit."""
     size, pending = 0, [value]
     while pending:
-        item = json_form(pending.pop())
-        if isinstance(item, str):
+        if isinstance(item := pending.pop(), np.ndarray) and item.size * _MEMBER > MAX_CHARACTERS:
+            size += item.size * _MEMBER  # before it is made a list
+        elif isinstance(item := json_form(item), str):
             size += len(item)
         elif isinstance(item, list | tuple | Mapping):
             size += len(item) * _MEMBER

@@ -14,6 +14,10 @@ from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.questions import Noul, Question, Score, Value_co
 
 
+class _NotAScoreError(InputError, AttributeError):
+    """As an `AttributeError`, it does not stop `hasattr` or a tool that lists attributes."""
+
+
 def require_finite(scores: Sequence[float]) -> Sequence[float]:
     if not all(map(math.isfinite, scores)):
         raise NonFiniteScoreError("the model gave a score that is not finite; try float32")
@@ -118,7 +122,7 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
         Levels that are numbers, as in an `IntEnum`, count as those numbers; others as 0, 1, 2...
         """
         if not isinstance(self.question, Score) and (self.question or not self._has_level_names):
-            raise InputError("only a Score has an expected level; use `probabilities`")
+            raise _NotAScoreError("only a Score has an expected level; use `probabilities`")
         levels: Sequence[float] = [v for v in self._values if isinstance(v, int | float)]
         if len(levels) < len(self.names):
             levels = range(len(self.names))

@@ -1,16 +1,24 @@
 """A state and its questions as tokens that fit the budget, and the decisions that scores make."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
-from jevstyle._pure.budget import require_room
-from jevstyle._pure.decision import Decision
+from _pinrun.checks import is_missing
+from _pinrun.errors import InputError
+from jevstyle._pure.budget import require_room, state_text
+from jevstyle._pure.calibration import apply_calibration, needs_hidden
+from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.errors import InputBudgetError, QuestionError
 from jevstyle._pure.order import Order, as_given, orders
 from jevstyle._pure.questions import Question
 from jevstyle._pure.render import Layout, Pieces, Renderer, Tokens, cut, head_length
 from jevstyle._pure.settings import Settings
+
+Hidden: TypeAlias = NDArray[np.float32]
 
 
 @attrs.frozen
@@ -35,6 +43,7 @@ class Posed:
 class Job:
     """A state and its questions, checked and tokenized. Only scoring is left."""
 
+    text: str
     prefix: Tokens
     posed: tuple[Posed, ...]
     settings: Settings
@@ -44,9 +53,23 @@ class Job:
         """All that the model has to read: the state once, and each question in each order."""
         return len(self.prefix) + sum(each.tokens for each in self.posed)
 
-    def split(self) -> "list[Job]":
-        """One job for each question."""
-        return [attrs.evolve(self, posed=(each,)) for each in self.posed]
+    @property
+    def needs_hidden(self) -> bool:
+        calibration = self.settings.calibration
+        return any(calibration and needs_hidden(calibration, each.question) for each in self.posed)
+
+
+@attrs.frozen(eq=False)
+class Scores:
+    """What the network made of a question, with its options in the order given.
+
+    Attributes:
+        readings: The options' scores, in a row for each order in which they were shown.
+        hidden: If asked for, each option's final hidden state, averaged over those orders.
+    """
+
+    readings: tuple[tuple[float, ...], ...]
+    hidden: Hidden | None
 
 
 def lay_out(renderer: Renderer, settings: Settings, pieces: Pieces) -> Layout:
@@ -67,9 +90,15 @@ def pose(renderer: Renderer, settings: Settings, question: Question) -> Posed:
 
 
 def make_job(
-    prefix: Tokens, posed: Iterable[Posed], settings: Settings, max_tokens: int | None = None
+    renderer: Renderer,
+    settings: Settings,
+    state: object,
+    posed: Iterable[Posed],
+    max_tokens: int | None = None,
 ) -> Job:
     """Hold each question to the budget as it comes, and their total to `max_tokens`."""
+    text = state_text(state)
+    prefix = renderer.prefix(text)
     checked, total = [], len(prefix)
     for each in posed:
         require_room(len(prefix), each.longest, settings.max_len)
@@ -81,17 +110,43 @@ def make_job(
                 f"all; the limit is {max_tokens:,}. Nothing was truncated: ask fewer at a time.",
                 limit=max_tokens,
             )
-    return Job(prefix, tuple(checked), settings)
+    return Job(text, prefix, tuple(checked), settings)
 
 
-def assemble(job: Job, posed: Posed, scores: Sequence[Sequence[float]], backend: str) -> Decision:
-    """The decision on one of a job's questions, from the options' scores in each layout."""
+def make_jobs(
+    renderer: Renderer, settings: Settings, states: Iterable[object], questions: Iterable[Question]
+) -> list[Job]:
+    """The same questions about each state. An error says which state is at fault."""
+    posed = [pose(renderer, settings, question) for question in questions]
+    jobs: list[Job] = []
+    for state in states:
+        try:
+            if state is None or is_missing(state):
+                raise InputError(f"the state is missing ({state}); drop it, or fill it in")
+            jobs.append(make_job(renderer, settings, state, posed))
+        except InputError as error:
+            error.args = (f"states[{len(jobs)}]: {error}",)  # so that it keeps its type and counts
+            raise
+    return jobs
+
+
+def gather(
+    posed: Posed, scores: Sequence[Sequence[float]], hidden: Sequence[Hidden] = ()
+) -> Scores:
+    """Put what was read in each of a question's orders back in the order given."""
+    readings = tuple(map(as_given, posed.orders, map(require_finite, scores)))
+    unturned = [rows[np.argsort(order)] for order, rows in zip(posed.orders, hidden, strict=False)]
+    return Scores(readings, np.mean(unturned, axis=0) if unturned else None)
+
+
+def assemble(job: Job, posed: Posed, scores: Scores, backend: str) -> tuple[Decision, str | None]:
+    """The decision on one of a job's questions, and the calibration's warning if it has one."""
     settings, question, layout = job.settings, posed.question, posed.layouts[0]
     blocks = len(cut(job.prefix)) + len(layout.heads[0].blocks)
-    return Decision(
+    decision: Decision = Decision(
         question=question,
         names=question.names,
-        readings=tuple(map(as_given, posed.orders, scores)),
+        readings=scores.readings,
         temperature=settings.temperature_for(question),
         model=settings.release.name,
         backend=backend,
@@ -101,5 +156,21 @@ def assemble(job: Job, posed: Posed, scores: Sequence[Sequence[float]], backend:
         catalogue_overflow=layout.catalogue_overflow,
         option_chunks=len(layout.heads),
         order_free=settings.order_free,
-        threshold=settings.calibration.threshold if settings.calibration else None,
     )
+    if settings.calibration is None:
+        return decision, None
+    calibrated = apply_calibration(
+        settings.calibration,
+        question,
+        scores.readings,
+        temperature=decision.temperature,
+        hidden=scores.hidden,
+    )
+    changed = attrs.evolve(
+        decision,
+        readings=calibrated.readings,
+        temperature=calibrated.temperature,
+        threshold=calibrated.threshold,
+        abstain_reason=calibrated.reason,
+    )
+    return changed, calibrated.warning

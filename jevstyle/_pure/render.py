@@ -8,6 +8,7 @@ import bisect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import ClassVar, TypeAlias
 
@@ -21,6 +22,9 @@ from jevstyle._pure.questions import Question, QuestionType
 Tokens: TypeAlias = tuple[int, ...]
 
 BLOCK_SIZE = 2048
+
+_REMEMBERED_TEXTS = 2048
+_REMEMBERED_SIZE = 256
 
 
 @attrs.frozen
@@ -75,6 +79,7 @@ class Renderer(ABC):
     def __init__(self, tokenizer: Tokenizer, max_len: int) -> None:
         self._tokenizer = tokenizer
         self._max_len = max_len
+        self._remembered = lru_cache(_REMEMBERED_TEXTS)(tokenizer.encode)
         self._dash = self._encode("- ")
         self._newline = self._encode("\n")
         self._slot_end = self._encode(" ->") + self._newline
@@ -84,6 +89,10 @@ class Renderer(ABC):
     def prefix(self, state: object) -> Tokens:
         text = state_text(state)
         refuse_if_hopeless("the state", text, self._tokenizer, self._max_len)
+        return self.framed(text)
+
+    def framed(self, text: str) -> Tokens:
+        """A state's tokens, however many they are."""
         return self._before_state + self._encode(text) + self._after_state
 
     def pieces(self, question: Question) -> Pieces:
@@ -92,7 +101,7 @@ class Renderer(ABC):
         require_short("the question", texts)
         for text in self._read_together(texts):
             refuse_if_hopeless("the question", text, self._tokenizer, self._max_len)
-        opening, *options = map(self._encode, texts)
+        opening, *options = map(self._encode_recurring, texts)
         return Pieces(question.qtype, opening, tuple(options))
 
     @abstractmethod
@@ -105,6 +114,12 @@ class Renderer(ABC):
 
     def _encode(self, text: str) -> Tokens:
         return tuple(self._tokenizer.encode(text))
+
+    def _encode_recurring(self, text: str) -> Tokens:
+        """Every row of a table has the same questions, so their texts are tokenized once."""
+        return (
+            tuple(self._remembered(text)) if len(text) <= _REMEMBERED_SIZE else self._encode(text)
+        )
 
     def _judged(self, start: Tokens, lines: Iterable[Tokens]) -> tuple[Tokens, Tokens]:
         """`start`, then each line ended by an arrow and a newline; and where the arrows are."""

@@ -74,7 +74,6 @@ class Settings:
         return new
 
     def temperature_for(self, question: Question) -> float:
-        if self.calibration:
-            return self.calibration.temperature
+        """The temperature before any calibration."""
         fitted = self.release.temperatures
         return self.temperature or fitted.choose(question.qtype, len(question.names), self.category)

@@ -1,5 +1,6 @@
 """The readout, without weights."""
 
+import enum
 import json
 import math
 import pickle
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevstyle import Decision, InputError, NonFiniteScoreError
+from jevstyle import Choice, Decision, InputError, NonFiniteScoreError, Noul, Score
 from tests.jev.tiny import VECTORS
 
 
@@ -74,3 +75,49 @@ def test_disagreement_between_readings():
 @pytest.mark.parametrize(("threshold", "abstained"), [(0.5, False), (0.51, True), (math.nan, True)])
 def test_it_abstains_under_the_threshold(threshold, abstained):
     assert decision((0.0, 0.0), threshold=threshold)["abstained"] is abstained
+
+
+Stars = enum.IntEnum("Stars", {"BAD": 1, "GOOD": 5})
+QUARTERS = (0.0, math.log(3))
+
+
+@pytest.mark.parametrize(
+    ("question", "values"),
+    [
+        (Noul("?"), [False, True]),
+        (Choice("?", Stars), [Stars.BAD, Stars.GOOD]),
+        (Choice("?", ["false", "true"]), ["false", "true"]),
+        (Score("?", ["low", "high"]), ["low", "high"]),
+    ],
+)
+def test_the_value_is_the_option_as_it_was_given(question, values):
+    made = [decision(s, names=question.names, question=question) for s in [(1, 0), (0, 1)]]
+    assert repr([each.value for each in pickle.loads(pickle.dumps(made))]) == repr(values)
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [(["low", "high"], 0.75), (Stars, 4), ([10, 20], 17.5), ([7, "x"], 0.75)],
+)
+def test_the_expected_level(levels, expected):
+    assert decision(QUARTERS, question=Score("?", levels)).expected == pytest.approx(expected)
+
+
+def test_only_a_score_has_an_expected_level():
+    with pytest.raises(AttributeError, match="only a Score"):
+        _ = decision(QUARTERS, question=Choice("?", [0, 1])).expected
+
+
+def test_a_decision_that_was_stored_without_its_question_has_a_value():
+    names = [("false", "true"), ("0", "1"), ("a", "b")]
+    assert repr([decision(QUARTERS, names=each).value for each in names]) == "[True, 1, 'b']"
+    assert decision(QUARTERS).expected == pytest.approx(0.75)
+
+
+def test_a_reason_makes_a_sure_decision_abstain():
+    result = decision((0.0, 1e4), threshold=1.0, abstain_reason="why")
+    assert (result.top_probability, result["abstained"], result["abstain_reason"]) == (
+        1,
+        True,
+        "why",
+    )

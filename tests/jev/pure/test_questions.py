@@ -1,10 +1,15 @@
 import datetime
 import decimal
 import enum
+import itertools
 import pickle
 from enum import Enum
+from typing import Literal
 
 import attrs
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -106,3 +111,45 @@ def test_anything_is_refused_or_survives_its_wire_form(arguments):
 def test_members_of_an_enum_are_named_by_their_values():
     team = Enum("Team", {"BILLING": "billing", "SALES": "sales"}, type=str)
     assert Choice("Which team?", list(team)).names == ("billing", "sales")
+
+
+Desk = Enum("Desk", {"FRONT": "front desk", "BACK_OFFICE": 2})
+Stars = enum.IntEnum("Stars", {"GOOD": 5, "BAD": 1})
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "texts", "values"),
+    [
+        (Choice, Desk, ("front desk", "back_office"), tuple(Desk)),
+        (Choice, list(Desk), ("front desk", "back_office"), tuple(Desk)),
+        (Choice, {Desk.FRONT: "in"}, ("front desk: in",), (Desk.FRONT,)),
+        (Choice, Stars, ("5: good", "1: bad"), (Stars.GOOD, Stars.BAD)),
+        (Choice, Literal["a", 1], ("a", "1"), ("a", 1)),
+        (Choice, pd.Series(["b", "a", "b"]).unique(), ("b", "a"), ("b", "a")),
+        (Choice, np.float32([0.1, 2]), ("0.1", "2.0"), (0.1, 2.0)),
+        (Choice, {"a": 1}.keys(), ("a",), ("a",)),
+        (Choice, {"a": np.arange(2000)}, (f"a: {list(range(2000))}",), ("a",)),
+        (Score, Stars, ("level 0: bad", "level 1: good"), (Stars.BAD, Stars.GOOD)),
+        (Score, np.arange(1, 3), ("level 0: 1", "level 1: 2"), (1, 2)),
+    ],
+)
+def test_options_in_python_s_own_types(kind, options, texts, values):
+    question = kind("q", options)
+    assert (question.texts, repr(question.values)) == (texts, repr(values))
+
+
+@pytest.mark.parametrize("kind", [Choice, Score])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["a", float("nan")], "missing value"),
+        (pd.Series(["a", None]).unique(), "missing value"),
+        (pd.array([1, None]), "missing value"),
+        (pl.Series(["a", None]), "missing value"),
+        (pd.DataFrame({"team": ["a"], "n": [1]}), "one of its columns"),
+        (itertools.count(), "at most 10,000|2 to 10"),
+    ],
+)
+def test_options_that_would_be_something_else_are_refused(kind, options, message):
+    with pytest.raises(QuestionError, match=message):
+        kind("q", options)

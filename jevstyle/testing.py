@@ -1,0 +1,187 @@
+"""A model that gives the answers that you script, for testing the code around it.
+
+It needs no weights and does not import torch.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from _pinrun.checks import brief, plain, require_float, suggestion
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.files.artifacts import Artifact
+from _pinrun.strict_json import Fields
+from _pinrun.tokenizer import Tokenizer
+from jevstyle._api.model import DecisionModel
+from jevstyle._api.parts import Parts
+from jevstyle._files.source import LoadReport
+from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs, Reading
+from jevstyle._network.scorer import Scorer
+from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.decision import Decision
+from jevstyle._pure.forms import as_question
+from jevstyle._pure.job import Job, Posed, Scores
+from jevstyle._pure.questions import Question, Score, option_name
+from jevstyle._pure.readout_config import Release, Temperatures
+from jevstyle._pure.settings import Settings
+
+__all__ = ["scripted"]
+
+_Script: TypeAlias = (
+    Mapping[str, object] | Mapping[Question, object] | Callable[[str, Question], object]
+)
+_Array: TypeAlias = NDArray[np.float32]
+
+_NAME = "scripted"
+_IMPOSSIBLE = -1000.0  # a finite score whose probability is exactly 0
+
+
+def scripted(
+    answers: _Script, *, threshold: float | None = None, max_len: int | None = None
+) -> DecisionModel:
+    """A `DecisionModel` that checks its input as a real one does, and answers as it is told.
+
+    An answer is one of these:
+
+    - an option, a level or a `bool`, which then has probability 1;
+    - a mapping from options to probabilities, of which those left out share the rest;
+    - `None`, to abstain;
+    - a function from the state's text to any of the above.
+
+    Args:
+        answers: A mapping from a question, or its text, to its answer; or a function of the
+            state's text and the question. Any other question raises `InputError`.
+        threshold: Makes it a calibrated model, which abstains under this probability.
+        max_len: Lowers the budget. Tokens are counted with the demo's tokenizer.
+
+    Examples:
+        >>> from jevstyle.testing import scripted
+        >>> model = scripted({"Is this urgent?": lambda state: "now" in state})
+        >>> model.decide("Call me now.", "Is this urgent?").value
+        True
+    """
+    if not (isinstance(answers, Mapping) or callable(answers)):
+        raise InputTypeError(f"answers must be a mapping or a function, not {brief(answers)}")
+    return _Scripted(answers, threshold, max_len)
+
+
+class _Scripted(DecisionModel):
+    def __init__(self, answers: _Script, threshold: float | None, max_len: int | None) -> None:
+        self._arguments = answers, threshold, max_len
+        self._answers = answers
+        demo = files("jevstyle") / "_demo"
+        readout = Fields.parse((demo / "readout_config.json").read_bytes(), _NAME)
+        release = Release.from_config(readout, _NAME)
+        settings = Settings.of(
+            attrs.evolve(release, temperatures=Temperatures(1.0, {}, {}, None)),
+            split_options=True,
+            order_free=False,
+            calibration=None if threshold is None else _calibration(threshold),
+        )
+        tokenizer = Tokenizer((demo / "tokenizer.json").read_bytes(), _NAME, control_tokens=False)
+        super().__init__(
+            Parts(
+                settings=settings.override(max_len=max_len),
+                tokenizer=tokenizer,
+                vocab_size=tokenizer.size,
+                scorer=Scorer(_Zeros("cpu", Footprint(fixed=1, per_token=0)), 0),
+                backend="torch",
+                device="cpu",
+                dtype="float32",
+                files=_NoFiles(),
+            )
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Scripted, self._arguments
+
+    def _assemble(self, job: Job, posed: Posed, scores: Scores) -> Decision:
+        answer = self._look_up(job.text, posed.question)
+        try:
+            logs = [math.log(p) if p else _IMPOSSIBLE for p in _weights(posed.question, answer)]
+        except InputError as error:
+            raise InputError(
+                f"the script for {brief(posed.question.instructions)}: {error}"
+            ) from None
+        scripted = attrs.evolve(scores, readings=(tuple(logs),) * len(scores.readings))
+        decision = super()._assemble(job, posed, scripted)
+        reason = "the script has no answer" if answer is None else None
+        return attrs.evolve(decision, abstain_reason=reason)
+
+    def _look_up(self, state: str, question: Question) -> object:
+        if not isinstance(self._answers, Mapping):
+            return self._answers(state, question)
+        answers: dict[object, object] = dict(self._answers.items())
+        for key in (question, question.instructions):
+            if key in answers:
+                return answer(state) if callable(answer := answers[key]) else answer
+        known = [as_question(key).instructions for key in answers]
+        hint = suggestion(question.instructions, known) if known else "the script is empty"
+        if question.instructions in known:
+            hint = "the script has it with other options"
+        raise InputError(f"no answer is scripted for {question.instructions!r}; {hint}")
+
+
+def _weights(question: Question, answer: object) -> list[float]:
+    """Each option's probability."""
+    if not isinstance(answer, Mapping):
+        answer = {} if answer is None else {_position(question, answer): 1.0}
+    else:
+        answer = {_position(question, option): p for option, p in answer.items()}
+    given = {i: require_float("a probability", p, minimum=0, maximum=1) for i, p in answer.items()}
+    rest, others = 1 - math.fsum(given.values()), len(question.names) - len(given)
+    if rest < -1e-6 or (rest > 1e-6 and not others):
+        raise InputError(f"the probabilities add up to {1 - rest:g}, not to 1")
+    return [given.get(i, max(rest, 0) / max(others, 1)) for i in range(len(question.names))]
+
+
+def _position(question: Question, option: object) -> int:
+    """An option may be written as its value or as its name."""
+    values = list(question.values)
+    if plain(option) in values:
+        return values.index(plain(option))
+    if (name := option_name(option)) in question.names:
+        return question.names.index(name)
+    known = question.levels if isinstance(question, Score) else question.names
+    raise InputError(f"{brief(option)} is not among the answers; {suggestion(name, known)}")
+
+
+def _calibration(threshold: float) -> Calibration:
+    return Calibration(
+        model_identity=_NAME,
+        order_free=False,
+        temperature=1.0,
+        threshold=threshold,
+        max_error=0.05,
+        confidence=0.95,
+        coverage=1.0,
+    )
+
+
+class _Zeros(Backend[_Array]):
+    """Scores that the script replaces. Passes, timings and closing stay those of a real model."""
+
+    def run(self, readings: Sequence[Reading[_Array]]) -> Outputs[_Array]:
+        wanted = sum(len(block.wanted) for reading in readings for block in reading.blocks)
+        memories = tuple(
+            BlockMemory[_Array](len(reading.trunk.tokens), ()) if reading.remember else None
+            for reading in readings
+        )
+        return Outputs(np.zeros(wanted, np.float32), np.zeros((wanted, 1), np.float32), memories)
+
+
+class _NoFiles:
+    def identity(self) -> str:
+        return _NAME
+
+    def report(self) -> LoadReport:
+        return LoadReport(folder=Path(), revision=None, trust={})
+
+    def artifacts(self) -> tuple[Artifact, ...]:
+        return ()
