@@ -67,6 +67,7 @@ def open_arrow_file(source: StrPath) -> Iterator[tuple[Any, Iterator[Any]]]:
         with _damage(source, pa.ArrowException):
             for part in parts:
                 watch.check()
+                part.validate(full=True)  # Arrow trusts a file's offsets, and aborts on a bad one
                 for start in range(0, part.num_rows, _BATCH_ROWS):
                     yield part.slice(start, _BATCH_ROWS)
 
@@ -87,6 +88,7 @@ def open_arrow_file(source: StrPath) -> Iterator[tuple[Any, Iterator[Any]]]:
                     reader.schema_arrow,
                     reader.iter_batches(_BATCH_ROWS, use_threads=False),
                 )
+            _ = types.names, list(map(str, types.types))  # damaged names fail only when decoded
         yield types, batches(parts)
 
 

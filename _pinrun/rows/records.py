@@ -92,10 +92,7 @@ def _file_records(
     # The first line that only one form can hold decides. What is above it is a title or a bad row.
     for piece in pieces:
         start = piece.text.strip()
-        if not start:
-            continue
-        # MRPC's header starts with a comment's mark, but no comment has a tab in it.
-        if comments and start.startswith("#") and "\t" not in start:
+        if not start or (comments and start.startswith("#")):
             continue
         seen.append(piece)
         if len(seen) == 1 and (start == "{" or re.match(r'\[\s*([][{"]|\d+\s*,|$)', start)):
@@ -184,10 +181,10 @@ def _table_records(text: TableText, delimiter: str, name: str, schema: Schema) -
         if not (fault or any(values)):
             continue
         if not (fault or has_width(cells, text.width)):
-            fault = (
-                f"the row has {len(cells)} cells and the header {text.width}; "
-                f"a cell that holds {delimiter!r} needs quotes around it"
-            )
+            advice = f"a cell that holds {delimiter!r} needs quotes around it"
+            if len(cells) == text.width + 1 and values[0] == str(index + 1):
+                advice += ", and R's row names need a header, or row.names=FALSE"
+            fault = f"the row has {len(cells)} cells and the header {text.width}; {advice}"
         if fault:
             record = Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
         else:

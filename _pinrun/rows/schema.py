@@ -135,6 +135,8 @@ class Schema:
             except NonFiniteNumberError:  # NaN is how `json.dumps` writes pandas' missing values
                 nulled = _STRING_OR_NAN.sub(lambda found: found[1] or "null", row.text)
                 value = parse_json(nulled, "the row")
+            if index == 0 and _is_by_columns(value):
+                raise InputError("this is a whole table by columns; save it with orient='records'")
         except InputError as error:
             return Record(index, where, error=InputError(f"{where}: {error}"))
         return self.record(value, index, where)
@@ -171,9 +173,15 @@ class Schema:
                 if not (tabular and (value is None or value == ""))
                 and self._is_kept(name, key, value, where)
             }
-            if filled:
-                is_object = len(self._columns.get(name, ())) > 1
-                fields[name] = filled if is_object else next(iter(filled.values()))
+            if len(headers := self._columns.get(name, ())) > 1 and filled:
+                # The user's spelling, so that a model reads the same whatever the file's is.
+                given = {fold(header): header for header in headers}
+                fields[name] = {
+                    key if key in headers else given[fold(key)]: value
+                    for key, value in filled.items()
+                }
+            elif filled:
+                fields[name] = next(iter(filled.values()))
         return cast("dict[str, Json]", fields)  # each field's reader checks its type
 
     def _is_kept(self, name: str, key: str, value: object, where: str) -> bool:
@@ -232,6 +240,14 @@ class Schema:
         if subject not in self._warned and alike < _MAX_WARNINGS:
             self._warned.add(subject)
             warnings.warn(message, stacklevel=3)
+
+
+def _is_by_columns(row: Json) -> bool:
+    """pandas' `to_json` writes `{column: {"0": ..., "1": ...}}` unless told otherwise."""
+    columns = list(row.values()) if isinstance(row, Mapping) else []
+    keys = [list(column) if isinstance(column, Mapping) else [] for column in columns]
+    is_index = len(keys) > 1 and bool(keys[0]) and all(map(str.isdigit, keys[0]))
+    return is_index and all(each == keys[0] for each in keys)
 
 
 def how_to_map(field: str) -> str:

@@ -143,7 +143,13 @@ def test_a_bad_json_row_costs_only_itself(read, row, cause, position, array):
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("a,b,c", "3 cells"), ("a", "1 cells"), ("a,", "no 'right'"), ('"a,b', "opens a quote")],
+    [
+        ("a,b,c", "3 cells"),
+        ("1,b,c", "row.names"),
+        ("a", "1 cells"),
+        ("a,", "no 'right'"),
+        ('"a,b', "opens a quote"),
+    ],
 )
 def test_a_bad_table_row_costs_only_itself(read, row, cause):
     error, *rest = outcomes(read(f'left,right\n{row}\nc,d\n"e,",5" disk\n'))

@@ -49,6 +49,16 @@ def test_a_named_column_comes_before_the_fields_own_name():
     assert swapped.fields == {"state": "s", "id": "7"}
 
 
+def test_an_object_of_columns_has_the_users_spelling_and_order():
+    found = record({"BODY": "b", "Subject": "s"}, columns={"state": ["subject", "body"]})
+    assert list(found.fields["state"].items()) == [("subject", "s"), ("body", "b")]
+
+
+def test_a_whole_table_by_columns_is_not_taken_for_one_row():
+    text = pd.DataFrame({"id": [7, 8], "state": ["a", "b"]}).to_json()
+    assert "orient='records'" in str(Schema(["state"]).parse(Line(1, text), 0, "here").error)
+
+
 def test_usual_names_are_a_last_resort_and_never_a_guess():
     options = {"usual": {"state": ["text", "body"]}, "carry": True}
     assert record({"Text": "t"}, **options).fields == {"state": "t"}
@@ -104,3 +114,14 @@ def test_structs_would_mix_the_options_of_all_rows(make, tmp_path):
     table = make({"options": [{"a": "x"}, {"b": "y"}]}, tmp_path / "table")
     with pytest.raises(InputError, match="'options' holds structs"):
         list(read_table(table, Schema(["options"])))
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [(b"\3\0\0\0\7\0", b"\3\0\0\x7f\7\0"), (b"state", b"stat\xff")]
+)
+def test_a_damaged_arrow_file_is_an_error_and_no_crash(tmp_path, good, bad):
+    file = tmp_path / "table"
+    feather.write_feather(pa.table({"state": ["abc", "defg"]}), file, compression="uncompressed")
+    file.write_bytes(file.read_bytes().replace(good, bad))
+    with pytest.raises(InputError, match="damaged"):
+        list(read_table(file, Schema(["state"])))
