@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files as package_files
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, Self, TypeAlias
 
 import attrs
 
@@ -134,6 +134,12 @@ class PinnedFiles:
             "pins": {k: pin if isinstance(pin, str) else pin.to_dict() for k, pin in pins.items()},
             "strict": self.strict,
         }
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Json]) -> Self:
+        files = object.__new__(cls)
+        files.__setstate__(description)
+        return files
 
     def __getstate__(self) -> dict[str, Json]:
         return self.description()

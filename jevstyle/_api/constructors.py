@@ -1,19 +1,19 @@
-"""The two constructors that existing scripts call. Each imports its backend only when called."""
+"""The two constructors that existing scripts call, and what they add to a `DecisionModel`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_float
-from _pinrun.errors import InputError, InputTypeError, needs_extra
+from _pinrun.checks import StrPath, require_bool, require_path
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.options import Device, Dtype
 from jevstyle._api.model import DecisionModel
-from jevstyle._files.folder import MLX_DTYPES, Folder, Precision
+from jevstyle._api.recipe import ModelOptions, Recipe
+from jevstyle._api.runtimes import CACHE_LIMIT_GIB, ComputeDtype, OnMlx, OnTorch
+from jevstyle._files.folder import Folder
+from jevstyle._files.layout import DEMO, Precision
 from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
-
-if TYPE_CHECKING:
-    from _pinrun.options import Device, Dtype
-
-ComputeDtype: TypeAlias = Literal["release", "float32", "bfloat16", "float16"]
+from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 
 class SwitchedOff(TypedDict, total=False):
@@ -47,13 +47,48 @@ def refuse_switched_on(options: dict[str, object]) -> None:
             )
 
 
-class JevStyleDecision(DecisionModel):
+class _LoadedModel(DecisionModel):
+    """A model that came from files. It pickles as its recipe, and is verified and loaded again."""
+
+    def _load(self, recipe: Recipe) -> None:
+        earlier = set(vars(self))
+        self._recipe = recipe
+        self._folder = recipe.folder
+        DecisionModel.__init__(self, recipe.parts())
+        self._not_pickled = {"_not_pickled", *vars(self)} - earlier
+
+    @property
+    def model_dir(self) -> Path:
+        """The folder of its release."""
+        return self._recipe.folder.files.root
+
+    def __getstate__(self) -> dict[str, object]:
+        added = {key: value for key, value in vars(self).items() if key not in self._not_pickled}
+        return {"recipe": self._recipe.description(), "attributes": added}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self._load(Recipe.from_description(state["recipe"]))
+        vars(self).update(state["attributes"])
+
+    def __copy__(self) -> Self:
+        """Shares the weights, where the default would load them again."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+
+def _local(model_dir: StrPath) -> str | Path:
+    return DEMO if model_dir == DEMO else require_path("model_dir", model_dir)
+
+
+class JevStyleDecision(_LoadedModel):
     """A PyTorch build of a release, from a local folder. It never uses the network.
 
     Args:
         model_dir: The release's folder, or `"demo"`.
         device: What torch takes. By default CUDA, else MPS, else the CPU.
-        dtype: `"float32"`, `"bfloat16"`, or `"auto"` for bfloat16 where the hardware has it.
+        dtype: `"float32"`; `"bfloat16"`; `"auto"` for bfloat16 where the hardware has it; or
+            `"int8"`, which runs on the CPU.
         max_len: Lowers the release's budget of tokens.
         temperature: Takes the place of the release's.
         category: Picks a fitted temperature on the 0.8B.
@@ -66,6 +101,7 @@ class JevStyleDecision(DecisionModel):
         keep_state: `False` is the same as `state_cache_bytes=0`.
         threads: Sets torch's number of threads, which holds for the whole process.
         verify: Check each file that is loaded against the folder's `manifest.json`.
+        manifest_sha256: The digest that the manifest itself must have. It implies `verify`.
         **original: `attn_chunk`, `batch_tokens`, `cuda_graphs`, `fast`, `image_root` and
             `max_pixels` have no counterpart here, and are refused unless `None` or `False`.
 
@@ -93,46 +129,20 @@ class JevStyleDecision(DecisionModel):
         keep_state: bool = True,
         threads: int | None = None,
         verify: bool = False,
+        manifest_sha256: str | None = None,
         **original: Unpack[SwitchedOff],
     ) -> None:
         refuse_switched_on(dict(original))
-        require_bool("keep_state", keep_state)
-        folder = Folder.for_torch(model_dir, verify)
-        release = folder.release
-        settings = Settings.of(
-            release, split_options=split_options, order_free=order_free, calibration=calibration
-        ).override(category=category, temperature=temperature, head_max=head_max, max_len=max_len)
-
-        from _pinrun.kernels.hardware import dtype_name, resolve_device, resolve_dtype, use_threads
-        from jevstyle._network.torch import TorchBackend
-
-        torch_device = resolve_device(device)
-        torch_dtype = resolve_dtype(dtype, torch_device)
-        use_threads(threads)
-
-        def open_backend(files: list[Path], sidecar: Path | None) -> tuple[TorchBackend, str]:
-            backend = TorchBackend(
-                folder.architecture,
-                files,
-                yes=release.slot_ids["yes"],
-                no=release.slot_ids["no"],
-                causal=release.renderer.causal,
-                device=torch_device,
-                dtype=torch_dtype,
-            )
-            return backend, dtype_name(torch_dtype)
-
-        self._open(
-            folder,
-            settings,
-            open_backend,
-            backend="torch",
-            device=str(torch_device),
-            state_cache_bytes=state_cache_bytes if keep_state else 0,
+        if not require_bool("keep_state", keep_state):
+            state_cache_bytes = 0
+        options, runtime = ModelOptions.among(locals()), OnTorch(device, dtype, threads)
+        folder = Folder.open(
+            _local(model_dir), "torch", verify=verify, manifest_sha256=manifest_sha256
         )
+        self._load(Recipe(folder, runtime, options))
 
 
-class JevStyleDecisionMLX(DecisionModel):
+class JevStyleDecisionMLX(_LoadedModel):
     """A release on MLX, from a local folder. It never uses the network.
 
     The keyword-only options are those of `JevStyleDecision`.
@@ -162,7 +172,7 @@ class JevStyleDecisionMLX(DecisionModel):
         temperature: float | None = None,
         max_len: int | None = None,
         compute_dtype: ComputeDtype | None = "release",
-        cache_limit_gib: float = 2.0,
+        cache_limit_gib: float = CACHE_LIMIT_GIB,
         verify: bool = False,
         *,
         category: str | None = None,
@@ -171,45 +181,23 @@ class JevStyleDecisionMLX(DecisionModel):
         order_free: bool = False,
         calibration: Calibration | StrPath | None = None,
         state_cache_bytes: int = STATE_CACHE_BYTES,
+        manifest_sha256: str | None = None,
     ) -> None:
-        if compute_dtype is not None:
-            require_choice("compute_dtype", compute_dtype, ("release", *MLX_DTYPES))
-        cache_limit = require_float("cache_limit_gib", cache_limit_gib, minimum=0)
-        folder = Folder.for_mlx(model_dir, precision, verify)
-        release = folder.release
-        settings = Settings.of(
-            release, split_options=split_options, order_free=order_free, calibration=calibration
-        ).override(category=category, temperature=temperature, head_max=head_max, max_len=max_len)
-        dtype = folder.release_dtype() if compute_dtype == "release" else compute_dtype
-
-        with needs_extra("mlx"):
-            import mlx.core as mx
-
-            from jevstyle._network.mlx import MlxBackend
-
-        def open_backend(files: list[Path], sidecar: Path | None) -> tuple[MlxBackend, str]:
-            backend = MlxBackend(
-                folder.architecture,
-                files,
-                norms=sidecar,
-                yes=release.slot_ids["yes"],
-                no=release.slot_ids["no"],
-                causal=release.renderer.causal,
-                compute_dtype=dtype,
-                cache_limit_gib=cache_limit,
-            )
-            return backend, backend.dtype
-
-        self._open(
-            folder,
-            settings,
-            open_backend,
-            backend="mlx",
-            device=mx.default_device().type.name,
-            state_cache_bytes=state_cache_bytes,
+        options, runtime = ModelOptions.among(locals()), OnMlx(compute_dtype, cache_limit_gib)
+        folder = Folder.open(
+            _local(model_dir), "mlx", precision, verify=verify, manifest_sha256=manifest_sha256
         )
+        self._load(Recipe(folder, runtime, options))
 
     @property
     def precision(self) -> Precision:
         """Which weights were loaded."""
-        return self._folder.precision
+        return self._recipe.folder.precision
+
+
+def model_from(recipe: Recipe) -> DecisionModel:
+    """A model of the class that fits, where the constructors' own arguments do not reach."""
+    kind = JevStyleDecisionMLX if isinstance(recipe.runtime, OnMlx) else JevStyleDecision
+    model: _LoadedModel = object.__new__(kind)
+    model._load(recipe)
+    return model

@@ -11,9 +11,12 @@ from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._files.pins import RELEASES
 from jevstyle._tasks.selftest import EXAMPLES, Example
 
-# The largest gaps from float32 that the author measured, on the 2B v3.
+# The largest gaps in a probability from float32 that the author measured. Our int8 is held to
+# llama.cpp's Q8_0. The 0.8B has no figures of its own, and the v4 only that one.
 _GAP_16_BIT = 0.035
-_GAP_8_BIT = 0.162
+_GAP_MLX_8_BIT = 0.162
+_GAP_Q8_0 = 0.033
+_GAP_Q8_0_V4 = 0.062
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +46,9 @@ def _examples(model: DecisionModel, release: str | None) -> tuple[Example, ...]:
 
 def _precision_gap(model: DecisionModel) -> float:
     if isinstance(model, JevStyleDecisionMLX) and model.precision == "8bit":
-        return _GAP_8_BIT
+        return _GAP_MLX_8_BIT
+    if model.dtype == "int8":
+        return _GAP_Q8_0_V4 if model.name.endswith("-v4") else _GAP_Q8_0
     return 0 if model.dtype == "float32" else _GAP_16_BIT
 
 

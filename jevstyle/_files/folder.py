@@ -1,111 +1,102 @@
-"""The two layouts of a release's folder, and reading everything in it but the weights."""
+"""From a name or a folder to a release: its configs and tokenizer read, its weights found."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Self
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_path
-from _pinrun.errors import FormatError, InputError, MissingFileError, PinrunError, file_access
-from _pinrun.files.artifacts import read_document, require_relative_path
+from _pinrun.checks import StrPath, require_bool, require_choice
+from _pinrun.errors import InputError
+from _pinrun.files.artifacts import Artifact
+from _pinrun.files.hub import Download
+from _pinrun.files.pinned import Demo
+from _pinrun.files.shards import weight_paths
 from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._files.source import Source
+from jevstyle._files import demo_pins
+from jevstyle._files.layout import (
+    DEMO,
+    PRECISIONS,
+    READOUT,
+    WEIGHTS,
+    BackendName,
+    Precision,
+    layout_of,
+    prefix_of,
+    root_and_prefix,
+)
+from jevstyle._files.manifest import ReleaseFiles
+from jevstyle._files.pins import RELEASES
+from jevstyle._files.report import LoadReport
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.readout_config import Release
 
-BackendName: TypeAlias = Literal["torch", "mlx"]
-Precision: TypeAlias = Literal["bf16", "8bit"]
-
-BACKENDS: tuple[BackendName, ...] = ("torch", "mlx")
-PRECISIONS: tuple[Precision, ...] = ("bf16", "8bit")
 MLX_DTYPES = ("float32", "bfloat16", "float16")
 
-_READOUT = "readout_config.json"
 _PROVENANCE = "release_config.json"
-_WEIGHTS = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 _SIDECAR = "macjev_norms_fp32.safetensors"
-
-
-def layout_of(folder: Path) -> BackendName | None:
-    """Which backend a folder was built for, if it shows. This only routes; it trusts nothing."""
-    with file_access("read", folder):
-        if not folder.is_dir():
-            raise MissingFileError(f"{folder} is not a folder; name the folder of a release")
-        is_precision_folder = folder.name in PRECISIONS and not (folder / _READOUT).exists()
-        if is_precision_folder or _has_precision_folders(folder):
-            return "mlx"
-    with suppress(PinrunError):
-        config = Fields.parse(read_document(folder / "config.json"), "config.json")
-        is_flat = config.text("model_type") == "qwen3_5" and not config.has("text_config")
-        quantized = config.has("quantization") or config.has("quantization_config")
-        return "mlx" if is_flat or quantized else "torch"
-    return None
-
-
-def _has_precision_folders(folder: Path) -> bool:
-    return any((folder / name).is_dir() for name in PRECISIONS)
-
-
-def _absolute(model_dir: object) -> Path:
-    # Without `..`, so that its parent is known. Links are not resolved: they may lead elsewhere.
-    return Path(os.path.abspath(require_path("model_dir", model_dir)))  # noqa: PTH100
 
 
 class Folder:
     """A release whose small files have been read and checked against each other.
 
-    `prefix` is where the config, tokenizer and weights lie under the root: `""` or `"bf16/"`.
+    Attributes:
+        files: All its files. Those that a load does not need can be used later, as verified.
+        layout: The backend that it was built for.
+        prefix: Where the config, tokenizer and weights lie under the root: `""` or `"bf16/"`.
     """
 
-    def __init__(self, source: Source, layout: BackendName, prefix: str = "") -> None:
-        self.source = source
-        self._prefix = prefix
-        readout = source.fields(_READOUT)
+    def __init__(self, files: ReleaseFiles, layout: BackendName, prefix: str) -> None:
+        self.files = self.source = files
+        self.layout: BackendName = layout
+        self.prefix = prefix
+        readout = files.fields(READOUT)
         self.release = Release.from_config(readout, self._name(readout))
-        self.architecture = Architecture.from_config(source.fields(f"{prefix}config.json"))
+        self.architecture = Architecture.from_config(files.fields(f"{prefix}config.json"))
         self.tokenizer = self._tokenizer(f"{prefix}tokenizer.json")
-        self._weights = self._weight_paths()
+        self._weights = weight_paths(files, prefix + WEIGHTS, _is_text)
         has_sidecar = layout == "mlx" and self.release.has_sidecar
         self._sidecars = [prefix + _SIDECAR] if has_sidecar else []
 
     @classmethod
-    def for_torch(cls, model_dir: StrPath, verify: bool) -> Self:
-        require_bool("verify", verify)
-        if isinstance(model_dir, Source):
-            return cls(model_dir, "torch")
-        if model_dir == "demo":
-            return cls(Source.demo(), "torch")
-        if layout_of(root := _absolute(model_dir)) == "mlx":
-            raise InputError(
-                f"{root} is a build for MLX; jevstyle.load(folder) picks the backend that fits"
-            )
-        return cls(Source(root, verify=verify), "torch")
-
-    @classmethod
-    def for_mlx(cls, model_dir: StrPath, precision: Precision | None, verify: bool) -> Self:
+    def open(
+        cls,
+        model: str | Path,
+        backend: BackendName,
+        precision: Precision | None = None,
+        *,
+        verify: bool = True,
+        manifest_sha256: str | None = None,
+        cache_dir: StrPath | None = None,
+        offline: bool = False,
+    ) -> Self:
+        """The build of `model` that `backend` can run. A string is a name, and always verified."""
         require_bool("verify", verify)
         if precision is not None:
             require_choice("precision", precision, PRECISIONS)
-        prefix = f"{precision or 'bf16'}/"
-        if isinstance(model_dir, Source):
-            folder = cls(model_dir, "mlx", prefix)
-        elif model_dir == "demo" or layout_of(root := _absolute(model_dir)) == "torch":
-            folder = cls.for_torch(model_dir, verify)
+        layout: BackendName = backend
+        if isinstance(model, Path):
+            layout = layout_of(model) or backend
+            if (layout, backend) == ("mlx", "torch"):
+                raise InputError(
+                    f"{model} is a build for MLX; jevstyle.load(folder) picks the backend that fits"
+                )
+            root, prefix = root_and_prefix(model, layout, precision)
+            if verify or manifest_sha256 is not None:
+                files = ReleaseFiles.verified(root, (), manifest_sha256)
+            else:
+                files = ReleaseFiles(root, strict=False)
+        elif model == DEMO:
+            layout, prefix = "torch", ""
+            files = ReleaseFiles.verified(Demo("jevstyle"), demo_pins.ARTIFACTS, manifest_sha256)
         else:
-            holds_weights = (root / _WEIGHTS).exists() or root.name in PRECISIONS
-            if holds_weights and not _has_precision_folders(root):
-                is_root = (root / _READOUT).exists()
-                root, prefix = (root, "") if is_root else (root.parent, f"{root.name}/")
-            folder = cls(Source(root, verify=verify), "mlx", prefix)
-        expected = precision or folder._prefix.rstrip("/")
-        if expected in PRECISIONS and expected != folder.precision:
-            config = folder.source.root / folder._prefix / "config.json"
-            raise InputError(f"{config} describes {folder.precision} weights, not {expected}")
+            build, prefix = RELEASES[model][backend], prefix_of(backend, precision)
+            download = Download(build.repository, cache_dir, offline)
+            files = ReleaseFiles.verified(download, build.artifacts, manifest_sha256)
+        folder = cls(files, layout, prefix)
+        folder._require_precision(precision or prefix.rstrip("/"))
         return folder
 
     @property
@@ -114,9 +105,9 @@ class Folder:
 
     def release_dtype(self) -> str | None:
         """The activation dtype that an MLX release asks for; `None` is the checkpoint's own."""
-        if not self.source.has(_PROVENANCE):
+        if not self.files.has(_PROVENANCE):
             return None
-        fields = self.source.fields(_PROVENANCE)
+        fields = self.files.fields(_PROVENANCE)
         for key in ("runtime", "precisions", self.precision):
             if not fields.has(key):
                 return None
@@ -127,47 +118,48 @@ class Folder:
     @contextmanager
     def weights(self) -> Iterator[tuple[list[Path], Path | None]]:
         """The weight files and the sidecar, which must be loaded inside this block."""
-        root = self.source.root
-        with self.source.opening(self._weights + self._sidecars):
-            sidecar = next((root / path for path in self._sidecars), None)
-            yield [root / path for path in self._weights], sidecar
+        with self.files.using(self._weights + self._sidecars) as paths:
+            yield paths[: len(self._weights)], paths[-1] if self._sidecars else None
 
     def identity(self) -> str:
         """One digest of all that decides the scores. Names, places and temperatures do not."""
-        small = [f"{self._prefix}config.json", f"{self._prefix}tokenizer.json"]
-        digests = map(self.source.digest, small + self._weights + self._sidecars)
+        small = [f"{self.prefix}config.json", f"{self.prefix}tokenizer.json"]
+        artifacts = map(self.files.artifact, small + self._weights + self._sidecars)
         attention = "causal" if self.release.renderer.causal else "blocks"
-        return hashlib.sha256(" ".join([attention, *digests]).encode()).hexdigest()
+        words = [attention, *(artifact.sha256 for artifact in artifacts)]
+        return hashlib.sha256(" ".join(words).encode()).hexdigest()
+
+    def artifacts(self) -> tuple[Artifact, ...]:
+        return tuple(map(self.files.artifact, sorted(self.files.used)))
+
+    def report(self) -> LoadReport:
+        return self.files.report()
 
     def _name(self, readout: Fields) -> str:
         if readout.has("model_name"):
             return readout.text("model_name")
-        if self.source.has(_PROVENANCE):
-            return self.source.fields(_PROVENANCE).text("model_name")
-        return self.source.root.name
+        if self.files.has(_PROVENANCE):
+            return self.files.fields(_PROVENANCE).text("model_name")
+        return self.files.root.name
 
     def _tokenizer(self, path: str) -> Tokenizer:
-        file = self.source.root / path
-        tokenizer = Tokenizer(self.source.read(path), str(file), control_tokens=False)
+        file = self.files.root / path
+        tokenizer = Tokenizer(self.files.read(path), str(file), control_tokens=False)
         self.release.check_tokenizer(tokenizer, self.architecture.vocab_size)
-        if self.release.tokenizer_sha256 not in (None, self.source.digest(path)):
+        if self.release.tokenizer_sha256 not in (None, self.files.artifact(path).sha256):
             warnings.warn(
-                f"{file} is not the tokenizer that {_READOUT} names; other Qwen tokenizers split "
+                f"{file} is not the tokenizer that {READOUT} names; other Qwen tokenizers split "
                 "some scripts differently, which changes the scores",
                 stacklevel=2,
             )
         return tokenizer
 
-    def _weight_paths(self) -> list[str]:
-        single, index = self._prefix + _WEIGHTS, self._prefix + _INDEX
-        if self.source.has(single) or not self.source.has(index):
-            return [single]
-        shards = self.source.fields(index).child("weight_map")
-        names = {shards.text(key) for key in shards.raw if not key.startswith("model.visual.")}
-        try:
-            paths = [require_relative_path("the name of a shard", name) for name in sorted(names)]
-        except InputError as error:
-            raise FormatError(f"{shards.where}: {error}") from None
-        if not paths:
-            raise FormatError(f"{shards.where}: weight_map names no tensor of the text model")
-        return [self._prefix + path for path in paths]
+    def _require_precision(self, expected: str) -> None:
+        if expected in PRECISIONS and expected != self.precision:
+            config = self.files.root / self.prefix / "config.json"
+            hint = "; only a release's MLX build has 8-bit ones" if self.layout == "torch" else ""
+            raise InputError(f"{config} describes {self.precision} weights, not {expected}{hint}")
+
+
+def _is_text(tensor: str) -> bool:
+    return not tensor.startswith("model.visual.")

@@ -80,6 +80,8 @@ RELEASES = {
             05b29c40bc19ad741b0d7f9aafc220595dad7c87fc735e9bd3ae8d14cb83d909
             model-00002-of-00003.safetensors 1998904824
             fc286df6de47b67637a968f31f5f78948a125c06708f85ed4ac1491b99e9d494
+            model-00003-of-00003.safetensors 427716600
+            0ba7bf9c4224f44a2745f58f75634f3cebdf2432cbd0546f5ef97becd8ab5496
             """,
         ),
         "mlx": _build(

@@ -1,13 +1,27 @@
 """Releases by name, from a hub on loopback that serves the tiny model at the real addresses."""
 
+import json
+import pickle
+import shutil
+
 import attrs
 import pytest
 
 import jevstyle
 from _pinrun.files.artifacts import Artifact
-from jevstyle._api import load as _load
+from jevstyle._api import runtimes
+from jevstyle._cli import main
 from jevstyle._files.pins import RELEASES
-from tests.jev.tiny import copy_release, files_under, open_tiny, pin_of, write_manifest
+from tests.jev.tiny import (
+    JEV,
+    copy_release,
+    edit_json,
+    files_under,
+    open_tiny,
+    pin_of,
+    write_manifest,
+)
+from tests.support import modules_loaded_by
 
 
 @pytest.fixture
@@ -53,7 +67,7 @@ def test_a_release_is_downloaded_verified_and_then_reused(hub, publish):
 def test_apple_silicon_gets_mlx_and_only_one_precision(hub, publish, monkeypatch, tmp_path):
     pytest.importorskip("mlx.core")
     publish("mlx")
-    monkeypatch.setattr(_load, "_native_backend", lambda: "mlx")
+    monkeypatch.setattr(runtimes, "native_backend", lambda: "mlx")
     model = jevstyle.load("2b-v3", cache_dir=tmp_path / "elsewhere")
     assert (model.backend, model.precision) == ("mlx", "bf16")
     assert model.load_report.folder.is_relative_to(tmp_path / "elsewhere")
@@ -97,7 +111,71 @@ def test_the_real_pins_refuse_other_files(hub, name, backend, tmp_path):
 
 def test_offline_with_an_empty_cache(hub):
     with pytest.raises(
-        FileNotFoundError, match="hf download chaoliangUNSW/Jev-Style-2B-Decision-v4"
+        FileNotFoundError, match="hf download chaoliangUNSW/.*-v4 .* `jevstyle download`"
     ):
         jevstyle.load("2b-v4", offline=True)
     assert hub.requests == []
+
+
+@pytest.mark.parametrize("options", [{"backend": "torch"}, {"precision": "8bit"}], ids=str)
+def test_a_download_is_all_that_an_offline_load_needs(hub, publish, options, tmp_path):
+    if "precision" in options:
+        pytest.importorskip("mlx.core")
+    publish(options.get("backend", "mlx"))
+    report = jevstyle.download("2b-v3", cache_dir=tmp_path / "kept", **options)
+    assert downloads(hub) == sorted([*report.trust, "manifest.json"])
+    hub.requests.clear()
+    model = jevstyle.load("2b-v3", cache_dir=tmp_path / "kept", offline=True, **options)
+    assert (model.load_report, hub.requests) == (report, [])
+
+
+def test_a_download_verifies_the_weights(publish):
+    publish("torch", lambda folder: (folder / "model-00002-of-00002.safetensors").write_text("x"))
+    with pytest.raises(jevstyle.VerificationError, match="model-00002-of-00002.safetensors"):
+        jevstyle.download("2b-v3", backend="torch")
+
+
+@pytest.mark.slow
+def test_a_download_needs_no_framework():
+    code = f"import jevstyle; jevstyle.download('demo'); jevstyle.download({str(JEV / 'mlx')!r})"
+    assert not modules_loaded_by(code) & {"torch", "mlx"}
+
+
+def test_the_command_lists_and_downloads(publish, capsys):
+    assert main(["download"]) == 0
+    listed = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["2b-v4", "mlx", "a14bbe4d", "chaoliangUNSW/Jev-Style-2B-Decision-v4-MLX"] in listed
+    publish("torch")
+    assert main(["download", "2b-v3", "--backend", "torch", "--offline"]) == 1
+    assert main(["download", "2b-v3", "--backend", "torch"]) == 0
+    assert json.loads(capsys.readouterr().out)["checked"] == 6
+
+
+def test_a_file_that_no_load_needs_can_be_fetched_and_verified_later(hub, publish):
+    def add_a_tower(folder):
+        (folder / "tower.bin").write_text("tower")
+        write_manifest(folder)
+
+    publish("torch", add_a_tower)
+    model = pickle.loads(pickle.dumps(jevstyle.load("2b-v3", backend="torch")))
+    assert "tower.bin" not in downloads(hub)
+    assert model._recipe.folder.files.read("tower.bin") == b"tower"
+    assert model.load_report.trust["tower.bin"] == "revision"
+
+
+def test_a_pickled_release_is_fetched_again_and_held_to_the_same_configs(hub, publish, tmp_path):
+    publish("torch")
+    model = jevstyle.load("2b-v3", backend="torch", cache_dir=tmp_path / "kept")
+    pickled = pickle.dumps(model)
+    shutil.rmtree(tmp_path / "kept")
+    assert pickle.loads(pickled).load_report == model.load_report
+
+    def warm(folder):
+        edit_json(folder / "readout_config.json", temperatures={"global": 2})
+        write_manifest(folder)
+
+    for folder in ("kept", "torch-release"):
+        shutil.rmtree(tmp_path / folder)
+    publish("torch", warm)
+    with pytest.raises(jevstyle.VerificationError, match="readout_config.json"):
+        pickle.loads(pickled)

@@ -1,8 +1,11 @@
 """Folder layouts, verification and tampering."""
 
 import json
+import pickle
 import re
 import shutil
+from functools import partial
+from operator import attrgetter
 
 import pytest
 from hypothesis import given
@@ -20,6 +23,7 @@ from tests.jev.tiny import (
     pin_of,
     write_manifest,
 )
+from tests.shared.files.samples import LFS_POINTER
 from tests.support import tamperings
 
 
@@ -111,6 +115,57 @@ def test_entries_that_are_not_loaded_are_not_read(tmp_path):
     }
 
 
+def test_a_malformed_entry_of_a_file_that_is_needed_is_named(tmp_path):
+    folder = copy_release("mlx", tmp_path)
+    edit_manifest(folder, lambda files: files | {"release_config.json": {"bytes": 1}})
+    with pytest.raises(FormatError, match="release_config.json.sha256 must be"):
+        jevstyle.download(folder)
+
+
+@pytest.mark.parametrize("backend", ["torch", "mlx"])
+def test_the_digest_of_a_manifest_pins_the_whole_folder(backend, tmp_path):
+    folder = copy_release(backend, tmp_path)
+    digest = pin_of(folder / "manifest.json")["sha256"]
+    model = open_tiny(backend, folder, manifest_sha256=digest)
+    assert set(model.load_report.trust.values()) == {"digest"}
+    edit_json(folder / "readout_config.json", temperatures={"global": 2})
+    write_manifest(folder)
+    assert jevstyle.download(folder).ok
+    for attempt in (partial(open_tiny, backend), jevstyle.load, jevstyle.download):
+        with pytest.raises(VerificationError, match=f"manifest.json has .* {digest} is pinned"):
+            attempt(folder, manifest_sha256=digest)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_the_artifacts_are_the_files_that_were_loaded(verify):
+    folder = JEV / "torch"
+    paths = [path for path in files_under(folder) if path != "manifest.json"]
+    model = open_tiny("torch", verify=verify)
+    assert model.artifacts == tuple(jevstyle.Artifact(p, **pin_of(folder / p)) for p in paths)
+    assert model.model_dir == folder
+
+
+@pytest.mark.parametrize("ask", [attrgetter("identity"), attrgetter("artifacts"), pickle.dumps])
+def test_weights_overwritten_after_an_unverified_load_are_not_taken_for_its_own(ask, tmp_path):
+    folder = copy_release("torch", tmp_path)
+    model = open_tiny("torch", folder)
+    shard = folder / "model-00002-of-00002.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-2] + b"\0\0")
+    with pytest.raises(VerificationError, match=f"{shard.name} changed"):
+        ask(model)
+
+
+def test_identities_are_those_that_stored_calibrations_and_journals_hold():
+    assert (
+        open_tiny("torch").identity
+        == "6288fb05ab56fcb77da2721b49c3b6caa293cf5f6b0b4f9d6a879f2ba891e550"
+    )
+    assert (
+        open_tiny("mlx").identity
+        == "4014bb0c96a9f4fc067062527dbaae0db693f4d5a572f8ea3aaa0febe3de12a4"
+    )
+
+
 def test_an_unverified_load_says_so_and_load_does_not_make_one(tmp_path):
     folder = copy_release("torch", tmp_path)
     (folder / "manifest.json").unlink()
@@ -142,13 +197,28 @@ def test_a_config_may_have_a_byte_order_mark(tmp_path):
     assert answer(open_tiny("torch", file.parent)) == answer(open_tiny("torch"))
 
 
-TRUNCATION = {"direction": "Right", "max_length": 16, "strategy": "LongestFirst", "stride": 0}
+@pytest.mark.filterwarnings("ignore:.*not the tokenizer")
+def test_a_tokenizer_that_was_saved_with_truncation_cuts_nothing(tmp_path):
+    folder = copy_release("torch", tmp_path)
+    truncation = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
+    edit_json(folder / "tokenizer.json", truncation=truncation)
+    assert answer(open_tiny("torch", folder)) == answer(open_tiny("torch"))
+
+
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize(
+    "path", ["tokenizer.json", "config.json", "model-00002-of-00002.safetensors"]
+)
+def test_a_clone_without_git_lfs_is_told_so(path, verify, tmp_path):
+    folder = copy_release("torch", tmp_path)
+    (folder / path).write_bytes(LFS_POINTER)
+    with pytest.raises(VerificationError if verify else FormatError, match=f"{path} is a Git LFS"):
+        open_tiny("torch", folder, verify=verify)
 
 
 @pytest.mark.parametrize(
     ("file", "change"),
     [
-        ("tokenizer.json", {"truncation": TRUNCATION}),
         ("config.json", {"full_attention_interval": 2}),
         ("config.json", {"vocab_size": 300}),
     ],
@@ -235,6 +305,10 @@ def test_the_release_chooses_the_activations_unless_told_otherwise(tmp_path):
         (lambda: jevstyle.JevStyleDecisionMLX(JEV / "torch", "8bit"), "describes bf16 weights"),
         (lambda: jevstyle.load(JEV / "torch", precision="8bit"), "precision is for the mlx"),
         (lambda: jevstyle.load(JEV / "mlx", device="cpu"), "device is for the torch"),
+        (lambda: jevstyle.load(JEV / "mlx", dtype="int8"), "dtype int8 is for the torch"),
+        (lambda: jevstyle.load("demo", backend="mlx", threads=1), "threads is for the torch"),
+        (lambda: jevstyle.load("demo", precision="8bit"), "only a release's MLX build has 8-bit"),
+        (lambda: jevstyle.load("demo", manifest_sha256=""), "64 lower-case"),
         (lambda: jevstyle.load("2B-V3"), "did you mean '2b-v3'"),
         (lambda: jevstyle.load(JEV / "cases.json"), "not a folder"),
         (lambda: jevstyle.load(None), "must be a path"),
@@ -269,7 +343,7 @@ def test_any_value_in_a_small_file_loads_or_gives_our_error(fuzzed, name, data):
     place[key] = data.draw(JSON)
     (fuzzed / name).write_text(json.dumps(document))
     try:
-        folder = Folder.for_mlx(fuzzed, None, verify=name == "manifest.json")
+        folder = Folder.open(fuzzed, "mlx", verify=name == "manifest.json")
         assert folder.release_dtype() is None
         with folder.weights():
             assert folder.release.temperatures.choose("noul", 2, "nli") > 0

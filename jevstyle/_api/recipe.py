@@ -1,0 +1,106 @@
+"""All that a model is loaded from, as one value. Every way to load ends in `Recipe.parts`."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import attrs
+
+from _pinrun.checks import StrPath, require_int
+from _pinrun.errors import FormatError, VerificationError
+from jevstyle._api.parts import Parts
+from jevstyle._api.runtimes import OnMlx, OnTorch
+from jevstyle._files.folder import Folder
+from jevstyle._files.manifest import ReleaseFiles
+from jevstyle._network.scorer import Scorer
+from jevstyle._pure.calibration import Calibration, check_fit
+from jevstyle._pure.readout_config import Release
+from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
+
+
+def _calibration(value: Calibration | StrPath | None) -> Calibration | None:
+    return value if value is None or isinstance(value, Calibration) else Calibration.load(value)
+
+
+@attrs.frozen(kw_only=True)
+class ModelOptions:
+    """How a model answers, on either backend. `JevStyleDecision` says what each means."""
+
+    max_len: int | None = None
+    temperature: float | None = None
+    category: str | None = None
+    head_max: int | None = None
+    split_options: bool = True
+    order_free: bool = False
+    calibration: Calibration | None = attrs.field(default=None, converter=_calibration)
+    state_cache_bytes: int = STATE_CACHE_BYTES
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Those of a function's or a command's arguments that are options."""
+        return cls(
+            **{name: arguments[name] for name in attrs.fields_dict(cls) if name in arguments}
+        )
+
+    def settings(self, release: Release) -> Settings:
+        return Settings.of(
+            release,
+            split_options=self.split_options,
+            order_free=self.order_free,
+            calibration=self.calibration,
+        ).override(
+            category=self.category,
+            temperature=self.temperature,
+            head_max=self.head_max,
+            max_len=self.max_len,
+        )
+
+
+@attrs.frozen
+class Recipe:
+    folder: Folder
+    runtime: OnTorch | OnMlx
+    options: ModelOptions
+
+    def parts(self) -> Parts:
+        """Check what is cheap to check, and only then fetch, verify and load the weights."""
+        folder = self.folder
+        settings = self.options.settings(folder.release)
+        cache_bytes = require_int("state_cache_bytes", self.options.state_cache_bytes)
+        if calibration := settings.calibration:
+            check_fit(calibration, identity=folder.identity(), order_free=settings.order_free)
+        network, device, dtype = self.runtime.open(folder)
+        return Parts(
+            settings=settings,
+            tokenizer=folder.tokenizer,
+            vocab_size=folder.architecture.vocab_size,
+            scorer=Scorer(network, cache_bytes),
+            backend=self.runtime.name,
+            device=device,
+            dtype=dtype,
+            files=folder,
+        )
+
+    def description(self) -> dict[str, object]:
+        """What a model's pickle holds: plain data and public classes, so that it stays readable."""
+        folder = self.folder
+        return {
+            "version": 1,
+            "files": folder.files.description(),
+            "identity": folder.identity(),
+            "layout": folder.layout,
+            "prefix": folder.prefix,
+            "backend": self.runtime.name,
+            "runtime": self.runtime.description(),
+            "options": attrs.asdict(self.options, recurse=False),
+        }
+
+    @classmethod
+    def from_description(cls, stored: Mapping[str, Any]) -> Self:
+        if stored["version"] != 1:
+            raise FormatError("this model was pickled by a newer pinrun; upgrade to load it")
+        files = ReleaseFiles.from_description(stored["files"])
+        folder = Folder(files, stored["layout"], stored["prefix"])
+        if folder.identity() != stored["identity"]:  # an unverified folder has gained a file
+            raise VerificationError(f"{files.root} no longer holds the model that was pickled")
+        runtime = (OnMlx if stored["backend"] == "mlx" else OnTorch)(**stored["runtime"])
+        return cls(folder, runtime, ModelOptions(**stored["options"]))

@@ -1,0 +1,78 @@
+"""The two layouts of a release's folder, and telling a name from a path."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from _pinrun.checks import brief, require_path, suggestion
+from _pinrun.errors import MissingFileError, PinrunError, file_access
+from _pinrun.files.artifacts import read_document
+from _pinrun.strict_json import Fields
+from jevstyle._files.pins import RELEASES
+
+BackendName: TypeAlias = Literal["torch", "mlx"]
+Precision: TypeAlias = Literal["bf16", "8bit"]
+
+BACKENDS: tuple[BackendName, ...] = ("torch", "mlx")
+PRECISIONS: tuple[Precision, ...] = ("bf16", "8bit")
+
+DEMO = "demo"
+NAMES = (*RELEASES, DEMO)
+
+READOUT = "readout_config.json"
+WEIGHTS = "model.safetensors"
+
+
+def name_or_folder(model: object) -> str | Path:
+    """One of `NAMES`, or a folder. A path object is never a name."""
+    if isinstance(model, str) and model in NAMES:
+        return model
+    folder = require_path("the model", model)
+    with file_access("read", folder):
+        if isinstance(model, str) and not folder.exists():
+            raise MissingFileError(
+                f"{brief(model)} is neither a folder nor a release; {suggestion(model, NAMES)}"
+            )
+    return folder
+
+
+def layout_of(folder: Path) -> BackendName | None:
+    """Which backend a folder was built for, if it shows. This only routes; it trusts nothing."""
+    folder = _absolute(folder)
+    with file_access("read", folder):
+        if not folder.is_dir():
+            raise MissingFileError(f"{folder} is not a folder; name the folder of a release")
+        is_precision_folder = folder.name in PRECISIONS and not (folder / READOUT).exists()
+        if is_precision_folder or _has_precision_folders(folder):
+            return "mlx"
+    with suppress(PinrunError):
+        config = Fields.parse(read_document(folder / "config.json"), "config.json")
+        is_flat = config.text("model_type") == "qwen3_5" and not config.has("text_config")
+        quantized = config.has("quantization") or config.has("quantization_config")
+        return "mlx" if is_flat or quantized else "torch"
+    return None
+
+
+def root_and_prefix(
+    folder: Path, layout: BackendName, precision: Precision | None
+) -> tuple[Path, str]:
+    """The root of the release that a folder is or is in, and where its weights lie under that."""
+    folder = _absolute(folder)
+    holds_weights = (folder / WEIGHTS).exists() or folder.name in PRECISIONS
+    if layout == "torch" or not holds_weights or _has_precision_folders(folder):
+        return folder, prefix_of(layout, precision)
+    return (folder, "") if (folder / READOUT).exists() else (folder.parent, f"{folder.name}/")
+
+
+def prefix_of(layout: BackendName, precision: Precision | None) -> str:
+    return "" if layout == "torch" else f"{precision or 'bf16'}/"
+
+
+def _has_precision_folders(folder: Path) -> bool:
+    return any((folder / name).is_dir() for name in PRECISIONS)
+
+
+def _absolute(folder: Path) -> Path:
+    # Without `..`, so that its parent is known. Links are not resolved: they may lead elsewhere.
+    return Path(os.path.abspath(folder))  # noqa: PTH100
