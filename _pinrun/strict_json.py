@@ -10,16 +10,20 @@ from collections.abc import Set as AbstractSet
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
 import attrs
 import numpy as np
+from typing_extensions import TypeAliasType
 
 from _pinrun.checks import brief, is_missing, plain, require_text, suggestion
 from _pinrun.errors import FormatError, InputError, InputTypeError
 
-Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
+# A named alias, unlike a string, lets `typing.get_type_hints` work wherever it is used.
+Json = TypeAliasType(
+    "Json", "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
+)
 
 MAX_DEPTH = 128
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -33,9 +33,8 @@ from jevstyle._pure.settings import Settings
 
 __all__ = ["scripted"]
 
-_Script: TypeAlias = (
-    Mapping[str, object] | Mapping[Question, object] | Callable[[str, Question], object]
-)
+_Key = TypeVar("_Key")
+_Script: TypeAlias = Mapping[_Key, object] | Callable[[str, Question], object]
 _Array: TypeAlias = NDArray[np.float32]
 
 _NAME = "scripted"
@@ -43,7 +42,7 @@ _IMPOSSIBLE = -1000.0  # a finite score whose probability is exactly 0
 
 
 def scripted(
-    answers: _Script, *, threshold: float | None = None, max_len: int | None = None
+    answers: _Script[_Key], *, threshold: float | None = None, max_len: int | None = None
 ) -> DecisionModel:
     """A `DecisionModel` that checks its input as a real one does, and answers as it is told.
 
@@ -72,7 +71,7 @@ def scripted(
 
 
 class _Scripted(DecisionModel):
-    def __init__(self, answers: _Script, threshold: float | None, max_len: int | None) -> None:
+    def __init__(self, answers: _Script[Any], threshold: float | None, max_len: int | None) -> None:
         self._arguments = answers, threshold, max_len
         self._answers = answers
         demo = files("jevstyle") / "_demo"

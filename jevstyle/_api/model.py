@@ -188,15 +188,19 @@ class DecisionModel(ABC):
     ) -> Decision[_T]: ...
     @overload
     def decide(
-        self, state: object, question: Noul | str, **rest: Unpack[_Overrides]
+        self,
+        state: object,
+        question: Noul | str,
+        *,
+        qtype: Literal["noul"] | None = None,
+        **rest: Unpack[_Overrides],
     ) -> Decision[bool]: ...
     @overload
     def decide(
         self,
         state: object,
         question: str,
-        options: Options | None = None,
-        *,
+        options: Options | None,
         qtype: Literal["noul"],
         **rest: Unpack[_Overrides],
     ) -> Decision[bool]: ...
@@ -318,7 +322,7 @@ class DecisionModel(ABC):
     def decide_batch(
         self,
         states: Iterable[object],
-        questions: Mapping[str, QuestionLike],
+        questions: Mapping[str, object],
         *,
         category: str | None = None,
         temperature: float | None = None,
@@ -328,7 +332,8 @@ class DecisionModel(ABC):
     ) -> list[dict[str, Decision]]:
         """Ask the same questions about many states, which share passes through the weights.
 
-        The options are those of `decide`, and the decisions those of `score_many` on each state.
+        `questions` maps a name to a question in any form, and each state gets a dict with those
+        names. The options are those of `decide`, and the decisions those of `score_many`.
         Every state is checked before any is scored; to go on past a bad one, use `annotate`.
 
         Examples:

@@ -1,7 +1,9 @@
 """Code as users write it. Both type checkers must accept it and infer these types."""
 
+from dataclasses import dataclass
+from enum import Enum, IntEnum
 from pathlib import Path
-from typing import assert_type
+from typing import Annotated, Literal, assert_type
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,64 @@ import bio2nl_runtime
 import jevstyle
 from bio2nl_runtime import PairClassifier, PairPrediction, Study, read_pairs
 from dnaexport import Artifact, DnaExporter, DnaRuntime, Sampling
+from jevstyle import Choice, Decision, DecisionModel, Noul, Score
+from jevstyle.testing import scripted
+
+
+class Team(Enum):
+    BILLING = "billing"
+    SALES = "sales"
+
+
+class Urgency(IntEnum):
+    LOW = 0
+    HIGH = 1
+
+
+@dataclass
+class Triage:
+    team: Annotated[Team, "Which team?"]
+    late: Annotated[bool | None, "Late?"]
+
+
+def typed_answers(model: DecisionModel) -> None:
+    assert_type(model.decide("state", "Late?").value, bool)
+    assert_type(model.decide("state", Noul("Late?"), temperature=2.0).value, bool)
+    assert_type(model.decide("state", "Late?", {"true": "late"}, qtype="noul").value, bool)
+    assert_type(model.decide("state", "Late?", {"true": "late"}, "noul").value, bool)
+    assert_type(model.decide("state", "Which?", ["a", "b"]).value, str)
+    assert_type(model.decide("state", "Which?", Team, order_free=True).value, Team)
+    assert_type(model.decide("state", "How?", [1, 2, 3], "score").value, int)
+    assert_type(model.decide("state", Choice("Which?", Team)).value, Team)
+    assert_type(model.decide("state", Choice("Which?", list(Team))).value, Team)
+    assert_type(model.decide("state", Choice("Which?", {Team.SALES: "deals"})).value, Team)
+    assert_type(model.decide("state", Choice("Which?", Literal["a", "b"])).value, Literal["a", "b"])
+    assert_type(model.decide("state", Score("How?", Urgency)).value, Urgency)
+    assert_type(model.decide("state", Score("How?", ["low", "high"])).value, str)
+    assert_type(model.decide("state", Score("How?", Urgency)).expected, float)
+    assert_type(model.ask("state", Triage), Triage)
+    questions = {"team": Choice("Which?", Team), "how": Score("How?", Urgency), "is": Noul("Is?")}
+    assert_type(model.decide_batch(["state"], questions), list[dict[str, Decision]])
+    model.decide_batch(np.array(["state"]), {"late": {"type": "noul"}, "is": "Is it?"})
+    assert_type(model.explain("state", "Late?", by="line").parts[0].effect, float)
+    assert_type(model.count_tokens("state", "Late?"), int)
+    scripted({"Late?": True, Choice("Which?", Team): Team.SALES})
+    scripted(lambda state, question: question.instructions in state, threshold=0.9)
+
+
+def bare_annotations(model: DecisionModel, options: list[str] | None) -> None:
+    """As programs were written before questions and decisions had a type parameter."""
+    choices = [Choice("Which?", ["a", "b"]), Choice("Which?", {"a": None})]
+    decisions = [model.decide("state", choice) for choice in choices]
+    keep(choices, decisions, [Score("How?", ["low", "high"])])
+    decision: Decision = model.decide("state", "Late?")
+    decision = model.decide("state", "Which?", options, None, "intent", 1.0)
+    decision = model.decide("state", question="Which?", options=options)
+    decisions.append(model.decide("state", {"t": "noul", "ins": "Late?"}))
+    assert_type(decision.answer, str)
+
+
+def keep(choices: list[Choice], decisions: list[Decision], scores: list[Score]) -> None: ...
 
 
 def decisions() -> None:

@@ -9,6 +9,10 @@ jevstyle.load("demo", dtype="float16")  # wrong
 jevstyle.load("demo", "torch")  # wrong
 model.decide("state", "question", qtype="rank")  # wrong
 model.decide("state", "question").answer = "yes"  # wrong
+name: str = model.decide("state", "question").value  # wrong
+flag: bool = model.decide("state", jevstyle.Choice("question", ["a", "b"])).value  # wrong
+model.decide_batch(["state"], [jevstyle.Noul("question")])  # wrong
+model.explain("state", "question", by="word")  # wrong
 jevstyle.calibrate(model, "labels.jsonl")  # wrong
 
 classifier = PairClassifier.from_pretrained("demo")

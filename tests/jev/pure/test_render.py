@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, InputBudgetError, Score
-from jevstyle._pure.questions import as_question
+from jevstyle._pure.forms import as_question
 from jevstyle._pure.render import BlockRenderer, CausalRenderer, Pieces, balanced_chunks, cut
 from tests.jev.tiny import TOKENIZER, VECTORS
 
