@@ -18,14 +18,18 @@ from _pinrun.errors import (
     UnavailableError,
     VerificationError,
 )
+from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
 from _pinrun.public import publish as _publish
 from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
 from jevstyle import testing as testing
-from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._api.load import load
+from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX, SwitchedOff
+from jevstyle._api.load import download, load
 from jevstyle._api.model import DecisionModel
-from jevstyle._files.source import LoadReport
+from jevstyle._api.runtimes import ComputeDtype
+from jevstyle._files.layout import BackendName, Precision
+from jevstyle._files.report import LoadReport
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import (
@@ -43,10 +47,15 @@ from jevstyle._tasks.evaluate import Evaluation, Metrics, evaluate
 
 __all__ = [
     "AbstainedError",
+    "Artifact",
+    "BackendName",
     "Calibration",
     "Choice",
+    "ComputeDtype",
     "Decision",
     "DecisionModel",
+    "Device",
+    "Dtype",
     "Estimate",
     "Evaluation",
     "Explanation",
@@ -64,15 +73,18 @@ __all__ = [
     "NonFiniteScoreError",
     "Noul",
     "PinrunError",
+    "Precision",
     "Question",
     "QuestionError",
     "QuestionLike",
     "QuestionType",
     "Score",
+    "SwitchedOff",
     "UnavailableError",
     "VerificationError",
     "annotate",
     "calibrate",
+    "download",
     "evaluate",
     "load",
 ]

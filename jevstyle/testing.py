@@ -20,7 +20,7 @@ from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.parts import Parts
-from jevstyle._files.source import LoadReport
+from jevstyle._files.report import LoadReport
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs, Reading
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.calibration import Calibration

@@ -2,22 +2,20 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from _pinrun.checks import require_int, require_iterable, require_list
+from _pinrun.checks import require_iterable, require_list
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from jevstyle._api.jobs import answer_all, prepare
 from jevstyle._api.parts import Parts
-from jevstyle._files.folder import BackendName, Folder
-from jevstyle._files.source import LoadReport
-from jevstyle._network.backend import ArrayT, Backend
-from jevstyle._network.scorer import Request, Scorer
+from jevstyle._files.layout import BackendName
+from jevstyle._files.report import LoadReport
+from jevstyle._network.scorer import Request
 from jevstyle._pure.budget import require_room, state_text
-from jevstyle._pure.calibration import Calibration, check_fit
+from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.explanation import Explanation, compare
 from jevstyle._pure.forms import as_question, named_questions
@@ -27,7 +25,6 @@ from jevstyle._pure.pretokenized import read_pieces
 from jevstyle._pure.questions import Choice, Noul, Options, QuestionLike, QuestionType, Score
 from jevstyle._pure.render import head_length
 from jevstyle._pure.schema import Schema
-from jevstyle._pure.settings import Settings
 
 _T = TypeVar("_T")
 
@@ -58,7 +55,7 @@ class DecisionModel(ABC):
 
     Examples:
         >>> import jevstyle
-        >>> with jevstyle.load("demo") as model:
+        >>> with jevstyle.load("demo", backend="torch") as model:
         ...     model.name, model.backend, model.dtype
         ('demo', 'torch', 'float32')
     """
@@ -73,37 +70,6 @@ class DecisionModel(ABC):
             parts.tokenizer, parts.settings.release.max_len
         )
         self._has_warned = False
-
-    def _open(
-        self,
-        folder: Folder,
-        settings: Settings,
-        open_backend: Callable[[list[Path], Path | None], tuple[Backend[ArrayT], str]],
-        *,
-        backend: BackendName,
-        device: str,
-        state_cache_bytes: int,
-    ) -> None:
-        """`open_backend` gives the backend and the dtype that it settled on."""
-        self._folder = folder
-        cache_bytes = require_int("state_cache_bytes", state_cache_bytes)
-        if settings.calibration:
-            check_fit(
-                settings.calibration, identity=folder.identity(), order_free=settings.order_free
-            )
-        with folder.weights() as (files, sidecar):
-            opened, dtype = open_backend(files, sidecar)
-        parts = Parts(
-            settings=settings,
-            tokenizer=folder.tokenizer,
-            vocab_size=folder.architecture.vocab_size,
-            scorer=Scorer(opened, cache_bytes),
-            backend=backend,
-            device=device,
-            dtype=dtype,
-            files=folder,
-        )
-        DecisionModel.__init__(self, parts)
 
     @property
     def name(self) -> str:
@@ -161,9 +127,7 @@ class DecisionModel(ABC):
     @property
     def load_report(self) -> LoadReport:
         """The files that were loaded, and what vouches for each."""
-        return (
-            self._folder.source.report() if hasattr(self, "_folder") else self._parts.files.report()
-        )
+        return self._parts.files.report()
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:

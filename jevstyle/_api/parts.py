@@ -6,8 +6,8 @@ import attrs
 
 from _pinrun.files.artifacts import Artifact
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._files.folder import BackendName
-from jevstyle._files.source import LoadReport
+from jevstyle._files.layout import BackendName
+from jevstyle._files.report import LoadReport
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.settings import Settings
 
