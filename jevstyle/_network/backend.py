@@ -17,7 +17,6 @@ class Array(Protocol):
 
 
 ArrayT = TypeVar("ArrayT", bound=Array)
-MemoryT = ArrayT
 
 # Of full attention: a block's keys and values. Of a DeltaNet: the last inputs of its convolution,
 # and its recurrent state.

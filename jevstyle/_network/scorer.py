@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import attrs
 import numpy as np
@@ -49,13 +49,7 @@ class Scorer(Generic[ArrayT]):
         self._process = os.getpid()
         self.last_timing: dict[str, float] = {}
 
-    def score(self, requests: Any, questions: Any = None, **options: Any) -> Any:
-        if questions is None:
-            return self._score(requests, **options)
-        (found,) = self._score([Request(requests, questions)])
-        return [[each.scores for each in layouts] for layouts in found]
-
-    def _score(
+    def score(
         self, requests: Sequence[Request], *, hidden: bool = False
     ) -> list[list[list[Scored]]]:
         """For each request, question and layout, its options' scores and maybe `hidden` states."""

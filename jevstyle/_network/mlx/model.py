@@ -121,7 +121,7 @@ class MlxBackend(Backend[mx.array]):
             selection = plan.wanted if layer is self._layers[-1] else plan.all
             hidden, kept = layer(hidden, index, plan, selection)
             # Left for later, a memory would hold all its layer's inputs until the pass ends.
-            mx.async_eval(hidden, kept)
+            mx.async_eval(hidden, kept)  # type: ignore[no-untyped-call]
             by_layer.append(kept)
         final = self._norm(hidden) if len(hidden) else hidden
         scores = (final * self._verdict).sum(1)

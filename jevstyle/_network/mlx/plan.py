@@ -166,9 +166,8 @@ class Plan:
             rows = padded[:, lead:]
             unwave[rows[real]] = filled + np.flatnonzero(real)
             filled += real.size
-            waves.append(
-                Wave(_indices(padded), _indices(rows), mx.array(real[..., None]), _indices(starts))
-            )
+            mask = _indices(real[..., None]).astype(mx.bool_)
+            waves.append(Wave(_indices(padded), _indices(rows), mask, _indices(starts)))
         return waves, _indices(unwave), kept
 
 

@@ -21,6 +21,9 @@ GatedDeltaUpdate: TypeAlias = Callable[..., tuple[mx.array, mx.array]]
 
 _T = TypeVar("_T")
 
+# MLX has no class for it. These are in the messages of its allocators, and of Metal.
+_OUT_OF_MEMORY = ("malloc]", "Insufficient Memory")
+
 # MLX gives every thread its own streams, and a graph can be evaluated only where it was built. So
 # one thread does all the work. It is no executor's: those stop when the main thread ends.
 _jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -57,6 +60,13 @@ def run_on_mlx_thread(work: Callable[[], _T], *, cache_limit: int) -> _T:
     try:
         _jobs.put(partial(_settle, future, work, stop, cache_limit))
         return future.result()
+    except RuntimeError as error:
+        if not any(mark in str(error) for mark in _OUT_OF_MEMORY):
+            raise
+        raise UnavailableError(
+            f"MLX ran out of memory ({error}); try precision='8bit', a lower state_cache_bytes "
+            "or a shorter state"
+        ) from error
     finally:
         abandoned.set()
 

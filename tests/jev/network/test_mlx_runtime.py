@@ -129,3 +129,15 @@ def test_a_missing_mlx_lm_names_the_extra(monkeypatch):
     monkeypatch.setattr(_runtime, "find_spec", lambda name: None)
     with pytest.raises(UnavailableError, match="mlx-lm .* 'mlx' extra"):
         _runtime.load_gated_delta_update.__wrapped__()
+
+
+def test_running_out_of_memory_gives_advice_and_leaves_the_model_usable(model, monkeypatch):
+    def full(*arrays):
+        raise RuntimeError("[malloc] Unable to allocate 4096 bytes.")
+
+    opened, state = model.open("mlx"), [tokens(9)]
+    with monkeypatch.context() as patch:
+        patch.setattr(mx, "async_eval", full)
+        with pytest.raises(UnavailableError, match="out of memory .*4096 bytes.*8bit"):
+            score(opened, state, [head(5)])
+    assert score(opened, state, [head(5)]) == [approx(model.twin(state, head(5)), abs=1e-4)]

@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="n
 needs_mlx = pytest.mark.skipif(not find_spec("mlx"), reason="needs MLX")
 
 START = """
-import os, signal, threading, time, jevstyle
+import os, signal, sys, threading, time, jevstyle
 LONG = "My parcel is late. " * 150
 
 def ask(model, state="I was charged twice."):
@@ -34,12 +34,20 @@ ON_MLX = """
 import mlx.core as mx
 model = jevstyle.JevStyleDecisionMLX("demo")
 
+class SlowToShutDown:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.1)
+
+sys.modules["slow_to_shut_down"] = SlowToShutDown()
+
 def inside_the_next_pass(action):
     evaluate = mx.async_eval
     def once(*arrays):
         mx.async_eval = evaluate
         action()
-        mx.eval(*arrays)
+        deadline = time.monotonic() + 0.3
+        while time.monotonic() < deadline:  # a layer that takes its time, as a real one does
+            mx.eval(mx.ones(9) + 1)
     mx.async_eval = once
 
 def press_ctrl_c():
