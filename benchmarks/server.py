@@ -3,6 +3,7 @@
 import argparse
 import gzip
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -18,12 +19,13 @@ from typing import Any
 import psutil
 
 import jevstyle
-from _pinrun.command import bound_kernel_cache
 from benchmarks.harness import Report, run_sections
 
 CLIENTS = 32
 REQUESTS = 5000
 ROUNDS = 500
+# Requests that share a pass are rounded differently than one alone.
+TOLERANCE = 1e-4
 # Small enough to fill during the first requests; what grows after that would be a leak.
 STATE_CACHE_BYTES = 4_000_000
 TEAMS = ["billing", "shipping", "technical"]
@@ -76,7 +78,6 @@ def library() -> jevstyle.DecisionModel:
     """Set up as the server's is."""
     import torch
 
-    bound_kernel_cache()
     torch.set_num_threads(1)
     return jevstyle.load("demo", device="cpu", state_cache_bytes=STATE_CACHE_BYTES)
 
@@ -136,13 +137,36 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
     )
 
 
+def batching(report: Report, arguments: argparse.Namespace) -> None:
+    """The rate as clients are added. One client never shares a pass, so it is the baseline."""
+
+    def client(numbers: range) -> None:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            for number in numbers:
+                assert "answers" in post(connection, body_of(number))
+
+    rates: dict[int, list[float]] = {1: [], 4: [], CLIENTS: []}
+    with serving() as (_, port), ThreadPoolExecutor(CLIENTS) as pool:
+        for turn, clients in enumerate([*rates] * 3):
+            numbers = range(turn * ROUNDS, (turn + 1) * ROUNDS)  # no state is in the cache
+            start = time.perf_counter()
+            list(pool.map(client, (numbers[first::clients] for first in range(clients))))
+            rates[clients].append(ROUNDS / (time.perf_counter() - start))
+    medians = {clients: statistics.median(runs) for clients, runs in rates.items()}
+    work = "new states, one question"
+    for clients, rate in medians.items():
+        report.figure(work, f"{clients} at a time, median", rate, "requests/s")
+    report.figure(work, f"{CLIENTS} at a time against 1", medians[CLIENTS] / medians[1], "x")
+
+
 def is_right(model: jevstyle.DecisionModel, number: int, response: Any) -> bool:
     if number % 10 == 0:
         return bool(response.get("error", {}).get("code") == malformed(number)[2])
     expected = model.decide(state_of(number), "Which team?", TEAMS).probabilities
-    return bool(response.get("answers", {}).get(str(number), {}).get("probabilities") == expected)
+    given = response.get("answers", {}).get(str(number), {}).get("probabilities", {})
+    return all(abs(given.get(team, math.inf) - p) <= TOLERANCE for team, p in expected.items())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    run_sections("server", {"overhead": overhead, "load": load}, parser)
+    run_sections("server", {"overhead": overhead, "load": load, "batching": batching}, parser)

@@ -15,6 +15,7 @@ with needs_extra("server"):
     from jevstyle._server.queue import MAX_QUEUE, Queue
     from jevstyle._server.responses import respond, respond_unrouted
     from jevstyle._server.routes import Routes
+    from jevstyle._server.service import MAX_REQUEST_TOKENS, Service
 
 __all__ = ["create_app"]
 
@@ -25,6 +26,7 @@ def create_app(
     api_key: str | None = None,
     loopback_only: bool = True,
     max_queue: int = MAX_QUEUE,
+    max_request_tokens: int = MAX_REQUEST_TOKENS,
 ) -> Starlette:
     """The ASGI application that `jevstyle serve` runs.
 
@@ -34,6 +36,7 @@ def create_app(
         loopback_only: Whether to refuse a `Host` or `Origin` that is not on loopback. Turning it
             off needs an `api_key`; without a key, other machines are never answered.
         max_queue: The most requests that may be arriving, waiting or running. Others get 429.
+        max_request_tokens: The most tokens that a state and all its questions may have together.
 
     Examples:
         >>> import jevstyle
@@ -45,7 +48,8 @@ def create_app(
     if not isinstance(model, DecisionModel):
         raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
     access = Access(api_key=api_key, loopback_only=loopback_only)
-    routes = Routes(model, access, Queue(require_int("max_queue", max_queue, minimum=1)))
+    queue = Queue(require_int("max_queue", max_queue, minimum=1))
+    routes = Routes(Service(model, max_request_tokens), access, queue)
     app = Starlette(
         routes=[
             Route("/v1/systemone", partial(respond, access, routes.systemone), methods=["POST"]),

@@ -11,10 +11,10 @@ from _pinrun.errors import InputError, file_access, needs_extra
 from jevstyle._cli.options import add_model_arguments, open_model
 
 with needs_extra("server"):
-    import uvicorn
-
     from jevstyle._server.access import is_loopback, require_key
     from jevstyle._server.queue import MAX_QUEUE
+    from jevstyle._server.runner import SHUTDOWN_SECONDS, Runner
+    from jevstyle._server.service import MAX_REQUEST_TOKENS
     from jevstyle.server import create_app
 
 # Not a flag, which every user of the machine could read in the list of processes.
@@ -25,8 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help=f"anything but loopback needs a key in {_KEY_VARIABLE}")
     add("--port", type=int, default=8765, help="0 takes a free one (8765)")
-    waiting = "the most requests that may wait (%(default)s)"
-    add("--max-queue", type=positive_int, default=MAX_QUEUE, metavar="N", help=waiting)
+    for flag, default, meaning in (
+        ("--max-queue", MAX_QUEUE, "the most requests that may wait"),
+        ("--max-request-tokens", MAX_REQUEST_TOKENS, "the most in a state and all its questions"),
+        ("--shutdown-seconds", SHUTDOWN_SECONDS, "how long requests may go on after SIGTERM"),
+    ):
+        add(flag, type=positive_int, default=default, metavar="N", help=f"{meaning} ({default})")
     add_model_arguments(parser)
 
 
@@ -39,14 +43,16 @@ def run(arguments: argparse.Namespace) -> int:
     port = require_int("--port", arguments.port, maximum=65535)
     with _bind(host, port) as listener, open_model(arguments) as model:
         app = create_app(
-            model, api_key=api_key, loopback_only=is_loopback(host), max_queue=arguments.max_queue
+            model,
+            api_key=api_key,
+            loopback_only=is_loopback(host),
+            max_queue=arguments.max_queue,
+            max_request_tokens=arguments.max_request_tokens,
         )
-        # The access log is off because a URL is the user's text too.
-        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none")
-        server = uvicorn.Server(config)
+        server = Runner(app, arguments.shutdown_seconds)
         # Having drained, uvicorn raises the signal again, which its own handler makes harmless.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        listener.listen(config.backlog)
+        listener.listen(server.config.backlog)
         address = f"[{host}]" if ":" in host else host
         tell(f"jevstyle: serving {model.name} on http://{address}:{listener.getsockname()[1]}")
         server.run([listener])

@@ -1,4 +1,4 @@
-"""Receiving and decompressing a request's body, in bounded time and memory."""
+"""Receiving, decompressing and parsing a request's body, in bounded time and memory."""
 
 import zlib
 from collections.abc import Callable
@@ -8,11 +8,14 @@ import anyio
 import zstandard
 from starlette.requests import Request
 
-from jevstyle._tasks.systemone import Refusal
+from _pinrun.strict_json import Json, parse_json
+from jevstyle._tasks.systemone import Refusal, refusing
 
 MAX_BODY_BYTES = 4 << 20
 UPLOAD_SECONDS = 10
 
+# Parsing costs time by the value, not by the byte, and all but the first follow a comma or bracket.
+_MAX_SEPARATORS = 100_000
 _MAX_ZSTD_WINDOW = 8 << 20
 _MAX_FRAMES = 1024
 # zstandard cannot cap one call's output, and four bytes of input can make 128 KiB of it.
@@ -48,6 +51,23 @@ async def read_body(request: Request) -> bytes:
     if upload.cancelled_caught:
         raise Refusal("request_timeout", f"the body did not arrive within {UPLOAD_SECONDS} seconds")
     return decompress(bytes(body), encoding) if encoding else bytes(body)
+
+
+def parse_body(body: bytes) -> dict[str, Json]:
+    if sum(map(body.count, b",[{")) > _MAX_SEPARATORS:
+        limit = f"{_MAX_SEPARATORS:,} commas and opening brackets"
+        raise Refusal("payload_too_large", f"a body may have {limit}")
+    try:
+        text = body.decode()
+    except UnicodeDecodeError as error:
+        raise Refusal("invalid_encoding", f"the body is not UTF-8 (byte {error.start})") from None
+    if text.startswith("\ufeff"):
+        raise Refusal("invalid_encoding", "the body starts with a byte-order mark; leave it out")
+    with refusing("invalid_json"):
+        fields = parse_json(text, "the body")
+    if not isinstance(fields, dict):
+        raise Refusal("invalid_request", "the body must be a JSON object")
+    return fields
 
 
 def _encoding(request: Request) -> str | None:

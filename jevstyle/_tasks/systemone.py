@@ -1,32 +1,26 @@
 """Requests and answers of the `/v1/systemone` protocol. Labelled rows are such requests too."""
 
-import difflib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import attrs
 
-from _pinrun.checks import brief, require_choice
+from _pinrun.checks import brief
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json, NestingError, NonFiniteNumberError, require_json
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.questions import QUESTION_TYPES, Choice, Noul, Question, Score, as_question
+from jevstyle._pure.forms import MAX_NESTING, from_object
+from jevstyle._pure.questions import Choice, Noul, Question, Score
 
 # What the authors' server passes. It picks the 0.8B's temperatures.
 CATEGORY = "typed_official"
-MAX_NESTING = 64
 MAX_QUESTIONS = 256
 MAX_OPTIONS = 255
 
-# The protocol lets the criteria speak for themselves, but the model always reads a question.
-_DEFAULT_INSTRUCTIONS = {
-    "choice": "Which option fits best?",
-    "score": "Which level fits best?",
-    "noul": "Which outcome holds?",
-}
+# What order-free mode and a calibration add to a decision, and so to the protocol's answer.
+_ADDED_KEYS = ("order_flips", "order_spread", "abstained", "abstain_reason")
 _CODE_OF_ERROR: Mapping[type[InputError], str] = {
     NestingError: "nesting_too_deep",
     NonFiniteNumberError: "non_finite_number",
@@ -95,78 +89,23 @@ def parse_query(body: Mapping[str, Json]) -> Query:
     return Query(text, tuple(_parse_question(*item) for item in questions.items()))
 
 
-def refuse_misspelt(fields: Mapping[str, Json], known: Sequence[str]) -> None:
-    """Other fields are left for newer clients, but a slip must not change the question unseen."""
-    absent = [name for name in known if name not in fields]
-    for key in fields.keys() - known:
-        if close := difflib.get_close_matches(key[:40].lower(), absent, n=1, cutoff=0.8):
-            raise InputError(f"unknown field {brief(key)}; did you mean {close[0]!r}?")
-
-
 def _parse_question(name: str, fields: Json) -> Asked:
     with refusing("invalid_question", name):
         if not isinstance(fields, Mapping):
             raise InputError(f"it must be an object, not {brief(fields)}")
-        refuse_misspelt(fields, ("type", "instructions", "criteria", "label"))
         if fields.get("type") == "box":
             raise Refusal("unsupported_question_type", "a box question needs images", name)
-        qtype = require_choice("'type'", fields.get("type"), QUESTION_TYPES)
-        instructions, criteria = (
-            require_json(key, fields.get(key), max_depth=MAX_NESTING)
-            for key in ("instructions", "criteria")
-        )
-        described = criteria.values() if isinstance(criteria, Mapping) else ()
-        if instructions is None and (qtype != "noul" or any(described)):
-            instructions = _DEFAULT_INSTRUCTIONS[qtype]
-        if not instructions or not isinstance(instructions, Sequence | Mapping):
-            raise InputError("'instructions' must be a string, an object or an array, not empty")
-        if any(isinstance(description, int | float) for description in described):
-            raise InputError("a description must be a string, an object, an array or null")
-
-        text, legend = _as_text(instructions), tuple[str, ...]()
-        question: Question
-        if qtype == "choice":
-            question = Choice(text, _options(criteria))
-        elif qtype == "score" and isinstance(criteria, list):
-            question = Score(text, [_level(level) for level in criteria])
-            legend = tuple(_level_name(level) for level in criteria)
-        else:
-            question = as_question(text, criteria, qtype)
-        return Asked(name, question, legend, fields.get("label"))
+        question = from_object(fields)
+        if (count := len(question.names)) > MAX_OPTIONS:
+            raise InputError(f"it has {count:,} options; the limit is {MAX_OPTIONS}")
+        return Asked(name, question, _legend(question), fields.get("label"))
 
 
-def _as_text(value: Json) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _options(criteria: Json) -> Mapping[str, Json]:
-    if not (isinstance(criteria, Mapping) and 1 <= len(criteria) <= MAX_OPTIONS):
-        raise InputError(f"'criteria' must map 1 to {MAX_OPTIONS} names to descriptions or null")
-    if not all(map(str.strip, criteria)):
-        raise InputError("an option's name is blank")
-    return criteria
-
-
-def _level(level: Json) -> Json:
-    if not level or not isinstance(level, Sequence | Mapping) or not _level_name(level).strip():
-        raise InputError(f"a level must be a string, an object or an array, not {brief(level)}")
-    match level:
-        case {"label": str(label), **rest} if rest in (
-            {},
-            {"description": None},
-            {"description": ""},
-        ):
-            return label
-        case {"label": str(label), "description": str(description), **rest} if not rest:
-            return f"{label}: {description}"
-    return level
-
-
-def _level_name(level: Json) -> str:
-    label = level.get("label") if isinstance(level, Mapping) else None
-    return label if isinstance(label, str) else _as_text(level)
+def _legend(question: Question) -> tuple[str, ...]:
+    if not isinstance(question, Score):
+        return ()
+    levels = zip(question.values, question.levels, strict=True)
+    return tuple(given if isinstance(given, str) else text for given, text in levels)
 
 
 def wire_answer(asked: Asked, decision: Decision) -> dict[str, Json]:
@@ -189,11 +128,7 @@ def wire_answer(asked: Asked, decision: Decision) -> dict[str, Json]:
                 "legend": dict(zip(probabilities, asked.legend, strict=True)),
                 "probabilities": probabilities,
             }
-    added = {
-        key: decision[key]
-        for key in decision
-        if key in ("order_flips", "order_spread", "abstained")
-    }
+    added = {key: decision[key] for key in _ADDED_KEYS if key in decision}
     return {"type": asked.question.qtype, **answer, **added}
 
 

@@ -2,30 +2,21 @@
 
 import asyncio
 import http.client
-import json
 import os
 import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
 import jevstyle
 from jevstyle._cli import main
-from tests.jev.scripted import calibration_for, scripted
+from tests.jev.scripted import calibration_for
+from tests.jev.server.wire import KEY, PATIENCE, receive, request_body, send, wait_for_queue
 
-uvicorn = pytest.importorskip("uvicorn")
-
-from jevstyle.server import create_app  # noqa: E402
-
-KEY = "sesame"
-PATIENCE = 300
 TICKET = "I was charged twice. This is urgent."
 TEAMS = {"billing": "charges and refunds", "shipping": None, "technical": None}
 LEVELS = ["low", "medium", "high"]
@@ -36,35 +27,9 @@ QUESTIONS = [
 ]
 
 
-def request_body(state):
-    return json.dumps({"state": state, "questions": {"q": {"type": "noul", "instructions": "?"}}})
-
-
-def send(port, state=None, path="/v1/systemone"):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
-    method, body = ("GET", None) if state is None else ("POST", request_body(state))
-    connection.request(method, path, body, {"Authorization": f"Bearer {KEY}"})
-    return connection
-
-
-def receive(connection):
-    with closing(connection):
-        response = connection.getresponse()
-        return SimpleNamespace(
-            status=response.status, headers=response.headers, body=json.load(response)
-        )
-
-
-def wait_for_queue(port, length):
-    deadline = time.monotonic() + PATIENCE
-    while receive(send(port, path="/healthz")).body["queue"] != length:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @contextmanager
-def served(*flags):
-    command = [sys.executable, "-m", "jevstyle", "serve", "--model", "demo", "--port", "0", *flags]
+def served(*flags, program=("-m", "jevstyle")):
+    command = [sys.executable, *program, "serve", "--model", "demo", "--port", "0", *flags]
     environment = os.environ | {"JEVSTYLE_API_KEY": KEY}
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=environment, **output) as process:
@@ -89,7 +54,9 @@ def server(tmp_path_factory):
     file = tmp_path_factory.mktemp("serve") / "calibration.json"
     demo = jevstyle.load("demo")
     calibration_for(demo, order_free=True, temperature=1.1, threshold=0.8).save(file)
-    with served("--order-free", "--calibration", str(file)) as server:
+    with served(
+        "--order-free", "--calibration", str(file), "--max-request-tokens", "20000"
+    ) as server:
         server.model = jevstyle.load("demo", order_free=True, calibration=file)
         yield server
 
@@ -132,6 +99,8 @@ def test_the_sdk(server, sdk):
         assert bare.choices["team"].choice == "billing"
         with pytest.raises(sdk.TypeSafeBadRequestError, match="Nothing was truncated"):
             client.system_one("7" * 30_000, sdk_questions(sdk))
+        with pytest.raises(sdk.TypeSafeBadRequestError, match="20,000"):
+            client.system_one("7" * 21_000, sdk_questions(sdk))
     stranger = sdk.TypeSafeClient(base_url=server.url, api_key="wrong", timeout=PATIENCE)
     with stranger, pytest.raises(sdk.TypeSafeAuthenticationError):
         stranger.models.list()
@@ -171,6 +140,23 @@ def test_the_authors_client(server):
     assert (refusal.value.status, refusal.value.question) == (422, "short")
 
 
+def test_the_authors_guard(server):
+    guard = pytest.importorskip("jev_style.guard")
+    settings = guard.DEFAULTS | {"server_url": server.url, "timeout_s": PATIENCE}
+    call = {"tool_name": "Bash", "tool_input": {"command": "ls docs"}, "cwd": "/project"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JEV_STYLE_API_KEY", KEY)
+        verdict = guard.evaluate(call, settings)
+        too_long = guard.evaluate(call | {"tool_input": {"command": "7" * 30_000}}, settings)
+
+    secrets = guard.build_questions()["secrets"]
+    question = jevstyle.Noul(secrets["instructions"], **secrets["criteria"])
+    expected = server.model.decide(guard.build_state(call, settings), question)
+    assert (verdict["source"], verdict["values"].keys()) == ("model", settings["thresholds"].keys())
+    assert verdict["values"]["secrets"] == pytest.approx(expected.probabilities["true"], abs=1e-4)
+    assert (too_long["decision"], "max_tokens_exceeded" in too_long["error"]) == ("ask", True)
+
+
 def test_a_key_does_not_lift_the_host_check_on_loopback(server):
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
     headers = {"Host": "other.example", "Authorization": f"Bearer {KEY}"}
@@ -196,61 +182,33 @@ def test_sigterm_finishes_what_is_in_flight_and_nothing_was_logged():
         assert (server.process.communicate(timeout=PATIENCE)[0], server.process.wait()) == ("", 0)
 
 
-@pytest.fixture
-def busy():
-    """A server in this process whose model is at work on the state "first" until released."""
-    seen, started, release = [], threading.Event(), threading.Event()
-
-    def judge(state, options):
-        seen.append(state)
-        started.set()
-        release.wait(PATIENCE)
-        return [0.0, 1.0]
-
-    config = uvicorn.Config(create_app(scripted(judge), max_queue=3), log_config=None, ws="none")
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
-        port = listener.getsockname()[1]
-        pool.submit(server.run, [listener])
-        try:
-            with closing(send(port, "first")) as first:
-                assert started.wait(PATIENCE)
-                yield SimpleNamespace(port=port, first=first, seen=seen, release=release.set)
-        finally:
-            release.set()
-            server.should_exit = True
+ENDLESS_PASS = """
+import sys, threading
+from jevstyle._api import jobs
+from jevstyle._cli import main
+jobs.answering = lambda *_: threading.Event().wait()
+sys.exit(main(sys.argv[1:]))
+"""
 
 
-def test_a_busy_server_stays_healthy_refuses_at_once_and_drops_abandoned_work(busy):
-    assert receive(send(busy.port, 5)).status == 422
-    abandoned, patient = send(busy.port, "abandoned"), send(busy.port, "patient")
-    wait_for_queue(busy.port, 3)
-    refused = receive(send(busy.port, "one too many"))
-    assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
-
-    abandoned.close()
-    wait_for_queue(busy.port, 2)
-    busy.release()
-    assert (receive(busy.first).status, receive(patient).status) == (200, 200)
-    assert busy.seen == ["first", "patient"]
-
-
-def test_a_client_that_leaves_midway_harms_nobody(busy, caplog):
-    busy.first.close()
-    following = send(busy.port, "following")
-    wait_for_queue(busy.port, 2)
-    busy.release()
-    assert receive(following).status == 200
-    wait_for_queue(busy.port, 0)
-    assert not caplog.records
-
-
-def test_a_stalled_upload_gives_up_its_place(busy, monkeypatch):
-    monkeypatch.setattr("jevstyle._server.body.UPLOAD_SECONDS", 0.05)
-    connection = http.client.HTTPConnection("127.0.0.1", busy.port, timeout=PATIENCE)
-    connection.request("POST", "/v1/systemone", b"{", {"Content-Length": "100"})
-    assert receive(connection).status == 408
-    wait_for_queue(busy.port, 1)
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX can catch SIGTERM")
+@pytest.mark.parametrize(
+    ("seconds", "signals", "status"), [(1, ["SIGTERM"], 0), (9999, ["SIGINT", "SIGINT"], 130)]
+)
+def test_shutdown_does_not_wait_for_a_pass_that_never_ends(seconds, signals, status):
+    with served("--shutdown-seconds", str(seconds), program=("-c", ENDLESS_PASS)) as server:
+        waiting = send(server.port, "endless")
+        wait_for_queue(server.port, 1)
+        for name in signals:
+            server.process.send_signal(signal.Signals[name])
+            with pytest.raises(ConnectionError):  # the port is closed, so the signal was seen
+                wait_for_queue(server.port, 0)
+        output = server.process.communicate(timeout=PATIENCE)[0]
+        assert output == "jevstyle: warning: stopped before every request was answered\n"
+        assert server.process.returncode == status
+        with pytest.raises(ConnectionError):
+            receive(waiting)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "localhost.example"])

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jevstyle
+from jevstyle._pure.render import Renderer
 from tests.jev.scripted import calibration_for, scripted
+from tests.jev.server.fitted import fitted_on
 
 zstandard = pytest.importorskip("zstandard")
 
@@ -35,6 +37,10 @@ def body(state="I was charged twice.", question=TEAM, **fields):
 
 def nested(levels):
     return json.loads("[" * levels + "]" * levels)
+
+
+def rounded(value, digits=4):
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), digits))
 
 
 def client_of(model, peer="127.0.0.1", **options):
@@ -114,6 +120,51 @@ def test_a_request_may_ask_for_order_free_answers(client):
 def test_a_request_cannot_switch_a_calibrated_models_order_setting(model):
     client = client_of(jevstyle.load("demo", calibration=calibration_for(model)))
     assert refusal(client.post(ROUTE, content=body(order_free=True))) == (422, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    ("question", "value"),
+    [
+        (TEAM, jevstyle.Choice("Which team?", ["billing", "tech"])),
+        (SCORE, jevstyle.Score("How urgent?", ["low", "medium", "high"])),
+        (NOUL, jevstyle.Noul("Is this urgent?")),
+    ],
+)
+def test_a_question_may_be_in_the_compact_form(client, question, value):
+    requests = (body(question=form) for form in (question, value.to_dict()))
+    one, other = (client.post(ROUTE, content=request).json()["answers"] for request in requests)
+    assert rounded(one) == rounded(other)
+
+
+def test_the_limit_on_a_request_counts_the_state_once_and_every_question(model, client):
+    request = {"state": "Hello " * 50, "questions": {"a": TEAM, "b": NOUL, "c": SCORE}}
+    size = client.post(ROUTE, json=request).json()["usage"]["input_tokens"]
+    enough, short = (client_of(model, max_request_tokens=limit) for limit in (size, size - 1))
+    assert enough.post(ROUTE, json=request).status_code == 200
+    assert refusal(short.post(ROUTE, json=request)) == (400, "max_tokens_exceeded")
+    every_order = request | {"order_free": True}
+    assert refusal(enough.post(ROUTE, json=every_order)) == (400, "max_tokens_exceeded")
+
+
+@pytest.mark.slow
+def test_the_largest_legal_request_is_refused_unscored_and_mostly_untokenized(monkeypatch):
+    model, tokenized, pieces = scripted(fail), [], Renderer.pieces
+    monkeypatch.setattr(Renderer, "pieces", lambda *args: tokenized.append(1) or pieces(*args))
+    question = TEAM | {"criteria": dict.fromkeys(map(str, range(255)))}
+    request = body(questions=dict.fromkeys(map(str, range(256)), question), order_free=True)
+    response = client_of(model).post(ROUTE, content=request)
+    assert refusal(response) == (400, "max_tokens_exceeded")
+    assert "131,072" in response.text
+    assert 0 < len(tokenized) < 20
+
+
+def test_a_question_that_a_calibration_was_not_fitted_on_abstains_and_says_why(model):
+    client = client_of(jevstyle.load("demo", calibration=fitted_on(model, "Is this urgent?")))
+    request = {"state": "Hello", "questions": {"known": NOUL, "other": TEAM}}
+    known, other = client.post(ROUTE, json=request).json()["answers"].values()
+    assert (known["abstained"], "abstain_reason" in known) == (False, False)
+    assert other["abstained"] is True
+    assert "fit" in other["abstain_reason"]
 
 
 REFUSED = [

@@ -1,0 +1,28 @@
+"""A calibration as `fit` makes them."""
+
+from jevstyle import Calibration, Estimate, FittedQuestion, Noul
+
+
+def fitted_on(model, statement):
+    """It knows one question, on which it changes nothing and never abstains."""
+    report = dict.fromkeys(["before", "after", "gain"], Estimate(0.5, 0.4, 0.6))
+    unchanged = {"temperature": 1.0, "scale": 1.0, "bias": (0.0, 0.0), "weights": b""}
+    entry = FittedQuestion(
+        question=Noul(statement),
+        form="nothing",
+        labels=100,
+        threshold=0,
+        coverage=1,
+        **report,
+        **unchanged,
+    )
+    return Calibration(
+        model_identity=model.identity,
+        order_free=False,
+        temperature=None,
+        threshold=None,
+        max_error=None,
+        confidence=0.95,
+        coverage=None,
+        fitted={"q": entry},
+    )
