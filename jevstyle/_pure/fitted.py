@@ -5,13 +5,14 @@ from typing import Literal, Self, TypeAlias
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from _pinrun.checks import require_choice, require_float
 from _pinrun.errors import FormatError, InputError
 from _pinrun.stats.metrics import Estimate, Floats
 from _pinrun.strict_json import Fields, Json
-from jevstyle._pure.questions import Question, as_question
+from jevstyle._pure.forms import as_question
+from jevstyle._pure.questions import Question
 
 Form: TypeAlias = Literal["nothing", "temperature", "bias", "head"]
 
@@ -37,7 +38,7 @@ class FittedQuestion:
     """What `fit` learned about one question.
 
     An option's score becomes `scale` times the model's, plus its `bias`, plus the product of its
-    `weights` and the model's hidden state at that option.
+    `weights` with the model's hidden state at that option and the mean of those at all options.
 
     Attributes:
         question: The question.
@@ -116,20 +117,41 @@ def _estimate(fields: Fields) -> Estimate:
     return Estimate(fields.number("value"), fields.number("low"), fields.number("high"))
 
 
+def head_inputs(hidden: ArrayLike) -> Floats:
+    """What a head reads for an option: its own hidden state, and the mean of all options'."""
+    own = np.asarray(hidden, np.float64)
+    shared = np.broadcast_to(own.mean(axis=-2, keepdims=True), own.shape)
+    return np.concatenate([own, shared], axis=-1)
+
+
+@attrs.frozen(eq=False)
+class Correction:
+    """What is learned, as arrays. Testing it and applying it share this arithmetic."""
+
+    temperature: float
+    scale: float
+    bias: Floats
+    weights: NDArray[np.float32] | None = None
+
+    def apply(self, scores: Floats, hidden: ArrayLike | None) -> Floats:
+        """New scores, from some rows of scores and the hidden states of one row."""
+        if self.weights is None:
+            return self.scale * scores + self.bias
+        inputs = head_inputs(np.asarray(hidden))
+        if inputs.shape != self.weights.shape:
+            raise FormatError("the calibration's head is not of this model's size; fit it again")
+        return self.scale * scores + self.bias + np.vecdot(self.weights, inputs)
+
+
 def corrected(
     fitted: FittedQuestion, question: Question, readings: ArrayLike, hidden: ArrayLike | None
 ) -> Floats:
     """The new scores, by reading and option. `question` may list the options in another order."""
-    place = {name: index for index, name in enumerate(fitted.question.names)}
-    order = [place[name] for name in question.names]
-    offsets = np.array(fitted.bias)[order]
+    place = {name: index for index, name in enumerate(question.names)}
+    order = [place[name] for name in fitted.question.names]
+    weights = None
     if fitted.weights:
-        weights = np.frombuffer(fitted.weights, WEIGHT).reshape(len(order), -1)[order]
-        states = np.asarray(hidden, np.float64)
-        if states.shape != weights.shape:
-            raise FormatError(
-                f"the calibration's head has the shape {weights.shape}, but the model's hidden "
-                f"states have {states.shape}; fit it again"
-            )
-        offsets += (weights * states).sum(axis=1)
-    return fitted.scale * np.asarray(readings, np.float64) + offsets
+        weights = np.frombuffer(fitted.weights, WEIGHT).reshape(len(order), -1)
+        hidden = np.asarray(hidden)[order]
+    correction = Correction(fitted.temperature, fitted.scale, np.array(fitted.bias), weights)
+    return correction.apply(np.asarray(readings)[:, order], hidden)[:, np.argsort(order)]
