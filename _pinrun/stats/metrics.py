@@ -133,6 +133,12 @@ def cumulative_hits(hits: ArrayLike, scores: ArrayLike) -> tuple[Floats, Integer
     return values[order][ends], ends + 1, np.cumsum(np.asarray(hits, np.int64)[order])[ends]
 
 
+def coverage_at(correct: ArrayLike, confidence: ArrayLike, error: float) -> float:
+    """The largest share of the items, surest first, of which at most `error` are wrong."""
+    _, taken, right = cumulative_hits(correct, confidence)
+    return float(taken[(taken - right) / taken <= error].max(initial=0) / taken[-1])
+
+
 def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[Floats, Floats]:
     """False and true positive rates, from (0, 0) to (1, 1). Tied scores make one step."""
     _, taken, positives = cumulative_hits(labels, scores)

@@ -11,6 +11,7 @@ from _pinrun.files.atomic import atomic_write
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 def check_plot(path: StrPath) -> Path:
@@ -25,15 +26,21 @@ def check_plot(path: StrPath) -> Path:
 
 
 @contextmanager
-def figure(path: StrPath, panels: int = 1) -> "Iterator[list[Axes]]":
-    """Yield panels side by side, and save them in the format that the suffix names."""
+def canvas(path: StrPath, width: float, height: float) -> "Iterator[Figure]":
+    """Yield a figure of this many inches, and save it in the format that the suffix names."""
     file = check_plot(path)
     from matplotlib.figure import Figure
 
-    canvas = Figure(figsize=(5.5 * panels, 5), layout="constrained")
-    axes = [canvas.add_subplot(1, panels, index + 1) for index in range(panels)]
-    for panel in axes:
+    drawing = Figure(figsize=(width, height), layout="constrained")
+    yield drawing
+    for panel in drawing.axes:
         panel.spines[["top", "right"]].set_visible(False)
-    yield axes
     with atomic_write(file) as handle:
-        canvas.savefig(handle, format=file.suffix[1:].lower(), dpi=130)
+        drawing.savefig(handle, format=file.suffix[1:].lower(), dpi=130)
+
+
+@contextmanager
+def figure(path: StrPath, panels: int = 1) -> "Iterator[list[Axes]]":
+    """Yield panels side by side, and save them."""
+    with canvas(path, 5.5 * panels, 5) as drawing:
+        yield [drawing.add_subplot(1, panels, index + 1) for index in range(panels)]

@@ -1,14 +1,11 @@
 """`jevstyle calibrate`."""
 
 import argparse
-import sys
 
-from _pinrun.checks import require_float
-from _pinrun.errors import InputError
-from _pinrun.strict_json import dump_json
-from jevstyle._cli.labels import add_label_arguments, check_label_arguments
-from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._tasks.calibrate import calibrate
+from _pinrun.rows.output import is_standard_output, write_document
+from jevstyle._cli.labels import add_label_arguments, check_calibration_arguments, run_of
+from jevstyle._cli.options import add_model_arguments
+from jevstyle._tasks.calibrate import calibration_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check_label_arguments(arguments)
-    require_float("--max-error", arguments.max_error, above=0, below=1)
-    if arguments.temperature is not None or arguments.calibration is not None:
-        raise InputError("calibrate fits its own temperature; drop --temperature and --calibration")
-    with open_model(arguments) as model:
-        calibration = calibrate(
-            model,
-            arguments.labels,
-            max_error=arguments.max_error,
-            confidence=arguments.confidence,
-            seed=arguments.seed,
-            progress=sys.stderr.isatty(),
-        )
-    if arguments.out != "-":
+    check_calibration_arguments(arguments, "calibrate")
+    promise = arguments.max_error, arguments.confidence, arguments.seed
+    calibration = calibration_of(run_of(arguments), *promise)
+    if not is_standard_output(arguments.out):
         calibration.save(arguments.out)
-    print(dump_json(calibration.to_dict(), indent=2))
+    write_document(calibration.to_dict(), None)
     return 0

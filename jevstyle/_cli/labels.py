@@ -1,17 +1,41 @@
-"""What `evaluate` and `calibrate` share: their flags, and checks that come before the long run."""
+"""What `evaluate`, `calibrate` and `fit` share: their flags, and checks before the long run."""
 
 import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from _pinrun.checks import require_float, require_int, require_path
-from _pinrun.errors import file_access
+from _pinrun.checks import StrPath, require_float, require_int, require_path
+from _pinrun.errors import FormatError, InputError, file_access
+from _pinrun.rows.flags import add_table_arguments
 from _pinrun.rows.output import check_output
+from jevstyle._api.model import DecisionModel
+from jevstyle._cli.options import open_model
+from jevstyle._cli.runs import files_of
+from jevstyle._pure.forms import read_questions
+from jevstyle._pure.predictions import Run
+from jevstyle._tasks.labelled import Labelled, read_labelled
+from jevstyle._tasks.predict import predict
+
+_FILES_READ = ("labels", "questions", "calibration", "compare")
+_FILES_WRITTEN = ("out", "plot", "predictions")
+# What would change the predictions, and so cannot apply to saved ones.
+_MODEL_RUN_FLAGS = (
+    *("questions", "columns", "flips", "temperature", "category", "order_free"),
+    *("max_len", "head_max", "dtype", "backend", "precision", "compute_dtype"),
+)
 
 
-def add_label_arguments(parser: argparse.ArgumentParser, *, confidence_of: str) -> None:
+def add_label_arguments(
+    parser: argparse.ArgumentParser, *, confidence_of: str, saved: bool = True
+) -> None:
     add = parser.add_argument
-    add("labels", metavar="LABELS", help="labelled requests as JSON Lines; - for standard input")
+    instead = "; with no model, saved predictions" if saved else ""
+    add("labels", metavar="LABELS", help=f"the labelled rows, or - for standard input{instead}")
+    add("--questions", metavar="FILE", help="JSON: the named questions of a table of labels")
     add("--confidence", type=float, default=0.95, metavar="P", help=f"of {confidence_of} (0.95)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the random draws (0)")
+    add_table_arguments(parser, example="state=subject,body or team=queue")
 
 
 def check_label_arguments(arguments: argparse.Namespace) -> None:
@@ -21,4 +45,51 @@ def check_label_arguments(arguments: argparse.Namespace) -> None:
     if arguments.labels != "-":
         with file_access("read", labels):
             labels.stat()
-    check_output(arguments.out, [labels])
+    _check_outputs(arguments, [vars(arguments).get(name) for name in _FILES_READ])
+
+
+def check_calibration_arguments(arguments: argparse.Namespace, command: str) -> None:
+    check_label_arguments(arguments)
+    if arguments.max_error is not None:
+        require_float("--max-error", arguments.max_error, above=0, below=1)
+    if arguments.temperature is not None or arguments.calibration is not None:
+        raise InputError(
+            f"{command} finds its own temperature; drop --temperature and --calibration"
+        )
+
+
+def _check_outputs(arguments: argparse.Namespace, inputs: Sequence[StrPath | None]) -> None:
+    written = [file for name in _FILES_WRITTEN if (file := vars(arguments).get(name)) is not None]
+    files = [file for file in written if file != "-"]
+    check_output(None, inputs)
+    for index, file in enumerate(files):
+        check_output(file, [*inputs, *files[:index]])
+
+
+@contextmanager
+def rows_and_model(arguments: argparse.Namespace) -> Iterator[tuple[Labelled, DecisionModel]]:
+    """The rows come first, so that a wrong table does not wait for the model to load."""
+    questions = None if arguments.questions is None else read_questions(arguments.questions)
+    labelled = read_labelled(arguments.labels, questions, arguments.columns, arguments.quoting)
+    with open_model(arguments) as model:
+        _check_outputs(arguments, files_of(model))
+        yield labelled, model
+
+
+def has_model(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.model or arguments.model_dir)
+
+
+def run_of(arguments: argparse.Namespace) -> Run:
+    """The model's predictions on the rows or, if no model is named, the saved ones."""
+    if has_model(arguments):
+        flips = vars(arguments).get("flips", False)
+        with rows_and_model(arguments) as (labelled, model):
+            return predict(model, labelled, flips=flips, progress=sys.stderr.isatty())
+    wanted = "name a model with --model or --model-dir"
+    if arguments.labels == "-" or any(vars(arguments).get(flag) for flag in _MODEL_RUN_FLAGS):
+        raise InputError(wanted)
+    try:
+        return Run.load(arguments.labels)
+    except FormatError as error:
+        raise FormatError(f"{wanted}, or give a file that --predictions wrote ({error})") from None

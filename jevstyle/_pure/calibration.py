@@ -122,10 +122,12 @@ class Calibration:
 
     def to_dict(self) -> dict[str, Json]:
         """The content of the file: version 1 if it knows no question, else version 2."""
-        first = {"format": _FORMAT, "version": 1} | {key: getattr(self, key) for key in _VERSION_1}
+        first: dict[str, Json] = {"format": _FORMAT, "version": 1}
+        first |= {key: getattr(self, key) for key in _VERSION_1}
         if not (self.questions or self.fitted):
             return first
-        return first | {
+        return {
+            **first,
             "version": 2,
             "questions": [question.to_dict() for question in self.questions],
             "fitted": {name: fitted.to_dict() for name, fitted in self.fitted.items()},

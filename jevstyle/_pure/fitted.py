@@ -86,8 +86,12 @@ class FittedQuestion:
 
     def to_dict(self) -> dict[str, Json]:
         """The fields, ready for JSON, with the weights in base64."""
-        written = {"question": self.question.to_dict(), "bias": list(self.bias)}
-        return attrs.asdict(self) | written | {"weights": base64.b64encode(self.weights).decode()}
+        return {
+            **attrs.asdict(self),
+            "question": self.question.to_dict(),
+            "bias": list(self.bias),
+            "weights": base64.b64encode(self.weights).decode(),
+        }
 
     @classmethod
     def _read(cls, fields: Fields) -> Self:
@@ -140,7 +144,7 @@ class Correction:
         inputs = head_inputs(np.asarray(hidden))
         if inputs.shape != self.weights.shape:
             raise FormatError("the calibration's head is not of this model's size; fit it again")
-        return self.scale * scores + self.bias + np.vecdot(self.weights, inputs)
+        return self.scale * scores + self.bias + np.asarray(np.vecdot(self.weights, inputs))
 
 
 def corrected(
@@ -153,5 +157,5 @@ def corrected(
     if fitted.weights:
         weights = np.frombuffer(fitted.weights, WEIGHT).reshape(len(order), -1)
         hidden = np.asarray(hidden)[order]
-    correction = Correction(fitted.temperature, fitted.scale, np.array(fitted.bias), weights)
+    correction = Correction(fitted.temperature, fitted.scale, np.array(fitted.bias, float), weights)
     return correction.apply(np.asarray(readings)[:, order], hidden)[:, np.argsort(order)]

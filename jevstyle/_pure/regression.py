@@ -32,7 +32,7 @@ def log_softmax(logits: Floats) -> Floats:
 def targets(labels: Integers, options: int) -> Floats:
     """One-hot rows, less a doubt that keeps the optimum finite when the labels can be separated."""
     spread = doubt(len(labels))
-    return (labels[:, None] == np.arange(options)) * (1 - spread) + spread / options
+    return np.eye(options)[labels] * (1 - spread) + spread / options
 
 
 @attrs.frozen(eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.stats.metrics import Floats, Integers
-from jevstyle._pure.fitted import Correction, Form
+from jevstyle._pure.fitted import FORMS, Correction, Form
 from jevstyle._pure.regression import (
     PENALTIES,
     Basis,
@@ -26,8 +26,8 @@ _FOLDS = 5
 # With fewer states than this, a standard error is itself too noisy to trust.
 _FEWEST_STATES = 20
 _STANDARD_ERRORS = 2.0
-# The candidates, simplest first.
-_FORM_OF: tuple[Form, ...] = ("nothing", "temperature", "bias", *["head"] * len(PENALTIES))
+# The candidates, simplest first, with a head for each penalty.
+_FORM_OF = FORMS[:-1] + FORMS[-1:] * len(PENALTIES)
 _NOTHING, _TEMPERATURE, _BIAS, _FIRST_HEAD = range(4)
 
 

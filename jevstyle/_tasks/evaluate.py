@@ -1,63 +1,40 @@
 """How good a model's decisions are on labelled rows."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from typing import Self
 
 import attrs
 
-from _pinrun.checks import StrPath, require_bool, require_float, require_int
-from _pinrun.stats import metrics
-from _pinrun.stats.metrics import Estimate
-from _pinrun.stats.plots import figure
+from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.rows.records import Table
+from _pinrun.rows.schema import Columns
+from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
+from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.predictions import Prediction, Run
+from jevstyle._tasks import report
+from jevstyle._tasks.calibrate import calibration_of
+from jevstyle._tasks.compare import Comparison, compare
 from jevstyle._tasks.intervals import Intervals
-from jevstyle._tasks.labelled import Labels, Marked, mark
-
-# Ids that are unique to their rows would each cost a bootstrap, and say nothing.
-_MAX_QUESTION_IDS = 50
-
-
-@attrs.frozen(kw_only=True)
-class Metrics:
-    """Figures over some answers. Their intervals come from resampling whole states.
-
-    Attributes:
-        answers: How many answers were scored.
-        accuracy: The share that were right.
-        brier: The squared error of the probabilities, summed over the options: 0 to 2.
-        log_loss: The mean of -ln p of the right option.
-        ece: The gap between top probability and accuracy, averaged over 15 equal bins.
-        flip_rate: The share of choices whose answer changed when the options were reversed;
-            `None` unless asked for.
-        coverage: The share of answers that a calibrated model accepted; else `None`.
-        accepted_error: The share of those that were wrong; `None` if there were none.
-    """
-
-    answers: int
-    accuracy: Estimate
-    brier: Estimate
-    log_loss: Estimate
-    ece: Estimate
-    flip_rate: Estimate | None
-    coverage: Estimate | None
-    accepted_error: Estimate | None
-
-    def to_dict(self) -> dict[str, Json]:
-        """Every field, ready for JSON."""
-        return attrs.asdict(self)
+from jevstyle._tasks.labelled import read_labelled
+from jevstyle._tasks.measure import Metrics as Metrics
+from jevstyle._tasks.measure import by_question, measure
+from jevstyle._tasks.predict import predict, require_model
 
 
 @attrs.frozen(kw_only=True)
 class Evaluation:
-    """What `evaluate` found.
+    """What `evaluate` found. Printed, it is a report with a confusion table for each question.
 
     Attributes:
         model: The release's name.
         confidence: The level of the intervals.
         overall: The figures over all answers.
-        questions: The figures for each question id; for the 50 commonest, if there are more.
+        questions: The figures for each question, by name; for the 50 commonest, if there are more.
         errors: A message for each row or label that was left out.
+        predictions: Every answer beside its label, in the order of the rows.
     """
 
     model: str
@@ -67,9 +44,59 @@ class Evaluation:
     errors: tuple[str, ...]
     _top_probabilities: tuple[float, ...] = attrs.field(repr=False)
     _correct: tuple[bool, ...] = attrs.field(repr=False)
+    predictions: tuple[Prediction, ...] = attrs.field(default=(), repr=False, eq=False)
+    _model_identity: str = attrs.field(default="", repr=False, eq=False)
+    _order_free: bool = attrs.field(default=False, repr=False, eq=False)
+    _fitted: bool = attrs.field(default=False, repr=False, eq=False)
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        calibration: Calibration | StrPath | None = None,
+        confidence: float = 0.95,
+        seed: int = 0,
+    ) -> Self:
+        """Evaluate the predictions that `save` or `--predictions` wrote, without the model.
+
+        Args:
+            path: Their file.
+            calibration: One to apply to them first. It cannot have a head.
+            confidence: The level of the intervals.
+            seed: Seeds their resampling.
+        """
+        intervals = Intervals.checked(confidence, seed)
+        if not (calibration is None or isinstance(calibration, Calibration)):
+            calibration = Calibration.load(calibration)
+        run = Run.load(path)
+        return cls._of(run.calibrated(calibration) if calibration else run, intervals)
+
+    def save(self, path: StrPath) -> None:
+        """Write the predictions, whole or not at all, for `load`."""
+        self._run().save(path)
+
+    @property
+    def mistakes(self) -> tuple[Prediction, ...]:
+        """The wrong predictions, surest first. The first few often show a wrong label."""
+        wrong = (each for each in self.predictions if not each.correct)
+        return tuple(sorted(wrong, key=lambda each: -each.top_probability))
+
+    def calibrate(
+        self, *, max_error: float, confidence: float = 0.95, seed: int = 0
+    ) -> Calibration:
+        """What `jevstyle.calibrate` would find on these rows, without the model."""
+        return calibration_of(self._run(), max_error, confidence, seed)
+
+    def compare(self, other: "Evaluation", *, seed: int = 0) -> Comparison:
+        """This run against another on the same rows: another wording, model or dtype."""
+        if not isinstance(other, Evaluation):
+            raise InputTypeError(f"other must be an Evaluation, not {brief(other)}")
+        intervals = Intervals.checked(self.confidence, seed)
+        return compare(self._run().predictions, other._run().predictions, intervals)
 
     def to_dict(self) -> dict[str, Json]:
-        """The attributes, ready for JSON."""
+        """The figures and the errors, ready for JSON."""
         return {
             "format": "jevstyle-evaluation",
             "version": 1,
@@ -81,39 +108,64 @@ class Evaluation:
         }
 
     def __str__(self) -> str:
-        """A table, with a block for all answers and one for each question id."""
-        blocks = [("all questions", self.overall)]
-        blocks += self.questions.items() if len(self.questions) > 1 else []
-        lines = [f"{self.model}, with {self.confidence * 100:g}% intervals"]
-        for title, found in blocks:
-            lines += ["", f"{title}: {found.answers:,} answers"]
-            for name, value in attrs.asdict(found, recurse=False).items():
-                lines += [f"  {name:<16}{value}"] if isinstance(value, Estimate) else []
+        lines, mistakes = (
+            [f"{self.model}, with {self.confidence * 100:g}% intervals"],
+            self.mistakes,
+        )
+        if len(self.questions) > 1:
+            lines += ["", *report.describe("all questions", self.overall, ())]
+        for name, found in self.questions.items():
+            own = [each for each in mistakes if each.name == name]
+            lines += ["", *report.describe(name, found, own)]
         if self.errors:
             lines += ["", f"rows or labels left out: {len(self.errors):,}"]
         return "\n".join(lines)
 
     def plot(self, path: StrPath) -> None:
-        """Draw reliability and risk-coverage as PNG, SVG or PDF. Needs the `plot` extra."""
-        claimed, achieved, counts = metrics.reliability(self._correct, self._top_probabilities)
-        _, accepted, right = metrics.cumulative_hits(self._correct, self._top_probabilities)
-        with figure(path, panels=2) as (left, risk):
-            left.plot([0, 1], [0, 1], "--", color="grey", label="perfectly calibrated")
-            area = 15 + 400 * counts / counts.sum()
-            left.scatter(
-                claimed, achieved, area, clip_on=False, label="a bin; area grows with size"
-            )
-            left.set(title="Reliability", xlabel="top probability", ylabel="share right")
-            left.legend(frameon=False, loc="upper left")
-            risk.step(accepted / accepted[-1], 1 - right / accepted, where="pre", marker=".", ms=2)
-            risk.set(title="Risk and coverage", xlim=(0, 1.02), ylim=(0, None))
-            risk.set(xlabel="share accepted, surest first", ylabel="share wrong of those accepted")
+        """Draw reliability, risk and the confusion tables as PNG, SVG or PDF (`plot` extra)."""
+        report.draw(path, self._correct, self._top_probabilities, self.questions)
+
+    @classmethod
+    def _of(cls, run: Run, intervals: Intervals) -> Self:
+        groups = by_question(run.predictions, lambda each: each.name)
+        overall = measure(run.predictions, intervals)
+        return cls(
+            model=run.model,
+            confidence=intervals.confidence,
+            overall=overall,
+            questions={
+                name: overall if len(groups) == 1 else measure(group, intervals)
+                for name, group in groups.items()
+            },
+            errors=run.errors,
+            top_probabilities=tuple(each.top_probability for each in run.predictions),
+            correct=tuple(each.correct for each in run.predictions),
+            predictions=run.predictions,
+            model_identity=run.model_identity,
+            order_free=run.order_free,
+            fitted=run.fitted,
+        )
+
+    def _run(self) -> Run:
+        if not self.predictions:
+            raise InputError("this evaluation was stored without its predictions; evaluate again")
+        return Run(
+            model=self.model,
+            model_identity=self._model_identity,
+            order_free=self._order_free,
+            fitted=self._fitted,
+            predictions=self.predictions,
+            errors=self.errors,
+        )
 
 
 def evaluate(
     model: DecisionModel,
-    labels: Labels,
+    labels: Table,
     *,
+    questions: Mapping[str, object] | None = None,
+    columns: Columns | None = None,
+    quoting: Quoting = "auto",
     flips: bool = False,
     confidence: float = 0.95,
     seed: int = 0,
@@ -123,7 +175,12 @@ def evaluate(
 
     Args:
         model: The model. If it is calibrated, its coverage and accepted error are measured too.
-        labels: A file of labelled rows, `"-"` for standard input, or the rows themselves.
+        labels: The labelled rows: a file, `"-"` for standard input, a data frame, or dicts.
+        questions: For a table, a name for each question; the column of that name has its labels.
+            Without it, each row is a request whose questions hold their labels.
+        columns: Your header for `"state"` (or a list of several), for `"id"`, and for a question.
+        quoting: Whether the quote marks of a text file enclose cells (`"csv"`) or are text
+            (`"none"`). By default its rows show which.
         flips: Whether to ask each choice again with its options reversed, for the flip rate.
         confidence: The level of the intervals.
         seed: Seeds their resampling.
@@ -134,50 +191,14 @@ def evaluate(
 
     Examples:
         >>> import jevstyle
-        >>> question = {"type": "noul", "instructions": "Is this about billing?", "label": True}
-        >>> rows = [{"state": "I was charged twice.", "questions": {"billing": question}}]
-        >>> jevstyle.evaluate(jevstyle.load("demo"), rows).overall.accuracy.value
-        1.0
+        >>> team = jevstyle.Choice("Which team?", ["billing", "shipping"])
+        >>> rows = [{"state": "I was charged twice.", "team": "billing"}]
+        >>> found = jevstyle.evaluate(jevstyle.load("demo"), rows, questions={"team": team})
+        >>> found.overall.accuracy.value, found.questions["team"].confusion["billing"]
+        (1.0, {'billing': 1, 'shipping': 0})
     """
-    confidence = require_float("confidence", confidence, above=0, below=1)
-    intervals = Intervals(confidence, require_int("seed", seed))
-    marked, errors = mark(model, labels, reverse=require_bool("flips", flips), progress=progress)
-    by_id = defaultdict(list)
-    for item in marked:
-        by_id[item.question_id].append(item)
-    commonest = sorted(by_id, key=lambda name: -len(by_id[name]))[:_MAX_QUESTION_IDS]
-    return Evaluation(
-        model=model.name,
-        confidence=confidence,
-        overall=_measure(marked, intervals),
-        questions={name: _measure(by_id[name], intervals) for name in commonest},
-        errors=tuple(errors),
-        top_probabilities=tuple(item.decision.top_probability for item in marked),
-        correct=tuple(item.correct for item in marked),
-    )
-
-
-def _measure(marked: Sequence[Marked], intervals: Intervals) -> Metrics:
-    def row(item: Marked) -> tuple[list[int], list[list[float]]]:
-        return [item.label], [list(item.decision.probabilities.values())]
-
-    def share(outcome: Callable[[Marked], bool], items: Sequence[Marked]) -> Estimate | None:
-        outcomes = [outcome(item) for item in items]
-        return intervals.share(outcomes, [item.state for item in items]) if items else None
-
-    states = [item.state for item in marked]
-    correct = [item.correct for item in marked]
-    top = [item.decision.top_probability for item in marked]
-    mirrored = [item for item in marked if item.flipped is not None]
-    gated = [item for item in marked if item.decision.threshold is not None]
-    accepted = [item for item in gated if not item.decision.abstained]
-    return Metrics(
-        answers=len(marked),
-        accuracy=intervals.share(correct, states),
-        brier=intervals.mean([metrics.brier(*row(item)) for item in marked], states),
-        log_loss=intervals.mean([metrics.log_loss(*row(item)) for item in marked], states),
-        ece=intervals.calibration_error(correct, top, states),
-        flip_rate=share(lambda item: bool(item.flipped), mirrored),
-        coverage=share(lambda item: not item.decision.abstained, gated),
-        accepted_error=share(lambda item: not item.correct, accepted),
-    )
+    require_model(model)
+    intervals = Intervals.checked(confidence, seed)
+    flips, progress = require_bool("flips", flips), require_bool("progress", progress)
+    labelled = read_labelled(labels, questions, columns, quoting)
+    return Evaluation._of(predict(model, labelled, flips=flips, progress=progress), intervals)

@@ -1,10 +1,12 @@
 """The intervals of `evaluate`: a bootstrap over states, mended where it is known to mislead."""
 
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import attrs
 import numpy as np
 
+from _pinrun.checks import require_float, require_int
 from _pinrun.stats.metrics import (
     Estimate,
     Floats,
@@ -24,15 +26,20 @@ class Intervals:
     confidence: float
     seed: int
 
-    def mean(self, values: Sequence[float], states: Sequence[bytes]) -> Estimate:
+    @classmethod
+    def checked(cls, confidence: object, seed: object) -> Self:
+        level = require_float("confidence", confidence, above=0, below=1)
+        return cls(level, require_int("seed", seed))
+
+    def mean(self, values: Sequence[float], states: Sequence[str]) -> Estimate:
         array = np.array(values, dtype=np.float64)
         return self._bootstrap(lambda drawn: float(array[drawn].mean()), states)
 
-    def share(self, outcomes: Sequence[bool], states: Sequence[bytes]) -> Estimate:
+    def share(self, outcomes: Sequence[bool], states: Sequence[str]) -> Estimate:
         return share(outcomes, states, confidence=self.confidence, seed=self.seed)
 
     def calibration_error(
-        self, correct: Sequence[bool], top: Sequence[float], states: Sequence[bytes]
+        self, correct: Sequence[bool], top: Sequence[float], states: Sequence[str]
     ) -> Estimate:
         """Noise only ever adds to the ECE, so its percentiles can lie above the ECE itself.
 
@@ -50,9 +57,7 @@ class Intervals:
         value = expected_calibration_error(correct, top, _BINS)
         return Estimate(value, max(value - noise, 0.0), min(value + noise, 1.0))
 
-    def _bootstrap(
-        self, statistic: Callable[[Integers], float], states: Sequence[bytes]
-    ) -> Estimate:
+    def _bootstrap(self, statistic: Callable[[Integers], float], states: Sequence[str]) -> Estimate:
         found = bootstrap(statistic, states, confidence=self.confidence, seed=self.seed)
         assert found is not None  # every statistic here is defined on any sample
         return found

@@ -1,167 +1,229 @@
-"""Reading labelled rows and putting them to a model, for `evaluate` and `calibrate`."""
+"""Reading labelled rows, for `evaluate`, `calibrate` and `fit`.
 
-import hashlib
-import os
+They come as a table beside named questions, or as requests whose questions hold their labels.
+All are read before any is scored: some faults show only in a whole column, and none should wait.
+"""
+
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import TypeAlias
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import attrs
-from tqdm import tqdm
 
-from _pinrun.checks import StrPath, brief, require_bool, suggestion
-from _pinrun.errors import InputError, InputTypeError
-from _pinrun.rows.records import Record, Schema, read_records
-from _pinrun.strict_json import dump_json, parse_json, require_json
-from jevstyle._api.model import DecisionModel
-from jevstyle._pure.decision import Decision
-from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.questions import Choice, Noul, Score
-from jevstyle._tasks.systemone import CATEGORY, Asked, Query, parse_query, refusing
+from _pinrun.checks import brief, misspelling
+from _pinrun.errors import InputError
+from _pinrun.rows.cells import is_missing, parse_cell
+from _pinrun.rows.records import Table, read_table
+from _pinrun.rows.schema import Columns, Record, Schema, how_to_map, require_columns
+from _pinrun.rows.tables import Quoting
+from _pinrun.strict_json import Json, require_json
+from jevstyle._pure.budget import state_text
+from jevstyle._pure.forms import named_questions
+from jevstyle._pure.questions import Question
+from jevstyle._tasks.rows import row_id
+from jevstyle._tasks.spellings import Spellings
+from jevstyle._tasks.systemone import parse_query
 
-Labels: TypeAlias = StrPath | Iterable[Mapping[str, object]]
-
-_REQUIRED = ("state", "questions")
-_OPTIONAL = ("id", "model", "assets")
-_MAX_WARNINGS = 10
-_TRUTH = dict.fromkeys(["false", "no", "n", "f", "0"], 0) | dict.fromkeys(
-    ["true", "yes", "y", "t", "1"], 1
-)
+_MAX_NOTES = 10
 
 
 class NothingScoredError(InputError):
-    """No row had a usable label."""
+    """The rows cannot be read, or none has a usable label."""
 
 
 @attrs.frozen
-class Marked:
-    """A decision beside its label.
+class Label:
+    """The right answer to a named question: one of `options`, or a text that is none of them."""
 
-    Attributes:
-        state: A digest of the state. Answers about one state are not independent, in one row or in
-            several.
-        label: The position of the right option.
-        flipped: Whether reversing the options changed the answer; `None` if that was not tried.
-    """
-
-    state: bytes
-    question_id: str
-    decision: Decision
-    label: int
-    flipped: bool | None
-
-    @property
-    def correct(self) -> bool:
-        return self.decision.answer == self.decision.names[self.label]
+    name: str
+    question: Question
+    options: tuple[str, ...]
+    right: str
 
 
-def label_position(asked: Asked) -> int:
-    """Which of the options a label names."""
-    label, names = asked.label, asked.question.names
-    text = label if isinstance(label, str) else dump_json(label)
-    match asked.question:
-        case Noul() if isinstance(label, int | float):
-            return int(label != 0)
-        case Noul():
-            text, positions = text.strip().lower(), _TRUTH
-        case Choice():
-            positions = {name: position for position, name in enumerate(names)}
-        case Score(levels=levels):
-            # Later entries win: a level called "1" comes before the level at position 1.
-            positions = {
-                name: position
-                for spellings in (names, levels, asked.legend)
-                for position, name in enumerate(spellings)
-            }
-    if text not in positions:
-        raise InputError(f"the label {brief(label)} is unknown; {suggestion(text, positions)}")
-    return positions[text]
+@attrs.frozen
+class Row:
+    """A row's usable labels, if it has any, and a message for each thing left out."""
+
+    id: Json
+    where: str
+    state: str
+    labels: tuple[Label, ...]
+    errors: tuple[str, ...]
 
 
-def mark(
-    model: DecisionModel, labels: Labels, *, reverse: bool, progress: bool
-) -> tuple[list[Marked], list[str]]:
-    """Every usable answer, and a message for each row or label that was left out."""
-    if not isinstance(model, DecisionModel):
-        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
-    total = _count(labels) if require_bool("progress", progress) else None
-    marked: list[Marked] = []
-    errors: list[str] = []
-    for record in tqdm(_records(labels), total=total, unit=" rows", disable=not progress):
-        for outcome in _mark_record(model, record, reverse):
-            if isinstance(outcome, Marked):
-                marked.append(outcome)
-                continue
-            errors.append(outcome)
-            if len(errors) <= _MAX_WARNINGS:
-                warnings.warn(outcome, stacklevel=3)
-    if not marked:
-        raise NothingScoredError(f"nothing was scored: {errors[0] if errors else 'no rows'}")
-    if len(errors) > _MAX_WARNINGS:
-        warnings.warn(f"{len(errors):,} rows or labels were left out in all", stacklevel=3)
-    return marked, errors
+@attrs.frozen
+class Labelled:
+    rows: list[Row]
+    are_requests: bool
 
 
-def _records(labels: Labels) -> Iterator[Record]:
-    if isinstance(labels, str | os.PathLike):
-        return read_records(labels, required=_REQUIRED, optional=_OPTIONAL, comments=True)
-    if isinstance(labels, Mapping | bytes) or not isinstance(labels, Iterable):
-        raise InputTypeError(f"labels must be a path or an iterable of rows, not {brief(labels)}")
-    schema = Schema(_REQUIRED, _OPTIONAL)
-    return (schema.record(row, index, f"row {index}") for index, row in enumerate(labels))
-
-
-def _count(labels: Labels) -> int | None:
-    """The number of rows, where reading them twice is possible."""
-    if isinstance(labels, str | os.PathLike):
-        again = os.fspath(labels) != "-" and Path(labels).is_file()
-        return sum(1 for _ in _records(labels)) if again else None
-    return len(labels) if isinstance(labels, list | tuple) else None
-
-
-def _mark_record(model: DecisionModel, record: Record, reverse: bool) -> Iterator[Marked | str]:
-    if record.error:
-        yield str(record.error)
-        return
+def read_labelled(
+    labels: Table, questions: object, columns: Columns | None, quoting: Quoting
+) -> Labelled:
+    reader = _Requests(columns) if questions is None else _Table(questions, columns)
+    records = read_table(labels, reader.schema, quoting=quoting, comments=True)
     try:
-        query = _query(record)
-        labelled = []
-        for asked in query.asked:
+        rows = [reader.row(record) for record in records]
+        reader.check_codings()
+    except InputError as error:
+        raise NothingScoredError(f"{error}{reader.advice(str(error))}") from None
+    if not any(label.right in label.options for row in rows for label in row.labels):
+        errors = (error for row in rows for error in row.errors)
+        cause = next(reader.notes(), None) or next(errors, "no rows")
+        raise NothingScoredError(f"nothing was scored: {cause}{reader.advice(cause)}")
+    for note in islice(reader.notes(), _MAX_NOTES):
+        warnings.warn(note, stacklevel=3)
+    return Labelled(rows, are_requests=questions is None)
+
+
+class _Reader(ABC):
+    """What the two layouts share: reading labels, and remembering the odd ones by question."""
+
+    schema: Schema
+
+    def __init__(self) -> None:
+        self._spellings: dict[object, Spellings] = {}
+        self._written: defaultdict[tuple[str, Spellings], set[object]] = defaultdict(set)
+        self._outside: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._marks: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._meant: dict[str, str | None] = {}
+
+    @abstractmethod
+    def parts(self, record: Record) -> tuple[str, list[tuple[str, Question, object]]]:
+        """The state, and each question's name, itself and its label."""
+
+    def advice(self, cause: str) -> str:
+        """What to add to a message that stops the reading."""
+        return ""
+
+    def row(self, record: Record) -> Row:
+        if record.error:
+            return Row(row_id(record), record.where, "", (), (str(record.error),))
+        labels: list[Label] = []
+        state, errors = "", []
+        try:
+            state, asked = self.parts(record)
+        except InputError as error:
+            asked, errors = [], [str(error)]
+        for name, question, written in asked:
             try:
-                with refusing("invalid_question", asked.id):
-                    if asked.label is not None:
-                        labelled.append((asked, label_position(asked)))
+                labels += filter(None, [self._label(name, question, written)])
             except InputError as error:
-                yield f"{record.where}: {error}"
-        if labelled:
-            yield from _ask(model, query.state, labelled, reverse)
-        elif all(asked.label is None for asked in query.asked):
-            yield f"{record.where}: no question has a 'label'"
-    except (InputError, NonFiniteScoreError) as error:
-        yield f"{record.where}: {error}"
+                errors.append(f"question {brief(name)}: {error}")
+        if not (labels or errors):
+            errors.append("no question has a 'label'")
+        located = tuple(f"{record.where}: {error}" for error in errors)
+        return Row(row_id(record), record.where, state, tuple(labels), located)
+
+    def _label(self, name: str, question: Question, written: object) -> Label | None:
+        key = question, tuple(map(repr, question.values))
+        if (spellings := self._spellings.get(key)) is None:
+            spellings = self._spellings[key] = Spellings(question)
+        if isinstance(written, str | int | float):
+            self._written[name, spellings].add(written)
+        right = spellings.read(written)
+        if right is None:
+            if written is not None and str(written).strip():
+                self._marks[name][str(written)] += 1
+            return None
+        if right not in spellings.options:
+            self._outside[name][right] += 1
+            if right not in self._meant:
+                self._meant[right] = misspelling(right, spellings.options)
+        return Label(name, spellings.question, spellings.options, right)
+
+    def check_codings(self) -> None:
+        """Rows may word one question in many ways, and their labels are still one column."""
+        alike = defaultdict[object, set[object]](set)
+        for (name, spellings), written in self._written.items():
+            alike[name, spellings.options] |= written
+        for name, spellings in self._written:
+            spellings.check_coding(name, alike.pop((name, spellings.options), ()))
+
+    def notes(self) -> Iterator[str]:
+        for name, counts in self._outside.items():
+            slips = (f"; is {brief(x)} meant as {y!r}?" for x in counts if (y := self._meant[x]))
+            yield (
+                f"question {brief(name)}: {counts.total():,} label(s) are not among its options, "
+                f"and count as wrong: {_commonest(counts)}{next(slips, '')}"
+            )
+        for name, counts in self._marks.items():
+            yield (
+                f"question {brief(name)}: {counts.total():,} label(s) are read as missing, and "
+                f"left out: {_commonest(counts)}"
+            )
 
 
-def _query(record: Record) -> Query:
-    questions = record.fields["questions"]
-    if record.tabular and isinstance(questions, str):
-        questions = parse_json(questions, "'questions'")
-    return parse_query({**record.fields, "questions": require_json("questions", questions)})
+def _commonest(counts: Counter[str]) -> str:
+    listed = ", ".join(f"{brief(text)} ({count:,})" for text, count in counts.most_common(5))
+    return listed + (", ..." if len(counts) > 5 else "")
 
 
-def _ask(
-    model: DecisionModel, state: str, labelled: list[tuple[Asked, int]], reverse: bool
-) -> Iterator[Marked]:
-    # Only a choice has an order that means nothing.
-    mirrors = {
-        asked.id: Choice(question.instructions, dict(reversed(question.options.items())))
-        for asked, _ in labelled
-        if reverse and isinstance(question := asked.question, Choice) and len(question.names) > 1
-    }
-    questions = [*(asked.question for asked, _ in labelled), *mirrors.values()]
-    decisions = model.score_many(state, questions, category=model.category or CATEGORY)
-    mirrored = dict(zip(mirrors, decisions[len(labelled) :], strict=True))
-    digest = hashlib.sha256(state.encode()).digest()
-    for (asked, label), decision in zip(labelled, decisions, strict=False):
-        flipped = mirrored[asked.id].answer != decision.answer if asked.id in mirrored else None
-        yield Marked(digest, asked.id, decision, label, flipped)
+class _Table(_Reader):
+    def __init__(self, questions: object, columns: Columns | None) -> None:
+        super().__init__()
+        self._questions = named_questions(questions)
+        if taken := {"state", "id"}.intersection(self._questions):
+            raise InputError(f"a question cannot be called {taken.pop()!r}, which is a field")
+        fields = ["id", *self._questions]
+        # `annotate` has a field `error`, and one mapping should serve both.
+        mapped = require_columns(columns, ["state", "error", *fields])
+        own = {field: headers for field, headers in mapped.items() if field in ("state", *fields)}
+        self.schema = Schema(
+            ["state"], fields, columns=own, text=["state"], exact=fields, carry=True
+        )
+        self._absent: dict[str, Question] | None = None
+
+    def parts(self, record: Record) -> tuple[str, list[tuple[str, Question, object]]]:
+        absent = self._questions if self._absent is None else self._absent
+        self._absent = {name: each for name, each in absent.items() if name not in record.fields}
+        if not (state := state_text(record.fields["state"])).strip():
+            raise InputError("the state is blank")
+        return state, [(name, q, record.fields.get(name)) for name, q in self._questions.items()]
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        for name in self._absent or ():
+            yield f"no row has a label for the question {brief(name)}; {how_to_map(name)}"
+
+
+class _Requests(_Reader):
+    def __init__(self, columns: Columns | None) -> None:
+        super().__init__()
+        for field in columns if isinstance(columns, Mapping) else ():
+            if field not in ("state", "questions", "id", "model", "assets"):
+                raise InputError(f"columns: {brief(field)} is no field{self.advice('questions')}")
+        self.schema = Schema(
+            ["state", "questions"],
+            ["id", "model", "assets"],
+            columns=columns,
+            text=["state"],
+            exact=["id"],
+        )
+
+    def advice(self, cause: str) -> str:
+        advice = ". For a table with a column of labels, give --questions FILE, or questions="
+        return advice if "questions" in cause else ""
+
+    def parts(self, record: Record) -> tuple[str, list[tuple[str, Question, object]]]:
+        questions: object = record.fields["questions"]
+        if record.tabular and isinstance(questions, str):
+            questions = parse_cell(questions, "'questions'")
+        labels: dict[str, object] = {}
+        if isinstance(questions, Mapping) and questions:
+            # A data frame gives each row every question, and nulls for those that it lacks.
+            present = {name: _fields(q) for name, q in questions.items() if not is_missing(q)}
+            labels = {name: q.pop("label", None) for name, q in present.items() if type(q) is dict}
+            if not (questions := present):
+                return "", []
+        query = parse_query({**record.fields, "questions": require_json("questions", questions)})
+        return query.state, [(each.id, each.question, labels.get(each.id)) for each in query.asked]
+
+
+def _fields(question: object) -> object:
+    if isinstance(question, Mapping):
+        return dict(question)
+    return question.to_dict() if isinstance(question, Question) else question

@@ -78,7 +78,8 @@ def test_labels_drawn_at_temperature_2_give_it_back(model):
     calibration = jevstyle.calibrate(model, rows, max_error=0.15)
     assert calibration.temperature == pytest.approx(2, rel=0.1)
     careful = scripted(scores_in_state, calibration=calibration)
-    sure, unsure = (careful.decide({"a": a, "b": 0}, "?", ["a", "b"]) for a in (12, 0.1))
+    states = ({"a": a, "b": 0, "c": -99, "d": -99} for a in (12, 0.1))
+    sure, unsure = (careful.decide(state, "?", list("abcd")) for state in states)
     assert sure.top_probability == pytest.approx(1 / (1 + math.exp(-12 / calibration.temperature)))
     assert (sure.abstained, unsure.abstained) == (False, True)
 
@@ -99,6 +100,7 @@ def test_other_weights_and_other_settings_refuse_it(model):
         jevstyle.load("demo", calibration=calibration, temperature=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:the calibration was not made on")
 def test_calibration_does_not_bring_the_order_back():
     rows = map(json.loads, TICKETS.read_text().splitlines()[:40])
     calibration = jevstyle.calibrate(jevstyle.load("demo", order_free=True), rows, max_error=0.5)
@@ -135,6 +137,7 @@ def test_a_broken_backend_never_opens_the_gate(model, judge, order_free):
         gate.decide("rm -rf", "Allow it?", ["allow", "deny"])
 
 
+@pytest.mark.filterwarnings("ignore:the calibration was not made on")
 def test_the_commands_file_gives_the_same_answers_in_library_and_command(tmp_path, capsys):
     rows = write_rows(tmp_path / "rows", map(json.loads, TICKETS.read_text().splitlines()[:80]))
     out = tmp_path / "calibration.json"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jevstyle
+from jevstyle._api import jobs
 from jevstyle._cli import main
 from tests.jev.scripted import (
     TICKETS,
@@ -111,7 +112,7 @@ DIGITS = {"type": "choice", "criteria": {"7": None, "0": None}}
 @pytest.mark.parametrize(
     ("question", "position", "labels"),
     [
-        (NOUL, 1, [True, 1, -0.5, "TRUE", "Yes", "y", "t", "1"]),
+        (NOUL, 1, [True, 1, 1.0, "TRUE", "Yes", "y", "t", "1"]),
         (NOUL, 0, [False, 0, 0.0, "False", "NO", "n", "f", "0"]),
         (STARS, 0, [1, "1", 0]),
         (STARS, 2, [3]),
@@ -128,14 +129,14 @@ def test_the_spellings_of_a_label(question, position, labels):
 
 
 def test_each_bad_row_is_named_and_the_rest_go_on(model, tmp_path):
-    half = labelled({"a": 2, "b": 0}, "A")
+    half = labelled({"a": 2, "b": 0}, ["a"])
     half["questions"]["other"] = GOOD["questions"]["q"]
     bad = {
         "not JSON": "{oops",
         "lone surrogate": json.dumps(labelled("cut off \ud83d", "a")),
         "Nothing was truncated": json.dumps(labelled("7" * 30_000, "a")),
         "not finite": json.dumps(labelled('{"a": NaN, "b": 0}', "a")),
-        "question 'q': the label 'A' is unknown; did you mean 'a'": json.dumps(half),
+        "question 'q': a label must name one option": json.dumps(half),
         "no question has a 'label'": json.dumps(labelled("", None)),
         "did you mean 'label'": json.dumps(GOOD).replace("label", "lable"),
         "did you mean 'questions'": json.dumps(GOOD).replace("questions", "question"),
@@ -170,7 +171,8 @@ def test_a_table_holds_its_questions_as_json(model, tmp_path):
     [{"labels": GOOD}, {"labels": 3}, {"model": "demo"}, {"confidence": 95}, {"flips": 1}],
 )
 def test_wrong_arguments(model, options):
-    with pytest.raises(jevstyle.InputError, match=f"^{next(iter(options))} must be"):
+    subject = next(iter(options)).replace("labels", "the table")
+    with pytest.raises(jevstyle.InputError, match=f"^{subject} must be"):
         jevstyle.evaluate(**{"model": model, "labels": [GOOD]} | options)
 
 
@@ -215,7 +217,7 @@ def test_the_command_exits_with_2_if_nothing_was_scored(tmp_path, capsys):
     [
         (["absent"], "cannot read absent"),
         (["rows", "--out", "rows"], "is also an input"),
-        (["rows", "--out", "."], "must be a regular file"),
+        (["rows", "--out", "."], "is a folder"),
         (["rows", "--out", "absent/out"], "cannot write"),
         (["rows", "--plot", "picture.bmp"], "suffix"),
         (["rows", "--confidence", "95"], "--confidence must be"),
@@ -231,6 +233,6 @@ def test_the_command_refuses_before_it_opens_a_model(flags, cause, tmp_path, mon
 @pytest.mark.parametrize(("own", "used"), [(None, "typed_official"), ("mac_x", "mac_x")])
 def test_a_models_own_category_is_evaluated(own, used):
     model = scripted(scores_in_state, category=own)
-    with mock.patch.object(model, "score_many", wraps=model.score_many) as spy:
+    with mock.patch.object(jobs, "prepare", wraps=jobs.prepare) as spy:
         jevstyle.evaluate(model, [GOOD])
     assert spy.call_args.kwargs["category"] == used

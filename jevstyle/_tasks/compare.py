@@ -1,0 +1,115 @@
+"""Two runs on the same rows, side by side."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from _pinrun.errors import InputError
+from _pinrun.stats.metrics import Estimate, share_difference
+from _pinrun.strict_json import Json
+from jevstyle._pure.predictions import Prediction
+from jevstyle._tasks.intervals import Intervals
+from jevstyle._tasks.measure import by_question
+
+_Pair: TypeAlias = tuple[Prediction, Prediction]
+
+
+@attrs.frozen(kw_only=True)
+class Comparison:
+    """How one run differs from another, on the answers that both have. Printed, it is a table.
+
+    Attributes:
+        answers: How many answers both runs have.
+        unmatched: How many only one of them has.
+        agreement: The share on which they gave the same answer.
+        accuracy: The share that this run got right.
+        other_accuracy: The share that the other run got right.
+        difference: The first minus the second. If its interval holds 0, it may be chance.
+        wins: How many only this run got right.
+        losses: How many only the other run got right.
+        questions: The same for each question, by name.
+    """
+
+    answers: int
+    unmatched: int
+    agreement: Estimate
+    accuracy: Estimate
+    other_accuracy: Estimate
+    difference: Estimate
+    wins: int
+    losses: int
+    questions: Mapping[str, "Comparison"] = attrs.field(factory=dict, hash=False)
+
+    def to_dict(self) -> dict[str, Json]:
+        """Every field, ready for JSON."""
+        return attrs.asdict(self)
+
+    def __str__(self) -> str:
+        blocks = [("all questions", self)] if len(self.questions) != 1 else []
+        lines = []
+        for title, found in [*blocks, *self.questions.items()]:
+            lines += ["", f"{title}: {found.answers:,} answers in both runs"]
+            for name in ("agreement", "accuracy", "other_accuracy", "difference"):
+                lines += [f"  {name:<16}{getattr(found, name)}"]
+            lines += [f"  right in this run only: {found.wins:,}; in the other: {found.losses:,}"]
+        if self.unmatched:
+            lines += ["", f"answers that only one run has: {self.unmatched:,}"]
+        return "\n".join(lines[1:])
+
+
+def compare(
+    ours: Sequence[Prediction], theirs: Sequence[Prediction], intervals: Intervals
+) -> Comparison:
+    """Answers are paired by state; or, where the runs read other columns as the state, by row."""
+    pairs = _paired(ours, theirs, lambda each: each.state_digest)
+    by_row = _paired(ours, theirs, lambda each: repr(each.row))
+    if len(by_row) > len(pairs) and all(one.label == other.label for one, other in by_row):
+        pairs = by_row
+    if not pairs:
+        raise InputError(
+            "the two runs have no answer in common; they need the same rows, "
+            "and the same names for their questions"
+        )
+    asked = Counter(each.name for each in (*ours, *theirs))
+    groups = by_question(pairs, lambda pair: pair[0].name)
+    questions = {name: _measure(group, asked[name], intervals) for name, group in groups.items()}
+    return attrs.evolve(_measure(pairs, asked.total(), intervals), questions=questions)
+
+
+def _paired(
+    ours: Sequence[Prediction], theirs: Sequence[Prediction], key: Callable[[Prediction], str]
+) -> list[_Pair]:
+    def numbered(predictions: Sequence[Prediction]) -> dict[object, Prediction]:
+        repeats: Counter[tuple[str, str]] = Counter()
+        found: dict[object, Prediction] = {}
+        for each in predictions:
+            repeats[place := (key(each), each.name)] += 1
+            found[place, repeats[place]] = each
+        return found
+
+    others = numbered(theirs)
+    return [(each, others[place]) for place, each in numbered(ours).items() if place in others]
+
+
+def _chosen(prediction: Prediction) -> str:
+    """A level is known by its position, so that rewording it changes nothing."""
+    return prediction.question.names[prediction.options.index(prediction.answer)]
+
+
+def _measure(pairs: Sequence[_Pair], in_all: int, intervals: Intervals) -> Comparison:
+    states = [one.state_digest for one, _ in pairs]
+    ours, theirs = [one.correct for one, _ in pairs], [other.correct for _, other in pairs]
+    return Comparison(
+        answers=len(pairs),
+        unmatched=in_all - 2 * len(pairs),
+        agreement=intervals.share([_chosen(one) == _chosen(other) for one, other in pairs], states),
+        accuracy=intervals.share(ours, states),
+        other_accuracy=intervals.share(theirs, states),
+        difference=share_difference(
+            ours, theirs, states, confidence=intervals.confidence, seed=intervals.seed
+        ),
+        wins=sum(one.correct > other.correct for one, other in pairs),
+        losses=sum(one.correct < other.correct for one, other in pairs),
+    )

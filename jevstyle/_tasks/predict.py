@@ -1,0 +1,141 @@
+"""Putting labelled rows to a model."""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from _pinrun.checks import brief
+from _pinrun.errors import InputError, InputTypeError, PinrunError
+from _pinrun.rows.batches import batches
+from jevstyle._api import jobs
+from jevstyle._api.model import DecisionModel
+from jevstyle._pure.decision import Decision
+from jevstyle._pure.predictions import Prediction, Run
+from jevstyle._pure.questions import Choice
+from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
+from jevstyle._tasks.rows import BATCH_ROWS
+from jevstyle._tasks.systemone import CATEGORY
+
+Hidden: TypeAlias = NDArray[np.float32]
+
+_MAX_WARNINGS = 10
+_STATE_CHARACTERS = 200
+
+
+def require_model(model: object) -> None:
+    if not isinstance(model, DecisionModel):
+        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+
+
+def is_fitted(model: DecisionModel) -> bool:
+    return bool(model.calibration and model.calibration.fitted)
+
+
+def predict(
+    model: DecisionModel,
+    labelled: Labelled,
+    *,
+    progress: bool,
+    flips: bool = False,
+    hidden: list[Hidden] | None = None,
+) -> Run:
+    """Every usable answer. `hidden`, if given, receives the hidden states of each in turn."""
+    if flips and is_fitted(model) and not model.order_free:
+        raise InputError(
+            "a calibration from `fit` abstains on reversed options, so flips cannot be measured"
+        )
+
+    def answer(prepared: Sequence[jobs.Job]) -> Iterator[jobs.Outcome]:
+        if hidden is None:
+            yield from jobs.answer(model, prepared)
+            return
+        for outcome in jobs.answer_with_hidden(model, prepared):
+            if isinstance(outcome, PinrunError):
+                yield outcome
+            else:
+                hidden.extend(states for _, states in outcome)
+                yield [decision for decision, _ in outcome]
+
+    # Requests are answered as the server would, and a table as `annotate` would.
+    category = (model.category or CATEGORY) if labelled.are_requests else None
+
+    def prepare(row: Row) -> jobs.Job:
+        mirrors = _mirrors(row) if flips else {}
+        questions = [*(label.question for label in row.labels), *mirrors.values()]
+        return jobs.prepare(model, row.state, questions, category=category)
+
+    predictions: list[Prediction] = []
+    errors: list[str] = []
+    with tqdm(total=len(labelled.rows), unit=" rows", disable=not progress) as bar:
+        for batch in batches(labelled.rows, BATCH_ROWS):
+            for row, outcome in zip(batch, _outcomes(batch, prepare, answer), strict=True):
+                errors += row.errors
+                if isinstance(outcome, PinrunError):
+                    errors.append(f"{row.where}: {outcome}")
+                else:
+                    predictions += _predictions(row, outcome, flips)
+            bar.update(len(batch))
+    if not predictions:
+        raise NothingScoredError(f"nothing was scored: {errors[0]}")
+    for error in errors[:_MAX_WARNINGS]:
+        warnings.warn(error, stacklevel=3)
+    if len(errors) > _MAX_WARNINGS:
+        warnings.warn(f"{len(errors):,} rows or labels were left out in all", stacklevel=3)
+    return Run(
+        model=model.name,
+        model_identity=model.identity,
+        order_free=model.order_free,
+        fitted=is_fitted(model),
+        predictions=tuple(predictions),
+        errors=tuple(errors),
+    )
+
+
+def _outcomes(
+    rows: Sequence[Row],
+    prepare: Callable[[Row], jobs.Job],
+    answer: Callable[[Sequence[jobs.Job]], Iterator[jobs.Outcome]],
+) -> list[jobs.Outcome]:
+    prepared: list[jobs.Job | jobs.Outcome] = []
+    for row in rows:
+        try:
+            prepared.append(prepare(row) if row.labels else [])
+        except InputError as error:
+            prepared.append(error)
+    answers = answer([each for each in prepared if isinstance(each, jobs.Job)])
+    return [next(answers) if isinstance(each, jobs.Job) else each for each in prepared]
+
+
+def _mirrors(row: Row) -> dict[str, Choice]:
+    """Only a choice has an order that means nothing."""
+    return {
+        label.name: Choice(question.instructions, dict(reversed(question.options.items())))
+        for label in row.labels
+        if isinstance(question := label.question, Choice) and len(question.names) > 1
+    }
+
+
+def _predictions(row: Row, decisions: Sequence[Decision], flips: bool) -> Iterator[Prediction]:
+    mirrored = dict(zip(_mirrors(row) if flips else (), decisions[len(row.labels) :], strict=True))
+    digest = hashlib.sha256(row.state.encode()).hexdigest()
+    for label, decision in zip(row.labels, decisions, strict=False):
+        mirror = mirrored.get(label.name)
+        yield Prediction(
+            row=row.id,
+            state=row.state[:_STATE_CHARACTERS],
+            state_digest=digest,
+            name=label.name,
+            question=label.question,
+            options=label.options,
+            label=label.right,
+            answer=label.options[decision.names.index(decision.answer)],
+            scores=tuple(decision.scores.values()),
+            temperature=decision.temperature,
+            abstained=decision.abstained if "abstained" in decision else None,
+            flipped=None if mirror is None else mirror.answer != decision.answer,
+        )

@@ -1,0 +1,62 @@
+"""Which of a question's options a label names."""
+
+from collections.abc import Collection
+from enum import Enum
+
+from _pinrun.checks import brief, suggestion
+from _pinrun.errors import InputError
+from _pinrun.rows.cells import number_in, plain
+from _pinrun.rows.labels import binary_label, check_coding, option_label
+from jevstyle._pure import fitted
+from jevstyle._pure.questions import Choice, Noul, Question, Score
+
+
+class Spellings:
+    """The ways to write each option of one question.
+
+    Attributes:
+        options: What reports call the options: their names, or the texts of a score's levels.
+    """
+
+    def __init__(self, question: Question) -> None:
+        self.question = fitted.plain(question)
+        members = [each.name if isinstance(each, Enum) else "" for each in question.values]
+        values = [str(plain(each)) for each in question.values]
+        self.options = question.names
+        ways = [members, values, question.names]
+        if isinstance(question, Score):
+            given = zip(question.values, question.levels, strict=True)
+            texts = tuple(value if type(value) is str else level for value, level in given)
+            self.options = texts if len(set(texts)) == len(texts) else question.names
+            # A level that is called 1 comes before the level at position 1.
+            ways = [question.names, members, question.levels, values, self.options]
+        self._positions = {word: place for way in ways for place, word in enumerate(way) if word}
+        self._has_numbers = any(number_in(word) is not None for word in (*values, *self.options))
+
+    def read(self, label: object) -> str | None:
+        """One of `options`; the label's own text if it names none; `None` if it is missing."""
+        if isinstance(self.question, Noul):
+            position = binary_label(label)
+        elif not isinstance(label, str | int | float | None):
+            raise InputError(f"a label must name one option, not {brief(label)}")
+        else:
+            try:
+                position = option_label(label, self._positions)
+            except InputError:
+                return self._outside(label)
+        return None if position is None else self.options[position]
+
+    def check_coding(self, name: str, labels: Collection[object]) -> None:
+        """Refuse a question's labels if together they look coded another way."""
+        is_scale = isinstance(self.question, Score) and not self._has_numbers
+        if is_scale or isinstance(self.question, Noul):
+            check_coding(f"question {brief(name)}", labels, len(self.options))
+
+    def _outside(self, label: object) -> str:
+        number = number_in(label)
+        if isinstance(self.question, Choice) and number is not None and not self._has_numbers:
+            hint = suggestion(str(label), self.options)
+            raise InputError(f"the label {label} is a number, not an option's name; {hint}")
+        if isinstance(self.question, Score) and isinstance(number, float):
+            raise InputError(f"the label {label} lies between two levels; round it yourself")
+        return str(label if number is None else number)
