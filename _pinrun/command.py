@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from _pinrun import __version__
 from _pinrun.errors import PinrunError
-from _pinrun.options import version_text
+from _pinrun.kernels import variants
 
 FAILED = 1
 BAD_USAGE = 2
@@ -25,7 +26,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, **{"allow_abbrev": False, **options})
         for name in (None, "store"):
             self.register("action", name, _Once)
-        self.add_argument("--version", action="version", version=version_text(prog.split()[0]))
+        version = f"{prog.split()[0]} (pinrun {__version__}; CPU kernels: {variants.describe()})"
+        self.add_argument("--version", action="version", version=version)
 
     def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
         self.given: dict[str, object] = {}
@@ -56,15 +58,6 @@ def positive_int(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
     return int(text)
-
-
-def bound_kernel_cache() -> None:
-    """oneDNN keeps 1,024 kernels, one for each shape that it met, in over a gigabyte.
-
-    The setting is the whole process's and is read once, so it is for the start of a command.
-    """
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # the second is torch's
-        os.environ.setdefault(name, "128")
 
 
 def run_command(program: str, work: Callable[[], int]) -> int:

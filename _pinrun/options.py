@@ -2,8 +2,6 @@
 
 from typing import Literal, Protocol, TypeAlias
 
-from _pinrun import __version__
-
 
 class TorchDevice(Protocol):
     """A `torch.device`."""
@@ -19,8 +17,3 @@ Device: TypeAlias = str | TorchDevice
 Dtype: TypeAlias = Literal["float32", "bfloat16", "int8", "auto"]
 
 DTYPES: tuple[Dtype, ...] = ("float32", "bfloat16", "int8", "auto")
-
-
-def version_text(program: str) -> str:
-    """What `--version` prints."""
-    return f"{program} (pinrun {__version__})"

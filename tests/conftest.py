@@ -15,15 +15,16 @@ settings.register_profile("fuzz", settings.get_profile("quick"), max_examples=50
 settings.load_profile("quick")
 
 
-@pytest.fixture(params=["tuned", "portable"])
-def linear_kernel(request, monkeypatch):
-    """Models built inside the test use the kernels for AMD, then those of public operators."""
-    from _pinrun.kernels import attention, linear
+@pytest.fixture(params=["native", "torch", "accelerator"])
+def engine_kind(request, monkeypatch):
+    """Models loaded inside the test take each path in turn, whatever this machine has."""
+    from tests.engines import make_engine
 
-    for module in (attention, linear):
-        monkeypatch.setattr(module, "blas_is_slow", lambda: request.param == "tuned")
-    if request.param == "portable":
-        monkeypatch.setattr(linear, "choose_kernel", lambda device, dtype: linear.Linear)
+    monkeypatch.setattr(
+        "_pinrun.kernels.choice.best_engine",
+        lambda device, precision: make_engine(request.param, precision),
+    )
+    return request.param
 
 
 @pytest.fixture

@@ -1,75 +1,135 @@
-"""Softmax attention, on the fastest kernels that this machine has.
+"""Softmax attention over the packed sequences of a pass."""
 
-torch's fused CPU kernel multiplies with its BLAS, in bfloat16 too. Where that is slow, two products
-and a softmax are up to three times as fast.
-"""
+from collections.abc import Iterator
+from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.hardware import blas_is_slow
-from _pinrun.kernels.linear import product
+from _pinrun.kernels.library import Checked, Library, checked, floats
+from _pinrun.kernels.linear_torch import cast
+from _pinrun.kernels.packing import Indices, Packing, Placed, joined
 
-# Multiplications in one head's product. Below the first, a call of oneDNN for each head costs more
-# than it saves; below the second, so does one call for all heads.
-_LARGE_HEAD = 1 << 23
-_TINY_HEAD = 1 << 19
-_MOST_SCORES = 1 << 22  # held at once
-_SIZE_STEP = 32
+STRIP = 128  # the tokens in a task of the native form
+MOST_SCORES = 1 << 23  # of one head and family at once, in the torch form
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """All are [heads, tokens, size], and neighbouring query heads may share a key head.
+class Attention:
+    """Who sees whom, worked out once for all the layers of a pass.
 
-    The queries are already scaled. `mask` is [queries, n], and is added to the scores of the last
-    n keys.
+    Args:
+        causal: Whether a token is blind to the later ones of its own run.
+        only_wanted: The queries are the packing's wanted rows, not all of them.
     """
-    (heads, tokens, size), (key_heads, seen, _) = queries.shape, keys.shape
-    if not (queries.is_cpu and blas_is_slow()):
-        mask = None if mask is None else F.pad(mask, (seen - mask.shape[1], 0))
-        return F.scaled_dot_product_attention(
-            queries[None], keys[None], values[None], mask, scale=1, enable_gqa=heads > key_heads
-        )[0]
-    if (work := tokens * seen * size) >= _LARGE_HEAD:
-        return _head_by_head(queries, keys, values, mask)
-    if queries.dtype == torch.float32:
-        return _all_heads(queries, keys, values, mask)
-    if work < _TINY_HEAD:
-        return _all_heads(queries.float(), keys.float(), values.float(), mask).to(queries.dtype)
 
-    # In bfloat16 this is oneDNN too, which keeps a kernel for each shape. So there are few shapes.
-    mask = queries.new_zeros(tokens, 0) if mask is None else mask
-    mask = F.pad(mask, (0, -seen % _SIZE_STEP), value=-torch.inf)
-    return _all_heads(*map(_rounded_up, (queries, keys, values, mask)))[:, :tokens]
+    def __init__(self, packing: Packing, *, causal: bool, only_wanted: bool = False) -> None:
+        self._packing = packing
+        self._causal = causal
+        self._only_wanted = only_wanted
+        self._count = len(packing.wanted) if only_wanted else packing.tokens
 
+    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """All are [rows, heads, size], and neighbouring query heads may share a key head.
 
-def _rounded_up(x: Tensor) -> Tensor:
-    spare = -x.shape[-2] % _SIZE_STEP
-    return (F.pad(x, (0, 0, 0, spare)) if spare else x).contiguous()
+        The queries are already scaled. Keys and values are as `Packing.with_past` gives them.
+        """
+        if library := self._packing.engine.library:
+            return self._native(library, queries.float().contiguous(), keys.float(), values.float())
+        return self._padded(queries, keys, values) if self._count else queries
 
+    def narrowed(self, x: Tensor) -> Tensor:
+        """Of a tensor with a row for each token, the rows that are queries."""
+        return x[self._wanted_rows] if self._only_wanted else x
 
-def _all_heads(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    heads, tokens, size = queries.shape
-    scores = torch.bmm(queries.reshape(len(keys), -1, size), keys.mT)
-    shares = _softmax(scores.view(heads, tokens, -1), mask)
-    return torch.bmm(shares.view_as(scores), values).view(heads, tokens, size)
+    @cached_property
+    def _wanted_rows(self) -> Tensor:
+        return self._packing.on_device(self._packing.wanted)
 
+    def _queries(self) -> Iterator[tuple[Placed, range, Indices]]:
+        """Each run, the numbers of its queries, and how many of its own keys each one sees."""
+        query = 0
+        for run in self._packing.runs:
+            places = np.asarray(run.wanted if self._only_wanted else range(len(run.rows)), np.int64)
+            seen = places + 1 if self._causal else np.full_like(places, len(run.rows))
+            yield run, range(query, query := query + len(places)), seen
 
-def _head_by_head(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    heads, tokens, _ = queries.shape
-    mixed, step = queries.new_empty(queries.shape), max(1, _MOST_SCORES // keys.shape[1])
-    for head in range(heads):
-        key_head = head * len(keys) // heads
-        for start in range(0, tokens, step):
-            rows = slice(start, start + step)
-            scores = product(queries[head, rows], keys[key_head])
-            shares = _softmax(scores, None if mask is None else mask[rows])
-            mixed[head, rows] = product(shares, values[key_head].T)
-    return mixed
+    def _native(self, library: Library, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        (_, heads, size), key_heads = queries.shape, keys.shape[1]
+        if heads % key_heads:
+            raise ValueError(f"{heads} query heads cannot share {key_heads} key heads")
+        strips, seen = self._strips
+        key_shape = (self._packing.rows + self._packing.past_rows, key_heads, size)
+        mixed = floats(self._count, heads, size)
+        library.run(
+            "attend",
+            checked(queries, *mixed.shape),
+            *(checked(x, *key_shape, spaced_rows=True) for x in (keys, values)),
+            *map(Checked, (strips, seen, mixed)),
+            *(len(strips), heads, key_heads, size, keys.stride(0), values.stride(0)),
+        )
+        return mixed
 
+    @cached_property
+    def _strips(self) -> tuple[Tensor, Tensor]:
+        """The tables of c/attention.c."""
+        strips, seen = [], []
+        for run, queries, own in self._queries():
+            seen.append(len(run.past) + len(run.trunk) + own)
+            for first in range(0, len(queries), STRIP):
+                spans = queries[first : first + STRIP], run.past, run.trunk, run.rows
+                strips.append([(span.start, len(span)) for span in spans])
+        return torch.from_numpy(np.array(strips, np.int64)), torch.from_numpy(joined(seen))
 
-def _softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
-    if mask is not None:
-        scores[..., scores.shape[-1] - mask.shape[1] :].add_(mask)
-    return scores.softmax(-1)
+    def _padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """One call for all families, each padded to the longest, under a mask."""
+        query_rows, key_rows, masks, (families, places) = self._grid
+        dtype, group = self._packing.engine.product_dtype(), queries.shape[1] // keys.shape[1]
+        q = cast(queries, dtype)[query_rows].transpose(1, 2)
+        k, v = (cast(x, dtype)[key_rows].transpose(1, 2) for x in (keys, values))
+        if group > 1:  # with a mask, `enable_gqa` would take CUDA's slowest kernel
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+        parts = q.split_with_sizes([m.shape[2] for m in masks], 2) if len(masks) > 1 else [q]
+        tiles = [
+            F.scaled_dot_product_attention(part, k, v, mask, scale=1)
+            for part, mask in zip(parts, masks, strict=True)
+        ]
+        mixed = torch.cat(tiles, 2) if len(tiles) > 1 else tiles[0]
+        if mixed.is_cpu:  # there, a row of NaN scores gives zeros, which would hide a fault
+            mixed += (0 * q).sum(3, keepdim=True) + (0 * k).sum((2, 3), keepdim=True)
+        mixed = mixed[families, :, places]
+        return mixed.float() if dtype == torch.float64 else mixed
+
+    @cached_property
+    def _grid(self) -> tuple[Tensor, Tensor, list[Tensor], tuple[Tensor, ...]]:
+        """Each family's queries and keys, the masks, and where each query's result will be."""
+        packing = self._packing
+        keys: list[list[range]] = [[] for _ in packing.families]
+        queries: list[list[Indices]] = [[] for _ in packing.families]
+        for run, numbers, own in self._queries():
+            keys[run.family] += [run.past, run.rows] if run.is_trunk else [run.rows]
+            # A query sees its family's keys below `shared`, and those from `start` to `stop`.
+            shared = len(run.past) + len(run.trunk)
+            start = len(run.past) + run.rows.start - keys[run.family][1].start
+            columns = np.broadcast_arrays(np.array(numbers, np.int64), shared, start, start + own)
+            queries[run.family].append(np.stack(columns, 1))
+        asked = [number for number, tables in enumerate(queries) if any(map(len, tables))]
+        tables = [np.concatenate(queries[number]) for number in asked]
+        key_rows = self._stacked([joined(keys[number]) for number in asked])
+        query_rows, *bounds = self._stacked(tables).unbind(2)
+
+        shared_keys, starts, stops = (bound[:, None, :, None] for bound in bounds)
+        columns_ = torch.arange(key_rows.shape[1], device=key_rows.device)
+        mask = (columns_ < shared_keys) | ((columns_ >= starts) & (columns_ < stops))
+        masks = list(mask.split(max(1, MOST_SCORES // len(columns_)), 2))
+        homes = [(family, i) for family, table in enumerate(tables) for i in range(len(table))]
+        return query_rows, key_rows, masks, packing.on_device(homes).unbind(1)
+
+    def _stacked(self, tables: list[Indices]) -> Tensor:
+        """Each table is padded with its own first row, so no family touches another's numbers."""
+        engine = self._packing.engine
+        tables = tables + tables[:1] * (engine.rounded(len(tables)) - len(tables))
+        longest = engine.rounded(max(map(len, tables)))
+        padded = [np.concatenate([t, t[:1].repeat(longest - len(t), 0)]) for t in tables]
+        return self._packing.table(np.stack(padded))

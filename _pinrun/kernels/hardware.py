@@ -1,5 +1,6 @@
 """Turning the `device` and `dtype` options into what this machine has."""
 
+import warnings
 from functools import cache
 
 import torch
@@ -10,24 +11,44 @@ from _pinrun.options import Device
 
 
 def resolve_device(device: Device | None) -> torch.device:
-    """The device named, which must exist; for `None`, CUDA, else MPS, else the CPU."""
+    """The device named, which must work; for `None`, the first of CUDA, MPS and the CPU."""
     if device is None:
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        return _default_device()
     try:
         resolved = torch.device(device)  # type: ignore[arg-type]
     except (RuntimeError, TypeError):
         raise InputError(
             f"device must be one that torch knows, such as 'cpu' or 'cuda:0', not {brief(device)}"
         ) from None
-    try:
-        torch.zeros(1, device=resolved).item()
-    except Exception as error:  # each kind of device fails in its own way
+    if fault := _fault_of(resolved):
         raise UnavailableError(
             f"device '{resolved}' is not available to this build of torch; try 'cpu'"
-        ) from error
+        ) from fault
     return resolved
+
+
+def _default_device() -> torch.device:
+    offered = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    for device in (torch.device(name) for name, is_there in offered.items() if is_there):
+        if not (fault := _fault_of(device)):
+            return device
+        message = f"torch offers '{device}', but it does not work here, so it is not used: {fault}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return torch.device("cpu")
+
+
+def _fault_of(device: torch.device) -> Exception | None:
+    """Virtual machines offer devices that fail at their first product."""
+    try:
+        ones = torch.ones(2, 2, dtype=torch.float32, device=device)
+        (ones @ ones).sum().item()
+    except Exception as error:  # each kind of device fails in its own way
+        return error
+    return None
+
+
+def is_x86() -> bool:
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -1,10 +1,19 @@
-"""Keeping torch's CPU threads usable in a forked child."""
+"""Torch's CPU threads: sharing them with the kernels, and keeping them usable after a fork."""
 
 import ctypes
 import os
 import sys
 
 _PAUSE_SOFT = 1
+
+
+def thread_pool() -> ctypes.c_void_p | None:
+    """The entry point of the OpenMP that torch has loaded; `None` if it has none."""
+    import torch
+
+    # A symbol is looked for in all the libraries that this one loads.
+    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    return None if entry is None else ctypes.cast(entry, ctypes.c_void_p)
 
 
 def release_openmp_threads() -> None:

@@ -7,8 +7,9 @@ import attrs
 
 from bio2nl_runtime._pure.encoding import EncodedPair, Ids
 
-# Enough rows for matrix products to reach full speed, and few enough to stay in the cache.
-BATCH_TOKENS = 1024
+# A shared beginning is read again after this many tokens, which bounds an attention mask.
+FAMILY_TOKENS = 2048
+MOST_INPUTS = 256
 
 
 @attrs.frozen
@@ -33,34 +34,53 @@ def pair_segments(pairs: Iterable[EncodedPair]) -> Iterator[Segment]:
     for pair, following in pairwise(chain(pairs, [None])):
         assert pair is not None
         first = pair.orders[0][0]
-        if first != shared and following is not None and following.orders[0][0] == first:
+        if first and first != shared and following is not None and following.orders[0][0] == first:
             shared = first
             yield Segment(shared, outputs=0)
         for beginning, rest in pair.orders:
-            if beginning == shared:
+            if beginning and beginning == shared:
                 yield Segment(rest, outputs=1, start=len(beginning))
             else:
                 yield Segment(beginning + rest, outputs=1)
 
 
-def batches(segments: Iterable[Segment], most_inputs: int | None = None) -> Iterator[list[Segment]]:
-    """Keep the order. A batch ends with the first segment that fills it and has an output."""
-    batch, tokens, inputs = [], 0, 0
+def families(segments: Iterable[Segment], most_inputs: int) -> Iterator[list[Segment]]:
+    """Each whole input alone, and each shared beginning with the neighbours that continue it."""
+    family: list[Segment] = []
+    shared: list[Segment] = []
     for segment in segments:
-        batch.append(segment)
-        tokens += len(segment.ids)
-        inputs += segment.outputs > 0
-        if segment.outputs and (tokens >= BATCH_TOKENS or inputs == most_inputs):
-            yield batch
-            batch, tokens, inputs = [], 0, 0
+        if not segment.outputs:
+            shared = [segment]
+        is_full = _tokens(family) + len(segment.ids) > FAMILY_TOKENS or len(family) > most_inputs
+        if family and (is_full or not segment.start):
+            yield family
+            family = []
+        if segment.start:
+            family = [*(family or shared), segment]
+        elif segment.outputs:
+            yield [segment]
+    if family:
+        yield family
+
+
+def batches(
+    segments: Iterable[Segment], most_tokens: int, most_inputs: int | None = None
+) -> Iterator[list[Segment]]:
+    """Whole families, in order. Tokens are counted as if each were padded to the longest."""
+    most_inputs = most_inputs or MOST_INPUTS
+    batch: list[list[Segment]] = []
+    longest = inputs = 0
+    for family in families(segments, most_inputs):
+        tokens, count = _tokens(family), sum(segment.outputs > 0 for segment in family)
+        padded = (len(batch) + 1) * max(longest, tokens)
+        if batch and (padded > most_tokens or inputs + count > most_inputs):
+            yield list(chain(*batch))
+            batch, longest, inputs = [], 0, 0
+        batch.append(family)
+        longest, inputs = max(longest, tokens), inputs + count
     if batch:
-        yield batch
+        yield list(chain(*batch))
 
 
-def with_spare_rows(rows: list[int]) -> list[int]:
-    """Repeat the last row up to a round number; nothing reads the repeats.
-
-    oneDNN keeps a megabyte of code for each shape that it meets. If every batch had a size of its
-    own, a long run would grow by more than a gigabyte.
-    """
-    return rows + rows[-1:] * (-len(rows) % (32 if len(rows) > 256 else 8))
+def _tokens(family: list[Segment]) -> int:
+    return sum(len(segment.ids) for segment in family)

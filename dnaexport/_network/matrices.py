@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from _pinrun.kernels.hardware import blas_is_slow, has_bfloat16
-from _pinrun.kernels.linear import product
+from dnaexport._network.old_linear import product
 
 
 class Matrix:

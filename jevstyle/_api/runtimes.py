@@ -48,12 +48,11 @@ class OnTorch:
         require_choice("dtype", self.dtype, DTYPES)
 
     def open(self, folder: Folder) -> Opened:
-        from _pinrun.kernels.hardware import dtype_name, resolve_device, resolve_dtype, use_threads
+        from _pinrun.kernels.choice import choose_engine
+        from _pinrun.kernels.hardware import use_threads
         from jevstyle._network.torch import TorchBackend
 
-        only_cpu = self.device is None and self.dtype == "int8"
-        device = resolve_device("cpu" if only_cpu else self.device)
-        dtype = resolve_dtype(self.dtype, device)
+        engine = choose_engine(self.device, self.dtype)
         use_threads(self.threads)
         with folder.weights() as (files, _):
             network = TorchBackend(
@@ -62,10 +61,9 @@ class OnTorch:
                 yes=folder.release.slot_ids["yes"],
                 no=folder.release.slot_ids["no"],
                 causal=folder.release.renderer.causal,
-                device=device,
-                dtype=dtype,
+                engine=engine,
             )
-        return Opened(network, str(device), dtype_name(dtype))
+        return Opened(network, str(engine.device), engine.precision)
 
     def description(self) -> dict[str, object]:
         """Without `threads`: the process that reads a pickle has not asked for that setting."""

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from _pinrun.command import Parser, bound_kernel_cache, run_command
+from _pinrun.command import Parser, run_command
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> int`.
 _SUBCOMMANDS = {
@@ -50,5 +50,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = command.run(parser.parse_args(words))
         return status
 
-    bound_kernel_cache()
     return run_command("jevstyle", work)

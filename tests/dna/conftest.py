@@ -32,7 +32,7 @@ def runtime(exported):
 @pytest.fixture(params=["intel", "amd", "portable"])
 def kernels(request, monkeypatch):
     """Each processor's choice of kernels, and the one without torch's private operators."""
-    for module in ("dnaexport._network.matrices", "_pinrun.kernels.linear"):
+    for module in ("dnaexport._network.matrices", "dnaexport._network.old_linear"):
         monkeypatch.setattr(f"{module}.blas_is_slow", lambda: request.param == "amd")
     if request.param == "portable":
         monkeypatch.setattr(_matrices, "int8_works", lambda: False)

@@ -13,6 +13,7 @@ from jevstyle._network.cache import StateCache
 from jevstyle._network.passes import Answer, Passes
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.render import Head
+from tests.engines import make_engine
 from tests.support import DATA
 
 YES, NO, VOCAB = 3, 5, 50
@@ -57,17 +58,18 @@ def score(backend, state, heads):
     return [answer.scores for answer in answers]
 
 
-def open_backend(name, fields, files, *, causal=False, dtype="float32", **mlx_options):
+def open_backend(name, fields, files, *, causal=False, dtype="float32", **options):
     common = {"yes": YES, "no": NO, "causal": causal}
+    name, _, kernels = name.partition(":")
     if name == "torch":
         from jevstyle._network.torch import TorchBackend
 
-        where = {"device": torch.device("cpu"), "dtype": getattr(torch, dtype)}
-        return TorchBackend(architecture(fields), files, **common, **where)
+        engine = make_engine(kernels or "native", dtype)
+        return TorchBackend(architecture(fields), files, **common, engine=engine)
     pytest.importorskip("mlx.core")
     from jevstyle._network.mlx import MlxBackend
 
-    options = {"norms": None, "compute_dtype": dtype, "cache_limit_gib": 2.0} | mlx_options
+    options = {"norms": None, "compute_dtype": dtype, "cache_limit_gib": 2.0} | options
     return MlxBackend(architecture(fields), files, **common, **options)
 
 

@@ -3,69 +3,45 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.kernels.allocator import reuse_freed_memory
-from jevstyle._network.backend import (
-    Backend,
-    Block,
-    BlockMemory,
-    Footprint,
-    LayerMemory,
-    Outputs,
-    Reading,
-)
-from jevstyle._network.torch.attention import Attention
+from _pinrun.kernels.attention import Attention
+from _pinrun.kernels.embedding import Embedding
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.linear import gated_linear
+from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
+from jevstyle._network.torch.attention import GatedAttention
 from jevstyle._network.torch.delta import DeltaNet
-from jevstyle._network.torch.rows import block_memories, layer_plans, wanted_rows
+from jevstyle._network.torch.sweep import Sweep
 from jevstyle._network.torch.weights import Weights, open_weights
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
-
-# Tokens to a call. Its wide results then stay small enough for the allocator to reuse them, where
-# those of a whole block would be fresh pages from the system in every layer.
-MLP_TILE = 512
 
 
 class Layer:
     """A mixer and an MLP, each added to the residual stream, which stays in float32."""
 
-    def __init__(
-        self, shape: AttentionShape | DeltaShape, weights: Weights, *, causal: bool
-    ) -> None:
-        self._dtype = weights.dtype
+    def __init__(self, shape: AttentionShape | DeltaShape, weights: Weights) -> None:
         self._mixer_norm = weights.norm("input_layernorm")
         self._mixer = (
-            Attention(shape, weights.under("self_attn"), causal=causal)
+            GatedAttention(shape, weights.under("self_attn"))
             if isinstance(shape, AttentionShape)
             else DeltaNet(shape, weights.under("linear_attn"))
         )
         self._mlp_norm = weights.norm("post_attention_layernorm")
-        self._gate = weights.linear("mlp.gate_proj")
-        self._up = weights.linear("mlp.up_proj")
+        self._up = gated_linear(
+            weights.engine, *(weights.stored(f"mlp.{part}_proj.weight") for part in ("gate", "up"))
+        )
         self._down = weights.linear("mlp.down_proj")
 
     def __call__(
         self,
-        hidden: Tensor,
-        past: Sequence[LayerMemory[Tensor]],
-        branches: Sequence[Block],
-        *,
-        remember: bool,
+        x: Tensor,
+        pasts: Sequence[Sequence[LayerMemory[Tensor]]],
+        sweep: Sweep,
+        attention: Attention,
     ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
-        """The stream at the wanted tokens. `hidden` holds every token, and is overwritten."""
-        x = self._mixer_norm(hidden).to(self._dtype)
-        mixed, kept = self._mixer(x, past, branches, remember=remember)
-        if len(mixed) < len(hidden):
-            hidden = hidden[wanted_rows(branches)]
-        hidden += mixed
-        for start in range(0, len(hidden), MLP_TILE):
-            rows = hidden[start : start + MLP_TILE]
-            x = self._mlp_norm(rows).to(self._dtype)
-            rows += self._down(self._up.times(x, self._gate(x, "silu")))
-        return hidden, kept
+        x, kept = self._mixer(self._mixer_norm(x), attention.narrowed(x), pasts, sweep, attention)
+        return self._down(self._up(self._mlp_norm(x)), plus=x), kept
 
 
 class TorchBackend(Backend[Tensor]):
@@ -75,7 +51,6 @@ class TorchBackend(Backend[Tensor]):
         yes: The token whose logit raises a score.
         no: The token whose logit lowers it.
         causal: Whether attention hides the later tokens of a token's own block.
-        dtype: That of the matrices, their inputs and outputs, and the kept keys and values.
     """
 
     def __init__(
@@ -86,48 +61,41 @@ class TorchBackend(Backend[Tensor]):
         yes: int,
         no: int,
         causal: bool,
-        device: torch.device,
-        dtype: torch.dtype,
+        engine: Engine,
     ) -> None:
-        super().__init__(str(device), Footprint.of(architecture, dtype.itemsize))
-        with open_weights(architecture, weight_files, device, dtype) as weights:
-            self._embedding = weights.stored("embed_tokens.weight")
+        super().__init__(str(engine.device), Footprint.of(architecture, engine.dtype.itemsize))
+        self._architecture = architecture
+        self._causal = causal
+        self._engine = engine
+        with engine.running(), open_weights(architecture, weight_files, engine) as weights:
+            table = weights.stored("embed_tokens.weight")
+            self._verdict = (table[yes].float() - table[no].float()).numpy()
+            self._embedding = Embedding(engine, table)
+            del table  # a gigabyte, if the embedding has made its own
             self._layers = [
-                Layer(shape, weights.under(f"layers.{index}"), causal=causal)
+                Layer(shape, weights.under(f"layers.{index}"))
                 for index, shape in enumerate(architecture.layers)
             ]
             self._norm = weights.norm("norm")
-        self._verdict = (self._embedding[yes].float() - self._embedding[no].float()).cpu().numpy()
-        reuse_freed_memory()
 
     def close(self) -> None:
-        self._layers = []
-        self._embedding = self._embedding.new_empty(0)
+        with self._engine.running():
+            del self._layers, self._embedding
 
     def run(self, readings: Sequence[Reading[Tensor]]) -> Outputs[Tensor]:
-        finals, memories = [], []
-        for reading in readings:
-            past, kept = reading.past, []
-            if reading.trunk.tokens:
-                final, kept = self._run(past, [reading.trunk], remember=True)
-                finals.append(final)
-            if reading.branches:
-                finals.append(self._run([*past, *kept], reading.branches, remember=False)[0])
-            memories.append(kept[0] if reading.remember else None)
-        hidden = np.concatenate(finals)
-        return Outputs((hidden * self._verdict).sum(1), hidden, tuple(memories))
-
-    def _run(
-        self, past: Sequence[BlockMemory[Tensor]], branches: Sequence[Block], *, remember: bool
-    ) -> tuple[NDArray[np.float32], list[BlockMemory[Tensor]]]:
-        device = self._embedding.device
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            tokens = [token for branch in branches for token in branch.tokens]
-            hidden = self._embedding[torch.tensor(tokens, device=device)].float()
-            kept = []
-            for index, plan in enumerate(layer_plans(branches, len(self._layers))):
-                earlier = [memory.layers[index] for memory in past]
-                hidden, memories = self._layers[index](hidden, earlier, plan, remember=remember)
+        tokens = [token for each in readings for block in each.blocks for token in block.tokens]
+        with self._engine.running():
+            sweep = Sweep(self._engine, self._architecture, readings, causal=self._causal)
+            x, kept = self._embedding(sweep.packing.on_device(tokens)), []
+            for index, layer in enumerate(self._layers):
+                pasts = [[memory.layers[index] for memory in each.past] for each in readings]
+                attention = sweep.last_attention if layer is self._layers[-1] else sweep.attention
+                x, memories = layer(x, pasts, sweep, attention)
                 kept.append(memories)
-            final = self._norm(hidden).cpu().numpy()
-        return final, block_memories(branches, kept)
+            hidden = self._norm(x).cpu().numpy()[: len(sweep.packing.wanted)]
+        layers = dict(zip(sweep.remembered, zip(*kept, strict=True), strict=True))
+        remembered = tuple(
+            BlockMemory(len(reading.trunk.tokens), layers[number]) if reading.remember else None
+            for number, reading in enumerate(readings)
+        )
+        return Outputs((hidden * self._verdict).sum(1), hidden, remembered)

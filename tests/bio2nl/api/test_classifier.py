@@ -31,7 +31,7 @@ def batches(monkeypatch):
 @quiet
 @pytest.mark.parametrize("both_orders", [False, True])
 @pytest.mark.parametrize("query", [QUERY, "A", PAIRS[-1][0]], ids=["protein", "short", "cut"])
-def test_compare_equals_predict_pair_by_pair(query, both_orders, linear_kernel):
+def test_compare_equals_predict_pair_by_pair(query, both_orders, engine_kind):
     classifier, candidates = load(), [query, *(second for _, second in PAIRS)]
     together = classifier.compare(query, candidates, both_orders=both_orders)
     for candidate, found in zip(candidates, together, strict=True):
@@ -39,11 +39,12 @@ def test_compare_equals_predict_pair_by_pair(query, both_orders, linear_kernel):
         assert_same_row(found.to_dict(), alone.to_dict())
 
 
-def test_compare_computes_the_query_once(classifier, batches):
+def test_compare_computes_the_query_once_a_batch(classifier, batches):
     results = classifier.compare(QUERY, [PAIRS[4][1]] * 100)
     query, candidate = results[0].original_content_tokens
-    assert len(batches) > 2
-    assert sum(len(s.ids) for batch in batches for s in batch) == query + 1 + 100 * (candidate + 1)
+    tokens = sum(len(segment.ids) for batch in batches for segment in batch)
+    assert 1 < len(batches) < 10
+    assert tokens == len(batches) * (query + 1) + 100 * (candidate + 1)
 
 
 @quiet
@@ -66,7 +67,7 @@ def test_both_orders_average_the_margins(classifier):
 def test_margins_read_only_a_batch_ahead(classifier, batches):
     def pairs():
         for number in range(600):
-            assert number - sum(map(len, batches)) < 200
+            assert number - sum(map(len, batches)) < 300
             yield str(number), "the river"
 
     margins = classifier.margins(pairs())

@@ -5,11 +5,9 @@ import pytest
 
 from bio2nl_runtime import LanguageModel, PairClassifier, read_pairs
 from bio2nl_runtime._files.release import DEMO
-from bio2nl_runtime._network import gpt2 as _gpt2
 from tests.bio2nl.support import HELD_OUT
 
 PAIRS = list(read_pairs(HELD_OUT))
-DTYPES = ("float32", "bfloat16")
 
 
 def test_it_is_small():
@@ -29,13 +27,14 @@ def test_only_the_mix_with_proteins_knows_them():
     assert perplexity("demo-EP-pt1") < 576 < perplexity("demo-EE-pt1")
 
 
-@pytest.mark.parametrize("attention_in_bfloat16", [False, True])
-def test_bfloat16_agrees_with_float32(attention_in_bfloat16, linear_kernel, monkeypatch):
-    monkeypatch.setattr(_gpt2, "has_bfloat16", lambda device: attention_in_bfloat16)
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_reduced_precisions_agree_with_float32(dtype, engine_kind):
     pairs = [*PAIRS[:100], *((PAIRS[0].sentence1, pair.sentence2) for pair in PAIRS[:5])]
     exact, reduced = (
         np.array([result.probability_label_1 for result in classifier.predict(pairs)])
-        for classifier in (PairClassifier.from_pretrained("demo", dtype=d) for d in DTYPES)
+        for classifier in (
+            PairClassifier.from_pretrained("demo", dtype=d) for d in ("float32", dtype)
+        )
     )
     assert 0 < np.abs(exact - reduced).max() < 0.05
     assert np.mean((exact > 0.5) == (reduced > 0.5)) >= 0.99

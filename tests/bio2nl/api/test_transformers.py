@@ -77,7 +77,7 @@ def assert_matches(model, folder, layout=LAYOUT, pairs=PAIRS[:8] + PAIRS[-3:]):
     ],
     ids=str,
 )
-def test_other_shapes(settings, tmp_path, linear_kernel):
+def test_other_shapes(settings, tmp_path, engine_kind):
     assert_matches(save(tmp_path, **settings), tmp_path)
 
 

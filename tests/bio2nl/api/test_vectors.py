@@ -15,7 +15,7 @@ LIFTED = {"top-level-object": 1, "label-key": 1, "id-key": 1, "json-lines": 2, "
 
 
 @pytest.mark.parametrize("model_id", CASES["classifiers"])
-def test_predictions_together_and_alone(model_id, linear_kernel):
+def test_predictions_together_and_alone(model_id, engine_kind):
     classifier = load(model_id=model_id)
     for case, pair, together in zip(CASES["pairs"], PAIRS, classifier.predict(PAIRS), strict=True):
         assert_same_row(together.to_dict(), case["expected"][model_id])
@@ -31,7 +31,7 @@ def test_input_ids(classifier):
 @pytest.mark.parametrize(
     ("after_end", "key"), [(True, "log_probs_after_eos"), (False, "log_probs_no_prefix")]
 )
-def test_language_model(after_end, key, linear_kernel):
+def test_language_model(after_end, key, engine_kind):
     model = load(model_id=CASES["causal_lm"], cls=LanguageModel)
     scores = model.score([case["text"] for case in CASES["lm_texts"]], after_end=after_end)
     for case, score in zip(CASES["lm_texts"], scores, strict=True):

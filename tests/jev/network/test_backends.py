@@ -2,15 +2,16 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from pytest import approx
 
-from _pinrun.kernels import hardware
+from _pinrun.kernels import attention, hardware
+from _pinrun.kernels.delta_chunks import CHUNK
 from jevstyle._network.backend import Block, Reading
-from jevstyle._network.torch import attention as _attention
-from jevstyle._network.torch import delta as _delta
 from jevstyle._pure.render import Head
+from tests.engines import KINDS
 from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, score, tokens
 
 FLOAT32, REDUCED = 1e-4, 0.08  # of scores that spread over about +-3
@@ -33,6 +34,8 @@ SHAPES = {
 }
 
 backends = pytest.mark.parametrize("backend", BACKENDS)
+every_path = pytest.mark.parametrize("backend", [*BACKENDS, "torch:torch", "torch:accelerator"])
+kinds = pytest.mark.parametrize("kernels", KINDS)
 masks = pytest.mark.parametrize("causal", [False, True], ids=["blocks", "causal"])
 shapes = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
@@ -63,29 +66,39 @@ def test_other_shapes_equal_the_twin(tmp_path, backend, shape, causal):
     assert score(model.open(backend, causal=causal), state, heads) == expected
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", FLOAT32), ("bfloat16", REDUCED)])
+@kinds
+@shapes
 @masks
-def test_every_linear_kernel_across_chunks_and_tiles(
-    model, linear_kernel, causal, dtype, tolerance
-):
-    state, question = [tokens(_attention.QUERY_TILE + _delta.CHUNK + 7)], head(9)
-    expected = approx(model.twin(state, question, causal=causal), abs=tolerance)
-    assert score(model.open("torch", causal=causal, dtype=dtype), state, [question]) == [expected]
+def test_every_engine_across_chunks_and_strips(tmp_path, kernels, shape, causal):
+    model = Model(tmp_path, **shape)
+    state, question = [tokens(attention.STRIP + CHUNK + 7)], head(9)
+    expected = approx(model.twin(state, question, causal=causal), abs=FLOAT32)
+    assert score(model.open(f"torch:{kernels}", causal=causal), state, [question]) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("kernels", "dtype", "most"),
+    [
+        ("native", "bfloat16", 0.005),
+        ("torch", "bfloat16", 0.005),
+        ("accelerator", "bfloat16", 0.04),
+        ("native", "int8", 0.2),
+        ("torch", "int8", 0.2),
+    ],
+)
 @masks
-def test_the_paths_of_an_accelerator(model, monkeypatch, causal):
-    """Attention in bfloat16 itself, and a block's chunks all prepared at once."""
-    monkeypatch.setattr(_attention, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(_delta, "CPU_TILE", 2048)
-    state, question = [tokens(5 * _delta.CHUNK + 3)], head(9)
-    expected = model.twin(state, question, causal=causal)
-    for dtype, tolerance in [("float32", FLOAT32), ("bfloat16", REDUCED)]:
-        found = score(model.open("torch", causal=causal, dtype=dtype), state, [question])
-        assert found == [approx(expected, abs=tolerance)]
+def test_reduced_precisions_over_many_scores(model, kernels, dtype, most, causal):
+    """Rounding is noise: its root mean square is steady, where the worst of a few scores is luck.
+
+    A CPU without bfloat16 instructions rounds only the keys and values.
+    """
+    state, question = [tokens(100)], Head((tokens(200, 1),), tuple(range(200)))
+    (found,) = score(model.open(f"torch:{kernels}", causal=causal, dtype=dtype), state, [question])
+    errors = np.subtract(found, model.twin(state, question, causal=causal))
+    assert 0 < np.sqrt(np.mean(errors**2)) < most
 
 
-@backends
+@every_path
 @masks
 def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
     model, state, question = (
@@ -94,14 +107,15 @@ def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
         Head((tokens(11),), (0, 2, 3, 7, 9)),
     )
     opened = model.open(backend, causal=causal)
-    module = {"torch": "_network.torch.attention", "mlx": "_network.mlx.plan"}[backend]
-    monkeypatch.setattr(f"jevstyle.{module}.QUERY_TILE", 3)
-    monkeypatch.setattr("jevstyle._network.torch.model.MLP_TILE", 4)
+    if backend == "mlx":
+        monkeypatch.setattr("jevstyle._network.mlx.plan.QUERY_TILE", 3)
+    monkeypatch.setattr(attention, "STRIP", 3)
+    monkeypatch.setattr(attention, "MOST_SCORES", 60)
     expected = model.twin(state, question, causal=causal)
     assert score(opened, state, [question]) == [approx(expected, abs=FLOAT32)]
 
 
-@backends
+@every_path
 @pytest.mark.parametrize("last", [1, 2, 3])
 def test_a_block_shorter_than_the_convolution_keeps_the_past(model, backend, last):
     """https://github.com/huggingface/transformers/pull/45513"""
@@ -134,7 +148,7 @@ def test_epsilon_is_added_to_the_sum_of_squares(model, backend):
     assert found != approx(model.twin(state, question, length_epsilon=32e-6), abs=0.05)
 
 
-@backends
+@every_path
 @pytest.mark.parametrize("log_rate", [-30, 2, 9])
 def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
     """Equal keys, written at full strength, are the worst case for the triangular system."""
@@ -147,7 +161,7 @@ def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
     assert score(model.open(backend), state, [question]) == [expected]
 
 
-@backends
+@every_path
 @masks
 @pytest.mark.parametrize("pattern", ["LFL", "FLF"])
 def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, causal, pattern):
@@ -211,7 +225,7 @@ def test_a_memory_counts_its_bytes(model, backend):
         assert held == memory.nbytes
 
 
-@backends
+@every_path
 def test_no_nan_weight_is_hidden(tmp_path, backend):
     model = Model(tmp_path, "LF")
     for name, tensor in model.tensors.items():
@@ -226,7 +240,9 @@ def test_no_nan_weight_is_hidden(tmp_path, backend):
 def test_the_last_layer_works_only_for_the_slots(tmp_path, monkeypatch):
     opened, rows = Model(tmp_path, "LF").open("torch"), []
     down = opened._layers[-1]._down
-    monkeypatch.setattr(opened._layers[-1], "_down", lambda x: rows.append(len(x)) or down(x))
+    monkeypatch.setattr(
+        opened._layers[-1], "_down", lambda x, plus: rows.append(len(x)) or down(x, plus=plus)
+    )
     score(opened, [tokens(30)], [head(20), head(15)])
     assert rows == [6]
 

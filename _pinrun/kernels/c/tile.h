@@ -1,0 +1,96 @@
+/* The inner loop of every product: some rows of inputs times a panel of two vectors' columns.
+ *
+ * Each sum takes its terms in order, whatever the number of rows. So a row's result does not depend
+ * on the rows beside it, to the last bit. */
+#pragma once
+
+#include "vector.h"
+
+enum { PANEL = 2 * LANES };
+
+/* How a panel holds one step. In the order of `_STORAGES` in linear_native.py.
+ *   FLOAT32   two vectors
+ *   BFLOAT16  one vector, with the first columns in the low halves of its lanes
+ *   INT8      two vectors, with the weights of four inputs in each lane */
+typedef enum { FLOAT32, BFLOAT16, INT8 } Storage;
+
+typedef struct {
+    const float *inputs; /* for INT8, four bytes in the place of each float */
+    Index row_stride, step_stride;
+    const char *panel;
+    Index steps;
+    Vector *sums; /* two for each row */
+    Index sums_stride;
+    bool resume;       /* add to the sums that are there */
+    const char *ahead; /* weights to fetch from memory meanwhile, */
+    Index pace;        /* moving on by so many bytes every STRETCH steps */
+} Tile;
+
+enum { STRETCH = 4 };
+
+INLINE Index step_bytes(Storage storage) { return (storage == BFLOAT16 ? 1 : 2) * sizeof(Vector); }
+
+INLINE void load_step(const char *step, Storage storage, Vector columns[2]) {
+    if (storage == BFLOAT16) {
+        Words both = (Words)load(step);
+        columns[0] = (Vector)(both << 16), columns[1] = (Vector)(both & 0xffff0000);
+    } else {
+        columns[0] = load(step), columns[1] = load(step + sizeof(Vector));
+    }
+}
+
+INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Vector floats[][2],
+                     Words integers[][2]) {
+    Vector columns[2];
+    load_step(tile->panel + step * step_bytes(storage), storage, columns);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        const float *input = tile->inputs + row * tile->row_stride + step * tile->step_stride;
+        uint32_t bytes;
+        memcpy(&bytes, input, sizeof bytes);
+        UNROLLED for (int half = 0; half < 2; half++) {
+            if (storage == INT8) {
+                Words *sum = &integers[row][half];
+                *sum = add_byte_products(*sum, bytes + (Words){0}, (Words)columns[half]);
+            } else {
+                floats[row][half] += *input * columns[half];
+            }
+        }
+    }
+}
+
+/* `rows` and `storage` are constants wherever this is inlined, so the sums live in registers.
+ * The tile moves on to the rows that follow. */
+INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
+    Vector floats[FLOAT_ROWS][2];
+    Words integers[FLOAT_ROWS][2];
+    UNROLLED for (int i = 0; i < 2 * rows; i++) {
+        floats[i / 2][i % 2] = tile->resume ? tile->sums[i / 2 * tile->sums_stride + i % 2] : splat(0);
+        integers[i / 2][i % 2] = (Words)floats[i / 2][i % 2];
+    }
+    Index step = 0;
+    for (; step + STRETCH <= tile->steps; step += STRETCH) {
+        __builtin_prefetch(tile->ahead, 0, 2);
+        tile->ahead += tile->pace;
+        UNROLLED for (int i = 0; i < STRETCH; i++) {
+            add_step(tile, step + i, rows, storage, floats, integers);
+        }
+    }
+    for (; step < tile->steps; step++) add_step(tile, step, rows, storage, floats, integers);
+    UNROLLED for (int i = 0; i < 2 * rows; i++) {
+        tile->sums[i / 2 * tile->sums_stride + i % 2] =
+            storage == INT8 ? (Vector)integers[i / 2][i % 2] : floats[i / 2][i % 2];
+    }
+    tile->inputs += rows * tile->row_stride;
+    tile->sums += rows * tile->sums_stride;
+}
+
+INLINE int tile_rows(Storage storage) { return storage == INT8 ? INTEGER_ROWS : FLOAT_ROWS; }
+
+INLINE void multiply_rows(Tile tile, Index rows, Storage storage) {
+    for (; rows >= tile_rows(storage); rows -= tile_rows(storage)) {
+        multiply_tile(&tile, tile_rows(storage), storage);
+    }
+    for (; rows >= 4; rows -= 4) multiply_tile(&tile, 4, storage);
+    if (rows & 2) multiply_tile(&tile, 2, storage);
+    if (rows & 1) multiply_tile(&tile, 1, storage);
+}

@@ -1,0 +1,159 @@
+/* Vectors of LANES numbers. Everything that differs between processors is in this file. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
+#endif
+
+#ifndef LANES
+#error "define LANES, the number of floats in a vector"
+#endif
+
+/* The rows of a product's tile: as many as leave its sums in the registers. */
+#if LANES == 16 || defined(__aarch64__)
+enum { FLOAT_ROWS = 12, INTEGER_ROWS = 12 };
+#else
+enum { FLOAT_ROWS = 6, INTEGER_ROWS = 4 };
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef int64_t Index;
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+
+INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+INLINE Index pieces(Index count, Index size) { return (count + size - 1) / size; }
+INLINE Index round_up(Index count, Index size) { return pieces(count, size) * size; }
+
+INLINE Vector splat(float x) { return x - (Vector){0}; }
+
+INLINE Vector load(const void *from) {
+    Vector x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(void *to, Vector x) { memcpy(to, &x, sizeof x); }
+
+/* At the end of a row, only `count` numbers are there. The other lanes read as zero. */
+INLINE Vector load_some(const float *from, Index count) {
+    if (count >= LANES) return load(from);
+    float some[LANES] = {0};
+    memcpy(some, from, count * sizeof(float));
+    return load(some);
+}
+
+INLINE void store_some(float *to, Vector x, Index count) {
+    if (count >= LANES) {
+        store(to, x);
+    } else {
+        float all[LANES];
+        store(all, x);
+        memcpy(to, all, count * sizeof(float));
+    }
+}
+
+INLINE Vector where(Integers mask, Vector yes, Vector no) {
+    return (Vector)((mask & (Integers)yes) | (~mask & (Integers)no));
+}
+
+/* `b` if either is NaN. */
+INLINE Vector larger(Vector a, Vector b) {
+#if LANES == 16 && defined(__AVX512F__)
+    return _mm512_max_ps(a, b);
+#elif LANES == 8 && defined(__AVX2__)
+    return _mm256_max_ps(a, b);
+#else
+    return where(a > b, a, b);
+#endif
+}
+
+INLINE Vector magnitude(Vector x) { return (Vector)((Words)x & 0x7fffffff); }
+
+INLINE Integers lane_numbers(void) {
+    Integers numbers = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+/* Each lane trades places with the one `distance` away, a power of two. */
+INLINE Vector swapped(Vector x, int distance) {
+#if defined(__clang__)
+    Vector y = x;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) y[lane] = x[lane ^ distance];
+    return y;
+#else
+    return __builtin_shuffle(x, lane_numbers() ^ distance);
+#endif
+}
+
+INLINE float total(Vector x) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) x += swapped(x, distance);
+    return x[0];
+}
+
+INLINE float greatest(Vector x) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+        x = larger(x, swapped(x, distance));
+    }
+    return x[0];
+}
+
+/* What is added to an int8 input before `add_byte_products`: x86 wants one side unsigned. */
+#if defined(__ARM_FEATURE_DOTPROD)
+enum { INPUT_OFFSET = 0 };
+#else
+enum { INPUT_OFFSET = 128 };
+#endif
+
+/* Add to each lane the four products of its input bytes and its signed weight bytes.
+ *
+ * Without VNNI, x86 saturates the sum of two neighbouring products at 16 bits. Weights are
+ * quantised so that it cannot get there. */
+INLINE Words add_byte_products(Words sums, Words inputs, Words weights) {
+#if LANES == 16 && defined(__AVX512VNNI__)
+    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
+#elif LANES == 16 && defined(__AVX512BW__)
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
+    return sums + (Words)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+#elif LANES == 8 && defined(__AVX2__)
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
+    return sums + (Words)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return (Words)vdotq_s32((int32x4_t)sums, (int8x16_t)inputs, (int8x16_t)weights);
+#else
+    UNROLLED for (int shift = 0; shift < 32; shift += 8) {
+        sums += (inputs >> shift & 0xff) * (Words)((Integers)(weights << (24 - shift)) >> 24);
+    }
+    return sums;
+#endif
+}
+
+/* Make this thread take denormal numbers as zero, since x86 is a hundred times slower on them.
+ * Returns the mode to restore. */
+INLINE unsigned flush_denormals(void) {
+#if defined(__x86_64__)
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    return mode;
+#else
+    return 0;
+#endif
+}
+
+INLINE void restore_denormals(unsigned mode) {
+#if defined(__x86_64__)
+    _mm_setcsr(mode);
+#else
+    (void)mode;
+#endif
+}

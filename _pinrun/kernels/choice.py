@@ -1,0 +1,88 @@
+"""From the `device` and `dtype` options to the best engine that this machine has."""
+
+import sys
+import warnings
+from functools import cache
+
+import torch
+
+from _pinrun.checks import require_choice
+from _pinrun.errors import InputError
+from _pinrun.kernels import hardware, selfcheck, variants
+from _pinrun.kernels.build import VARIANTS
+from _pinrun.kernels.engine import Engine, Precision, Products
+from _pinrun.kernels.library import Library
+from _pinrun.kernels.openmp import thread_pool
+from _pinrun.options import DTYPES, Device
+
+
+def choose_engine(device: Device | None, dtype: object) -> Engine:
+    """For `device=None`: CUDA, else MPS, else the CPU; but int8 runs only on the CPU."""
+    name = require_choice("dtype", dtype, DTYPES)
+    place = hardware.resolve_device("cpu" if device is None and name == "int8" else device)
+    if name == "int8" and place.type != "cpu":
+        raise InputError(f"dtype 'int8' runs only on the CPU, not on '{place}'")
+    best: Precision = "bfloat16" if hardware.has_bfloat16(place) else "float32"
+    return best_engine(place, best if name == "auto" else name)
+
+
+def best_engine(device: torch.device, precision: Precision) -> Engine:
+    if device.type != "cpu":
+        return Engine(device, precision, few_shapes=True)
+    library = native_library()
+    return Engine(device, precision, library, _cpu_products(device, precision, library))
+
+
+def _cpu_products(cpu: torch.device, precision: Precision, library: Library | None) -> Products:
+    if precision == "bfloat16" and hardware.has_bfloat16(cpu):
+        return "onednn" if _onednn_works(precision) else "torch"
+    if precision == "float32" and sys.platform == "darwin":
+        return "torch"  # Accelerate has Apple's matrix unit
+    if library:
+        return "native"
+    if precision == "float32":
+        # On AMD processors, it is two to three times as fast as torch's BLAS.
+        return "onednn" if hardware.is_x86() and _onednn_works(precision) else "torch"
+    return "widened"
+
+
+@cache
+def _onednn_works(precision: Precision) -> bool:
+    """Its operators are private to torch, so they are tried before they are trusted."""
+    try:
+        return selfcheck.products_agree(Engine(torch.device("cpu"), precision, products="onednn"))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def native_library() -> Library | None:
+    """The kernels, if they are there and agree with their twins. A slower path is announced."""
+    variant = variants.chosen_variant()
+    if variant == variants.NO_KERNELS:
+        return None
+    if variant is None:
+        _warn("pinrun's CPU kernels were not built; install a C compiler, then pinrun again")
+        return None
+    library, fault = _checked_library(variant)
+    if fault:
+        _warn(f"pinrun's {variant} kernel for {fault} gave wrong results; please report it")
+        return None
+    if thread_pool() is None:
+        message = "this build of torch has no OpenMP, so pinrun's CPU kernels use one thread"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return library
+
+
+@cache
+def _checked_library(variant: str) -> tuple[Library, str | None]:
+    library = Library(variants.library_file(variant), lanes=VARIANTS[variant][0])
+    return library, selfcheck.first_fault(library)
+
+
+def _warn(cause: str) -> None:
+    warnings.warn(
+        f"{cause}. Meanwhile torch's slower operators are used "
+        f"({variants.SETTING}={variants.NO_KERNELS} asks for them without this warning)",
+        RuntimeWarning,
+        stacklevel=1,
+    )

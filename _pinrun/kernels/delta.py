@@ -1,0 +1,161 @@
+"""Gated DeltaNet between its projections, over the packed sequences of a pass.
+
+Each token's inputs pass through a short convolution and become a query, a key and a value. Then,
+for each head, with a state S of [key size, value size]:
+
+    S = decay S;  u = strength (v - k S);  S = S + kᵀ u;  read = q S
+
+What is read is normed and gated.
+"""
+
+from functools import cached_property
+
+import attrs
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from _pinrun.kernels.delta_chunks import Chunks
+from _pinrun.kernels.library import Checked, Library, checked
+from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.packing import Indices, Packing, joined
+
+LENGTH_EPSILON = 1e-6
+
+
+@attrs.frozen(eq=False)
+class DeltaLayer:
+    """`taps` is the convolution, [width, channels], and each key head serves some value heads."""
+
+    taps: Tensor
+    norm: Norm
+    key_heads: int
+
+
+class DeltaRule:
+    """What follows what, worked out once for all the layers of a pass."""
+
+    def __init__(self, packing: Packing, convolution_width: int) -> None:
+        self._packing = packing
+        self._width = convolution_width
+
+    def __call__(
+        self,
+        layer: DeltaLayer,
+        inputs: Tensor,
+        gates: Tensor,
+        log_decay: Tensor,
+        strength: Tensor,
+        recent: Tensor,
+        states: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs, and each family's state after its trunk. They may overwrite their likes.
+
+        Args:
+            inputs: [rows, channels]: queries, keys and values, before the convolution.
+            gates: [rows, value heads * value size].
+            log_decay: [rows, value heads], as is `strength`.
+            recent: [families, width - 1, channels]: the last inputs of each family's past.
+            states: [families, value heads, key size, value size], at the end of each past.
+        """
+        inputs, recent = inputs.float(), recent.flatten(0, 1)
+        if library := self._packing.engine.library:
+            rates = log_decay.exp(), strength.contiguous()
+            return self._native(library, layer, inputs, gates.float(), *rates, recent, states)
+        _, heads, key_size, _ = states.shape
+        source, windows = torch.cat([inputs, recent]), self._windows.unbind(1)
+        mixed = source[windows[0]] * layer.taps[0]
+        for rows, tap in zip(windows[1:], layer.taps[1:], strict=True):
+            mixed.addcmul_(source[rows], tap)
+        mixed, boundary = F.silu(mixed), 2 * layer.key_heads * key_size
+        pairs = mixed[:, :boundary].unflatten(1, (2, layer.key_heads, key_size))
+        pairs = pairs * pairs.square().sum(3, keepdim=True).add_(LENGTH_EPSILON).rsqrt_()
+        if heads > layer.key_heads:
+            pairs = pairs.repeat_interleave(heads // layer.key_heads, 2)
+        (queries, keys), values = pairs.unbind(1), mixed[:, boundary:].unflatten(1, (heads, -1))
+        read, states = self._chunks(
+            queries * key_size**-0.5, keys, values, log_decay, strength, states
+        )
+        return layer.norm(read).flatten(1).mul_(gates), states
+
+    def last_inputs(self, inputs: Tensor, recent: Tensor) -> Tensor:
+        """What `recent` is after each family's trunk."""
+        rows, own = self._last_rows, len(inputs)
+        earlier = recent.flatten(0, 1)[(rows - own).clamp_(min=0)]
+        return torch.where(rows[..., None] < own, inputs[rows.clamp(max=own - 1)], earlier)
+
+    @cached_property
+    def _chunks(self) -> Chunks:
+        return Chunks(self._packing)
+
+    @cached_property
+    def _lineages(self) -> list[Indices]:
+        """For each run, the rows of the inputs just before it, then its own.
+
+        The rows of `recent` count as following those of the pass.
+        """
+        before, lineages = self._width - 1, []
+        for run in self._packing.runs:
+            recent = self._packing.rows + run.family * before + np.arange(before)
+            earlier = joined([recent, run.trunk[max(0, len(run.trunk) - before) :]])
+            lineages.append(joined([earlier[len(earlier) - before :], run.rows]))
+        return lineages
+
+    @cached_property
+    def _windows(self) -> Tensor:
+        """[rows, width]: the inputs that each row convolves."""
+        taps = [
+            joined([rows[tap : len(rows) - self._width + 1 + tap] for rows in self._lineages])
+            for tap in range(self._width)
+        ]
+        return self._packing.on_device(np.stack(taps, 1))
+
+    @cached_property
+    def _last_rows(self) -> Tensor:
+        runs = zip(self._packing.runs, self._lineages, strict=True)
+        return self._packing.table(
+            np.stack([rows[len(r.rows) :] for r, rows in runs if r.is_trunk])
+        )
+
+    @cached_property
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        """The tables `families` and `bounds` of c/delta.c."""
+        packing = self._packing
+        trunks = [(i, run.family) for i, run in enumerate(packing.runs) if run.is_trunk]
+        families = [(i, 1 + len(packing.families[number].branches)) for i, number in trunks]
+        bounds = [*(run.rows.start for run in packing.runs), packing.tokens]
+        return packing.table(np.array(families, np.int64)), packing.table(joined([bounds]))
+
+    def _native(
+        self,
+        library: Library,
+        layer: DeltaLayer,
+        inputs: Tensor,
+        gates: Tensor,
+        decay: Tensor,
+        strength: Tensor,
+        recent: Tensor,
+        states: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        rows, families = self._packing.rows, len(self._packing.families)
+        _, heads, key_size, value_size = states.shape
+        if heads % layer.key_heads:
+            raise ValueError(f"{heads} value heads cannot share {layer.key_heads} key heads")
+        channels = 2 * layer.key_heads * key_size + heads * value_size
+        library.run(
+            "delta",
+            checked(inputs, rows, channels),
+            checked(recent, families * (self._width - 1), channels),
+            checked(self._windows, rows, self._width, dtype=torch.int64),
+            checked(layer.taps, self._width, channels),
+            checked(decay, rows, heads),
+            checked(strength, rows, heads),
+            checked(layer.norm.scale, value_size),
+            *map(Checked, self._bounds),
+            checked(states, families, heads, key_size, value_size),
+            checked(gates, rows, heads * value_size),
+            *(rows, families, self._width, layer.key_heads, heads, key_size, value_size),
+            *(LENGTH_EPSILON, layer.norm.epsilon),
+        )
+        return gates, states

@@ -1,0 +1,103 @@
+"""The linear layer on torch's operators: for accelerators, for oneDNN, and as the kernels' twin."""
+
+from collections.abc import Callable
+
+import attrs
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from _pinrun.kernels import int8
+from _pinrun.kernels.activations import ACTIVATIONS, Activation
+from _pinrun.kernels.engine import Engine
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Without a call of torch where there is nothing to do."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def _epilogue(y: Tensor, times: Tensor | None, plus: Tensor | None) -> Tensor:
+    y = y if times is None else y * times
+    return y if plus is None else y + plus
+
+
+class TorchLinear:
+    def __init__(
+        self, engine: Engine, weight: Tensor, bias: Tensor | None, activation: Activation
+    ) -> None:
+        self._engine = engine
+        self._activation = activation
+        self._bias = None if bias is None else bias.to(engine.device, engine.dtype).contiguous()
+        self._weight = self._stored(weight)
+
+    def __call__(
+        self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
+    ) -> Tensor:
+        y = self._activated(x, self._engine.product_dtype())
+        return _epilogue(y.float() if y.dtype == torch.float64 else y, times, plus)
+
+    def _stored(self, weight: Tensor) -> Tensor:
+        return weight.to(self._engine.device, self._engine.dtype)
+
+    def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        weight = self._weight.to_dense() if self._weight.is_mkldnn else self._weight
+        bias = None if self._bias is None else cast(self._bias, dtype)
+        return ACTIVATIONS[self._activation](F.linear(cast(x, dtype), cast(weight, dtype), bias))
+
+
+class Int8Linear(TorchLinear):
+    """The arithmetic of the int8 kernel at the speed of floats, in which these sums are exact."""
+
+    def _stored(self, weight: Tensor) -> Tensor:
+        levels, self._steps = int8.quantize_weights(weight)
+        return levels
+
+    def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        levels, steps = int8.quantize_inputs(x)
+        y = F.linear(levels.to(dtype), self._weight.to(dtype)) * self._steps * steps[:, None]
+        return ACTIVATIONS[self._activation](y if self._bias is None else y + self._bias)
+
+
+class OneDnnLinear(TorchLinear):
+    """oneDNN on a weight that it packed once, which brings AMX and bfloat16 instructions."""
+
+    # It keeps a megabyte of code for each shape that it meets, so it meets only these.
+    _ROW_COUNTS = (1, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512)
+
+    def _stored(self, weight: Tensor) -> Tensor:
+        dense = super()._stored(weight).contiguous()
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(dense, 256)
+        return packed
+
+    def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        if dtype != self._weight.dtype or not len(x):
+            return super()._activated(x, dtype)
+        slabs = [self._slab(cast(rows, dtype)) for rows in x.split_with_sizes(self._cut(len(x)))]
+        return torch.cat(slabs) if len(slabs) > 1 else slabs[0]
+
+    def _cut(self, rows: int) -> list[int]:
+        whole, rest = divmod(rows, self._ROW_COUNTS[-1])
+        return [self._ROW_COUNTS[-1]] * whole + [rest] * (rest > 0)
+
+    def _slab(self, x: Tensor) -> Tensor:
+        spare = next(count for count in self._ROW_COUNTS if count >= len(x)) - len(x)
+        name, form = _ONEDNN_NAMES.get(self._activation, (self._activation, ""))
+        y: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+            F.pad(x, (0, 0, 0, spare)) if spare else x, self._weight, self._bias, name, [], form
+        )
+        return y[: len(x)]
+
+
+_ONEDNN_NAMES = {"gelu_tanh": ("gelu", "tanh"), "gelu": ("gelu", "none"), "silu": ("swish", "")}
+
+
+@attrs.frozen
+class Gated:
+    _gate: Callable[[Tensor], Tensor]
+    _value: Callable[[Tensor], Tensor]
+
+    def __call__(
+        self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
+    ) -> Tensor:
+        return _epilogue(self._gate(x).mul_(self._value(x)), times, plus)

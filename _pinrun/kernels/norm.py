@@ -1,0 +1,35 @@
+"""Norms over the last axis. The result is float32, whatever the input is."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.library import Checked, checked, floats
+from _pinrun.kernels.linear_torch import cast
+
+
+class Norm:
+    """With a bias it is a layer norm; without one, an RMS norm."""
+
+    def __init__(self, engine: Engine, scale: Tensor, bias: Tensor | None, epsilon: float) -> None:
+        self._library = engine.library
+        self.scale = scale.to(engine.device, torch.float32).contiguous()
+        self.bias = None if bias is None else bias.to(self.scale).contiguous()
+        self.epsilon = float(epsilon)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x, width = cast(x, torch.float32), len(self.scale)
+        if self._library is None:
+            if self.bias is None:
+                return F.rms_norm(x, [width], self.scale, self.epsilon)
+            return F.layer_norm(x, [width], self.scale, self.bias, self.epsilon)
+        y = floats(*x.shape)
+        self._library.run(
+            "norm",
+            checked(x.contiguous(), *x.shape[:-1], width),
+            checked(self.scale, width),
+            None if self.bias is None else checked(self.bias, width),
+            *(Checked(y), x.numel() // width, width, self.bias is not None, self.epsilon),
+        )
+        return y

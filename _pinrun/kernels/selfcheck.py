@@ -1,0 +1,82 @@
+"""Before a kernel is used, it is held to its torch twin on a small input of awkward sizes."""
+
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+import torch
+from torch import Tensor
+
+from _pinrun.kernels.activations import ACTIVATIONS
+from _pinrun.kernels.attention import Attention
+from _pinrun.kernels.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.engine import Engine, Precision
+from _pinrun.kernels.library import Library
+from _pinrun.kernels.linear import gated_linear, linear
+from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.packing import Family, Packing, Run
+
+_FAMILIES = (Family(Run(19), (Run(3), Run(1)), past=41), Family(Run(2)))
+_ROWS, _PAST = 25, 41
+
+
+def _numbers(*shape: int) -> Tensor:
+    """From a generator of its own: the host's random state is not touched."""
+    generator = torch.Generator().manual_seed(sum(shape))
+    return torch.rand(shape, generator=generator, dtype=torch.float32) - 0.5
+
+
+def _products(engine: Engine) -> Tensor:
+    x, weight, other = _numbers(31, 256), _numbers(37, 256) / 4, _numbers(31, 37)
+    layers = [linear(engine, weight, other[0], activation) for activation in ACTIVATIONS]
+    layers += [linear(engine, weight.bfloat16()), gated_linear(engine, weight, weight.flip(0))]
+    return torch.cat([layer(x, times=other, plus=other) for layer in layers])
+
+
+def _norms(engine: Engine) -> Tensor:
+    x = _numbers(3, 37)
+    return torch.cat([Norm(engine, x[0], bias, 1e-5)(x) for bias in (None, x[1])])
+
+
+def _attention(engine: Engine) -> Tensor:
+    keys, values = _numbers(_ROWS + _PAST, 2, 2, 13).unbind(1)
+    attention = Attention(Packing(engine, _FAMILIES), causal=True)
+    return attention(4 * _numbers(_ROWS, 4, 13), keys, values)
+
+
+def _delta_rule(engine: Engine) -> Tensor:
+    layer = DeltaLayer(_numbers(4, 44), Norm(engine, _numbers(11), None, 1e-2), key_heads=1)
+    rates, pasts = _numbers(_ROWS, 2) + 0.5, (_numbers(2, 3, 44), _numbers(2, 2, 11, 11))
+    rule = DeltaRule(Packing(engine, _FAMILIES), 4)
+    results = rule(layer, _numbers(_ROWS, 44), _numbers(_ROWS, 22), -rates, rates, *pasts)
+    return torch.cat([result.flatten() for result in results])
+
+
+CHECKS: dict[str, tuple[Callable[[Engine], Tensor], Precision]] = {
+    "products": (_products, "float32"),
+    "int8 products": (_products, "int8"),
+    "norms": (_norms, "float32"),
+    "attention": (_attention, "float32"),
+    "the delta rule": (_delta_rule, "float32"),
+}
+
+# In int8, a number on the edge of two levels may round either way.
+_TOLERANCES = {"float32": 1e-4, "int8": 5e-3, "bfloat16": 5e-2}
+
+
+def _agrees(operation: Callable[[Engine], Tensor], engine: Engine) -> bool:
+    twin = attrs.evolve(engine, library=None, products="widened")
+    with engine.running():
+        gap = (operation(engine) - operation(twin)).abs().max()
+    return bool(gap <= _TOLERANCES[engine.precision])
+
+
+products_agree = partial(_agrees, _products)
+
+
+def first_fault(library: Library) -> str | None:
+    """The name of an operation whose kernel is wrong, if there is one."""
+    for name, (operation, precision) in CHECKS.items():
+        if not _agrees(operation, Engine(torch.device("cpu"), precision, library, "native")):
+            return name
+    return None

@@ -1,0 +1,66 @@
+"""What the layers of one pass share: where its tokens lie, and what each may see."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from _pinrun.kernels.attention import Attention
+from _pinrun.kernels.delta import DeltaRule
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.packing import Family, Packing, Run
+from _pinrun.kernels.rotary import Rotary
+from jevstyle._network.backend import Block, Reading
+from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
+
+
+def _run(block: Block) -> Run:
+    return Run(len(block.tokens), block.wanted)
+
+
+class Sweep:
+    """The readings of a pass, packed.
+
+    Attributes:
+        remembered: The numbers of the readings whose memory is asked for.
+        attention: For the layers that give every token's output.
+        last_attention: For the last layer, which gives only those of the wanted tokens.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        architecture: Architecture,
+        readings: Sequence[Reading[Tensor]],
+        *,
+        causal: bool,
+    ) -> None:
+        self._layers = architecture.layers
+        self.packing = Packing(
+            engine,
+            [Family(_run(r.trunk), list(map(_run, r.branches)), r.past_length) for r in readings],
+        )
+        self.remembered = [number for number, reading in enumerate(readings) if reading.remember]
+        self.attention = Attention(self.packing, causal=causal)
+        self.last_attention = Attention(self.packing, causal=causal, only_wanted=True)
+
+    @cached_property
+    def delta_rule(self) -> DeltaRule:
+        shape = next(shape for shape in self._layers if isinstance(shape, DeltaShape))
+        return DeltaRule(self.packing, shape.convolution_width)
+
+    @cached_property
+    def rotary(self) -> Rotary:
+        return Rotary(self._angles)
+
+    def query_rotary(self, attention: Attention) -> Rotary:
+        is_whole = attention is self.attention
+        return self.rotary if is_whole else Rotary(attention.narrowed(self._angles))
+
+    @cached_property
+    def _angles(self) -> Tensor:
+        shape = next(shape for shape in self._layers if isinstance(shape, AttentionShape))
+        positions = self.packing.on_device(self.packing.positions)
+        exponents = torch.arange(0, shape.rotary_size, 2, dtype=torch.float32) / shape.rotary_size
+        return positions[:, None] * self.packing.table((1 / shape.rotary_base**exponents).numpy())
