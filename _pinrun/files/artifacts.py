@@ -7,6 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -86,7 +87,7 @@ def artifact_from(fields: Fields, path: str | None = None) -> Artifact:
         raise FormatError(f"{fields.where}: {error}") from None
 
 
-def open_regular(file: Path) -> BinaryIO:
+def open_regular(file: Path) -> BufferedReader:
     """Open for reading, following links. A pipe or a device could block or never end."""
     with file_access("read", file):
         if not stat.S_ISREG(file.stat().st_mode):

@@ -86,12 +86,12 @@ class _Machine:
                 push(self._marked() if opcode == "LIST" else [])
             case "APPEND" | "APPENDS":
                 items = self._marked() if opcode == "APPENDS" else self._last(1)
-                self._top([]).extend(items)
+                self._top(list[object]()).extend(items)
             case "EMPTY_DICT" | "DICT":
                 push(_pairs(self._marked() if opcode == "DICT" else []))
             case "SETITEM" | "SETITEMS":
                 items = self._marked() if opcode == "SETITEMS" else self._last(2)
-                self._top({}).update(_pairs(items))
+                self._top(dict[object, object]()).update(_pairs(items))
             case "EMPTY_SET":
                 push(Skipped("builtins.set"))
             case "FROZENSET":

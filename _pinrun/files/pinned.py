@@ -183,7 +183,7 @@ def _describe(origin: Origin) -> dict[str, Json]:
         case Demo(package):
             return {"demo": package}
         case Download(Repository(name, revision), cache_dir, offline):
-            cache = cache_dir and str(cache_dir)
+            cache = None if cache_dir is None else str(cache_dir)
             return {"hub": name, "revision": revision, "cache_dir": cache, "offline": offline}
     return {"folder": str(origin)}
 

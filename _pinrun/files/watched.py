@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, NoReturn, Self
 
@@ -45,7 +46,7 @@ class WatchedFile:
         """The digest of what the file held when it was first seen."""
         if self._sha256 is None:
             with self._open() as handle:
-                found = hashlib.file_digest(handle, "sha256").hexdigest()  # type: ignore[arg-type]
+                found = hashlib.file_digest(handle, "sha256").hexdigest()
             self._sha256 = found
         return self._sha256
 
@@ -86,7 +87,7 @@ class WatchedFile:
             refuse_pointer(handle.read(64), self.file)
 
     @contextmanager
-    def _open(self) -> Iterator[BinaryIO]:
+    def _open(self) -> Iterator[BufferedReader]:
         self.check()
         with open_regular(self._absolute) as handle, file_access("read", self.file):
             self._compare(os.fstat(handle.fileno()))

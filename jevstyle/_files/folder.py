@@ -49,7 +49,7 @@ class Folder:
     """
 
     def __init__(self, files: ReleaseFiles, layout: BackendName, prefix: str) -> None:
-        self.files = self.source = files
+        self.files = files
         self.layout: BackendName = layout
         self.prefix = prefix
         readout = files.fields(READOUT)

@@ -1,3 +1,0 @@
-"""Moved to `report`."""
-
-from jevstyle._files.report import LoadReport as LoadReport
