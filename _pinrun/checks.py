@@ -6,6 +6,8 @@ import numbers
 import os
 import re
 import reprlib
+import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from decimal import Decimal
@@ -20,6 +22,7 @@ from _pinrun.errors import InputError, InputTypeError
 StrPath: TypeAlias = str | os.PathLike[str]
 
 _Choice = TypeVar("_Choice", bound=str)
+_PACKAGES = ("_pinrun", "bio2nl_runtime", "dnaexport", "jevstyle")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -37,6 +40,14 @@ def suggestion(word: str, known: Collection[str]) -> str:
     if close := difflib.get_close_matches(word[:100].casefold(), by_folded, n=1):
         return f"did you mean {by_folded[close[0]]!r}?"
     return f"expected one of {', '.join(map(repr, known))}"
+
+
+def warn(message: str) -> None:
+    """Warn in the name of the user's own line, however deep in our packages this is called."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def fold(name: str) -> str:

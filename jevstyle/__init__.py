@@ -40,10 +40,14 @@ from jevstyle._pure.errors import (
 )
 from jevstyle._pure.explanation import Explanation, Influence
 from jevstyle._pure.fitted import FittedQuestion
+from jevstyle._pure.predictions import Prediction
 from jevstyle._pure.questions import Choice, Noul, Question, QuestionLike, QuestionType, Score
 from jevstyle._tasks.annotate import annotate
 from jevstyle._tasks.calibrate import calibrate
-from jevstyle._tasks.evaluate import Evaluation, Metrics, evaluate
+from jevstyle._tasks.compare import Comparison
+from jevstyle._tasks.evaluate import Evaluation, evaluate
+from jevstyle._tasks.fit import fit
+from jevstyle._tasks.measure import Metrics
 
 __all__ = [
     "AbstainedError",
@@ -51,6 +55,7 @@ __all__ = [
     "BackendName",
     "Calibration",
     "Choice",
+    "Comparison",
     "ComputeDtype",
     "Decision",
     "DecisionModel",
@@ -74,6 +79,7 @@ __all__ = [
     "Noul",
     "PinrunError",
     "Precision",
+    "Prediction",
     "Question",
     "QuestionError",
     "QuestionLike",
@@ -86,6 +92,7 @@ __all__ = [
     "calibrate",
     "download",
     "evaluate",
+    "fit",
     "load",
 ]
 

@@ -1,12 +1,11 @@
 """All that a loaded model does, whichever backend runs it."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from _pinrun.checks import require_iterable, require_list
+from _pinrun.checks import require_iterable, require_list, warn
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from jevstyle._api.jobs import answer_all, prepare
@@ -395,13 +394,16 @@ class DecisionModel(ABC):
         posed = pose(self._renderer, self._settings, as_question(question, options, qtype))
         return len(self._renderer.framed(state_text(state))) + posed.longest
 
-    def score_pieces(self, pieces: Iterable[Mapping[str, object]]) -> list[list[float]]:
+    def score_pieces(
+        self, pieces: Iterable[Mapping[str, object]], *, max_len: int | None = None
+    ) -> list[list[float]]:
         """The raw scores of questions that are already tokenized and share a state.
 
         Args:
             pieces: For each question, the ids of the framed state (`prefix`), of the question up
                 to and with `Options:` and its newline (`head`) and of each option (`opts`); the
                 options' `names`; and its `qtype`.
+            max_len: Lowers the budget for the whole input.
 
         Examples:
             >>> import jevstyle
@@ -409,10 +411,11 @@ class DecisionModel(ABC):
             >>> [len(scores) for scores in jevstyle.load("demo").score_pieces([piece])]
             [2]
         """
+        settings = self._settings.override(max_len=max_len)
         prefix, questions = read_pieces(require_list("pieces", pieces), self._parts.vocab_size)
-        layouts = [[lay_out(self._renderer, self._settings, question)] for question in questions]
+        layouts = [[lay_out(self._renderer, settings, question)] for question in questions]
         for (layout,) in layouts:
-            require_room(len(prefix), max(map(head_length, layout.heads)), self.max_len)
+            require_room(len(prefix), max(map(head_length, layout.heads)), settings.max_len)
         (scored,) = self._scorer.score([Request(prefix, layouts)])
         return [list(require_finite(each.scores)) for (each,) in scored]
 
@@ -433,5 +436,5 @@ class DecisionModel(ABC):
         decision, warning = assemble(job, posed, scores, self.backend)
         if warning and not self._has_warned:
             self._has_warned = True
-            warnings.warn(warning, stacklevel=2)
+            warn(warning)
         return decision

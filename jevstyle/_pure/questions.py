@@ -294,9 +294,3 @@ class Noul:
 
 Question: TypeAlias = Choice | Score | Noul
 QuestionLike: TypeAlias = Question | str | Mapping[str, object]
-
-
-def as_question(question: object, options: object = None, qtype: object = None) -> Question:
-    from jevstyle._pure import forms
-
-    return forms.as_question(question, options, qtype)

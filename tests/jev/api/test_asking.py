@@ -140,4 +140,4 @@ def test_a_shared_threshold_warns_once_about_another_question(model):
         shared.decide(STATE, ACTION)
         assert not caught
         assert not any(shared.decide(STATE, text).abstained for text in ("One?", "Two?"))
-    assert ["'One?'" in str(each.message) for each in caught] == [True]
+    assert [("'One?'" in str(each.message), each.filename) for each in caught] == [(True, __file__)]

@@ -111,6 +111,11 @@ def test_bad_pieces(model, pieces, message):
         model.score_pieces(pieces)
 
 
+def test_pieces_can_be_held_to_a_lower_budget(model):
+    with pytest.raises(jevstyle.InputBudgetError, match="needs 58 tokens.*the limit is 57"):
+        model.score_pieces([piece()], max_len=57)
+
+
 def test_a_non_finite_score_is_never_returned():
     model = stubbed(StubBackend(lambda index, count: math.nan))
     for call in (lambda: model.decide("s", "q"), lambda: model.score_pieces([piece()])):
