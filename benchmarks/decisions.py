@@ -203,7 +203,7 @@ def memory(report: Report, arguments: argparse.Namespace) -> None:
 def growing(report: Report, arguments: argparse.Namespace) -> None:
     """An agent's log gains a line. On the narrow model, whose attention weighs no less."""
     model = open_ours(arguments, model_of(arguments, narrow=True)[1], "float32")
-    question, tokenizer = Noul("Is this urgent?"), model._folder.tokenizer
+    question, tokenizer = Noul("Is this urgent?"), model._parts.tokenizer
     lines = (f"Step {step}: my parcel is late.\n" for step in itertools.count())
     log = ""
     while len(tokenizer.encode(log)) < 20_000:

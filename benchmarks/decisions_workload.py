@@ -147,7 +147,7 @@ def pieces(
     question_tokens: int = QUESTION_TOKENS,
 ) -> list[Piece]:
     """Input for `score_pieces`: three-way choices, each of exactly `question_tokens` tokens."""
-    framing = sum(len(model._folder.tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
+    framing = sum(len(model._parts.tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
     prefix = token_ids(state_tokens, seed)
     return [
         {
