@@ -7,7 +7,6 @@ from _pinrun.rows.frames import arrow_type
 from _pinrun.rows.ray_data import Task
 from _pinrun.rows.schema import Columns
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.questions import QuestionLike
 from jevstyle._tasks.annotate import Annotator
 from jevstyle._tasks.rows import decide_records, row_schema
 
@@ -34,7 +33,7 @@ def decide(
     cpus_per_worker: int = 1,
     gpus_per_worker: float = 0,
     batch_size: int = 256,
-    questions: Mapping[str, QuestionLike] | None = None,
+    questions: Mapping[str, object] | None = None,
     columns: Columns | None = None,
 ) -> Dataset:
     """Add answers, or an `error`, to each row. The rows of a batch share passes of the model.

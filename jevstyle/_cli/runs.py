@@ -9,7 +9,6 @@ from typing import NoReturn
 from tqdm import tqdm
 
 from _pinrun.errors import PinrunError
-from _pinrun.files.watched import WatchedFile
 from _pinrun.rows.output import is_standard_output
 from _pinrun.rows.records import Record
 from _pinrun.rows.results import Results
@@ -37,8 +36,7 @@ def job_of(model: DecisionModel, arguments: argparse.Namespace) -> dict[str, Jso
 
 def settings_of(model: DecisionModel) -> Json:
     """`identity` leaves out the temperatures and budgets of a release, which decide rows too."""
-    configs = (file for file in files_of(model) if file.name == "readout_config.json")
-    return [WatchedFile(file).sha256 for file in configs]
+    return sorted(each.sha256 for each in model.artifacts if each.path.endswith("config.json"))
 
 
 def files_of(model: DecisionModel) -> list[Path]:

@@ -19,7 +19,7 @@ from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.forms import named_questions
-from jevstyle._pure.questions import Noul, Question, QuestionLike, Score
+from jevstyle._pure.questions import Noul, Question, Score
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each
 
 _FrameT = TypeVar("_FrameT", bound=Frame)
@@ -121,7 +121,7 @@ def _shown(question: Question, decision: Decision[object]) -> str | bool:
 def annotate(
     model: DecisionModel,
     table: _FrameT,
-    questions: Mapping[str, QuestionLike],
+    questions: Mapping[str, object],
     *,
     columns: Columns | None = None,
     progress: bool = False,
@@ -130,7 +130,7 @@ def annotate(
 def annotate(
     model: DecisionModel,
     table: StrPath | Iterable[Mapping[str, object]],
-    questions: Mapping[str, QuestionLike],
+    questions: Mapping[str, object],
     *,
     columns: Columns | None = None,
     quoting: Quoting = "auto",
@@ -139,7 +139,7 @@ def annotate(
 def annotate(
     model: DecisionModel,
     table: Table,
-    questions: Mapping[str, QuestionLike],
+    questions: Mapping[str, object],
     *,
     columns: Columns | None = None,
     quoting: Quoting = "auto",
