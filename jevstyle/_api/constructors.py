@@ -53,7 +53,6 @@ class _LoadedModel(DecisionModel):
     def _load(self, recipe: Recipe) -> None:
         earlier = set(vars(self))
         self._recipe = recipe
-        self._folder = recipe.folder
         DecisionModel.__init__(self, recipe.parts())
         self._not_pickled = {"_not_pickled", *vars(self)} - earlier
 

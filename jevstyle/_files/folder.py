@@ -1,13 +1,12 @@
 """From a name or a folder to a release: its configs and tokenizer read, its weights found."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from _pinrun.checks import StrPath, require_bool, require_choice
+from _pinrun.checks import StrPath, require_bool, require_choice, warn
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.hub import Download
@@ -147,10 +146,9 @@ class Folder:
         tokenizer = Tokenizer(self.files.read(path), str(file), control_tokens=False)
         self.release.check_tokenizer(tokenizer, self.architecture.vocab_size)
         if self.release.tokenizer_sha256 not in (None, self.files.artifact(path).sha256):
-            warnings.warn(
+            warn(
                 f"{file} is not the tokenizer that {READOUT} names; other Qwen tokenizers split "
-                "some scripts differently, which changes the scores",
-                stacklevel=2,
+                "some scripts differently, which changes the scores"
             )
         return tokenizer
 

@@ -39,7 +39,7 @@ def test_every_way_to_load_takes_every_option(way):
     for field in attrs.fields(ModelOptions):
         assert parameters[field.name].default == field.default
     assert way("demo", **OPTIONS)._recipe.options == ModelOptions(**OPTIONS)
-    assert typing.get_type_hints(getattr(way, "__init__", way) if inspect.isclass(way) else way)
+    assert typing.get_type_hints(way.__init__ if inspect.isclass(way) else way)
 
 
 @pytest.mark.parametrize(
