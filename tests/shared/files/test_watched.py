@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import time
 
 import pytest
@@ -57,7 +58,8 @@ def overwrite_and_put_the_content_back(file):
 
 
 def replace(file):
-    file.with_name("other").write_bytes(b"abd")
+    """With its twin, so that only the inode shows that a reader may have met another file."""
+    shutil.copy2(file, file.with_name("other"))
     file.with_name("other").replace(file)
 
 
