@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import statistics
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
@@ -78,6 +79,20 @@ def isolated(function: Callable[_P, _T], *arguments: _P.args, **options: _P.kwar
         return pool.submit(function, *arguments, **options).result()
 
 
+def add_models_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--models", type=Path, default=RESULTS / "models", help="kept for reuse")
+
+
+def made_once(path: Path, write: Callable[[Path], object]) -> Path:
+    """A file or folder that later runs reuse. One that was interrupted never gets its name."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            write(Path(scratch) / path.name)
+            (Path(scratch) / path.name).rename(path)
+    return path
+
+
 @attrs.frozen
 class Limit:
     """Work that runs as fast as the machine can. It joins a race, since that speed drifts too."""
@@ -96,11 +111,17 @@ def matmul_limit(dtype: str = "float32") -> Limit:
     """GFLOP of large matrix products, on the better of torch's kernel and ours."""
     import torch
 
-    from _pinrun.kernels.linear import Linear, linear
+    from _pinrun.kernels.choice import choose_engine
+    from _pinrun.kernels.linear import linear
 
-    weight = torch.randn(3072, 2048).to(getattr(torch, dtype))
-    x = torch.randn(1024, 2048).to(weight.dtype)
-    layers = {"torch": Linear(weight, None), "ours": linear(weight)}
+    engine, weight, x = (
+        choose_engine("cpu", dtype),
+        torch.randn(3072, 2048),
+        torch.randn(1024, 2048),
+    )
+    layers = {"ours": linear(engine, weight)}
+    if dtype != "int8":
+        layers["torch"] = linear(attrs.evolve(engine, products="torch"), weight)
     seconds = race({name: partial(layer, x) for name, layer in layers.items()}, rounds=5)
     best, times = layers[min(seconds, key=seconds.__getitem__)], 10
     gflop = times * 2 * len(x) * weight.numel() / 1e9
