@@ -1,13 +1,12 @@
 """Which of a row's columns are which of our fields, and the record that a row becomes."""
 
 import re
-import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias, cast
 
 import attrs
 
-from _pinrun.checks import brief, fold, misspelling, require_text, suggestion
+from _pinrun.checks import brief, fold, misspelling, require_text, suggestion, warn
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import is_missing, plain
 from _pinrun.rows.text_files import Line
@@ -144,8 +143,10 @@ class Schema:
     def record(self, row: object, index: int, where: str, *, tabular: bool = False) -> Record:
         """Check one parsed row."""
         if not (isinstance(row, Mapping) and all(isinstance(key, str) for key in row)):
-            error = InputError(f"{where}: a row must be a JSON object, not {brief(row)}")
-            return Record(index, where, error=error, tabular=tabular)
+            error = InputError(
+                f"{where}: a row must be a JSON object, whose keys are text, not {brief(row)}"
+            )
+            return Record(index, where, {}, error, tabular, row if isinstance(row, Mapping) else {})
         fault = None
         try:
             found = self._checked(tuple(row), where)
@@ -166,14 +167,16 @@ class Schema:
     ) -> dict[str, Json]:
         fields: dict[str, object] = {}
         for name, keys in found.items():
+            headers = self._columns.get(name, ())
+            is_object = len(headers) > 1
             cells = {key: plain(row[key]) for key in keys}
             filled = {
                 key: value
                 for key, value in cells.items()
-                if not (tabular and (value is None or value == ""))
+                if not ((tabular or is_object) and (value is None or value == ""))
                 and self._is_kept(name, key, value, where)
             }
-            if len(headers := self._columns.get(name, ())) > 1 and filled:
+            if is_object and filled:
                 # The user's spelling, so that a model reads the same whatever the file's is.
                 given = {fold(header): header for header in headers}
                 fields[name] = {
@@ -239,7 +242,7 @@ class Schema:
         alike = sum(kind == subject[0] for kind, _ in self._warned)
         if subject not in self._warned and alike < _MAX_WARNINGS:
             self._warned.add(subject)
-            warnings.warn(message, stacklevel=3)
+            warn(message)
 
 
 def _is_by_columns(row: Json) -> bool:

@@ -5,12 +5,12 @@ cannot tell a quoted cell's spaces from padding, and one unclosed quote swallows
 """
 
 import re
-import warnings
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from _pinrun.checks import warn
 from _pinrun.rows.text_files import MAX_ROW_CHARACTERS, Line
 
 Quoting: TypeAlias = Literal["auto", "csv", "none"]
@@ -212,8 +212,7 @@ class TableText:
     def _warn(self, line: Line, doubt: str) -> None:
         if self._may_warn:
             self._may_warn = False
-            warnings.warn(
+            warn(
                 f"{self._name}, line {line.number}: {doubt}; --quoting (in Python, quoting=) "
-                "decides: 'none' if quote marks are text, 'csv' if they enclose cells",
-                stacklevel=2,
+                "decides: 'none' if quote marks are text, 'csv' if they enclose cells"
             )

@@ -5,7 +5,6 @@ import gzip
 import io
 import re
 import sys
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from _pinrun.checks import StrPath, require_path
+from _pinrun.checks import StrPath, require_path, warn
 from _pinrun.errors import InputError, file_access
 from _pinrun.files.artifacts import refuse_pointer
 from _pinrun.rows.sources import Watch
@@ -134,8 +133,7 @@ class _LegacyText:
             return attrs.evolve(line, fault=f"{byte} is of an unknown encoding; save it as UTF-8")
         if not self._warned:
             self._warned = True
-            message = f"{self._name}, line {line.number}: not UTF-8, so read as Windows-1252"
-            warnings.warn(message, stacklevel=2)
+            warn(f"{self._name}, line {line.number}: not UTF-8, so read as Windows-1252")
         return line
 
 

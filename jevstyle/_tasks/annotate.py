@@ -1,12 +1,11 @@
 """The same questions for every row of a table, with the answers beside the user's own columns."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
 
-from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.checks import StrPath, brief, require_bool, warn
 from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.batches import batches
 from _pinrun.rows.frames import as_frame, with_columns
@@ -185,10 +184,9 @@ def annotate(
         for record, cells in tqdm(answered, total=known_length(table), unit=" rows", disable=hidden)
     ]
     if errors := [error for row in rows if (error := row[annotator.error_column])]:
-        warnings.warn(
+        warn(
             f"{len(errors):,} of {len(rows):,} rows failed; see the column "
-            f"{annotator.error_column!r}. The first: {errors[0]}",
-            stacklevel=2,
+            f"{annotator.error_column!r}. The first: {errors[0]}"
         )
     if frame is None:
         return rows

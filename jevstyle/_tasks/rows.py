@@ -1,10 +1,9 @@
 """Rows that each bring their own question: one result or error row for each, in order."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 
-from _pinrun.checks import brief, require_float, require_int, require_text
+from _pinrun.checks import brief, require_float, require_int, require_text, warn
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
@@ -96,7 +95,7 @@ def _state(record: Record) -> Json:
     if "state" in record.fields:
         return record.fields["state"]
     if "state" in record.blank:
-        warnings.warn("a row's state is missing, so its question is asked of no text", stacklevel=1)
+        warn("a row's state is missing, so its question is asked of no text")
         return ""
     for name in record.unused:
         value = record.cells[name]

@@ -1,5 +1,6 @@
 import csv
 import json
+import sys
 import weakref
 from decimal import Decimal
 
@@ -114,6 +115,12 @@ def test_a_killed_run_resumes_unless_the_questions_changed(run, tmp_path, monkey
     (tmp_path / "q.json").write_text(json.dumps(QUESTIONS, indent=2))
     assert (run("t.csv", "--out", "o.csv")[0], len(calls)) == (0, 3)
     assert (tmp_path / "o.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+
+
+def test_a_terminal_is_shown_how_far_the_run_is(run, monkeypatch):
+    assert "3/3" not in run("t.csv", "--out", "o.csv")[2]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "3/3" in run("t.csv", "--out", "o.csv")[2]
 
 
 def test_no_more_than_two_batches_are_held(run, tmp_path, monkeypatch):

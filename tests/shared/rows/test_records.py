@@ -231,6 +231,13 @@ def test_standard_input_is_read_row_by_row(monkeypatch):
         assert not stdin.closed
 
 
+def test_a_tab_separated_file_without_quoting_keeps_its_rows_and_its_quote_marks(read):
+    text = 'left\tright\n"We will,\ta\nRain.\tb\nBy June."\tc\n"Safe."\td\n"No," he said.\te\n'
+    with pytest.warns(UserWarning, match="--quoting"):
+        found = outcomes(read(text))
+    assert found == list(csv.DictReader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
 def test_a_pointer_is_not_taken_for_its_table(read):
     with pytest.raises(FormatError, match="Git LFS"):
         read("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")

@@ -52,6 +52,8 @@ def test_a_named_column_comes_before_the_fields_own_name():
 def test_an_object_of_columns_has_the_users_spelling_and_order():
     found = record({"BODY": "b", "Subject": "s"}, columns={"state": ["subject", "body"]})
     assert list(found.fields["state"].items()) == [("subject", "s"), ("body", "b")]
+    half = record({"body": "b", "subject": ""}, columns={"state": ["subject", "body"]})
+    assert half.fields["state"] == {"body": "b"}
 
 
 def test_a_whole_table_by_columns_is_not_taken_for_one_row():
