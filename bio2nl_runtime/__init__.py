@@ -21,22 +21,34 @@ from _pinrun.errors import (
     VerificationError,
 )
 from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
 from _pinrun.public import publish as _publish
+from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
 from bio2nl_runtime._api.classifier import PairClassifier
+from bio2nl_runtime._api.download import download
 from bio2nl_runtime._api.language_model import LanguageModel, TextScore
+from bio2nl_runtime._api.layout import PairLayout
 from bio2nl_runtime._api.study import Study
+from bio2nl_runtime._files.fasta import fasta_pairs, read_fasta
+from bio2nl_runtime._files.pair_tables import read_pairs, read_texts
 from bio2nl_runtime._pure.catalog import ModelEntry
-from bio2nl_runtime._pure.pairs import Pair, PairLayout, PairPrediction
+from bio2nl_runtime._pure.pairs import Pair, PairLike, Text
+from bio2nl_runtime._pure.predictions import Hit, PairPrediction
+from bio2nl_runtime._tasks.difference import Difference
 from bio2nl_runtime._tasks.evaluate import Evaluation, MixSummary, Scores, evaluate
-from bio2nl_runtime._tasks.inputs import fasta_pairs, read_fasta, read_pairs
 
 __all__ = [
     "Artifact",
+    "Device",
+    "Difference",
+    "Dtype",
     "Estimate",
     "Evaluation",
     "FileAccessError",
     "FormatError",
+    "Frame",
+    "Hit",
     "InputError",
     "LanguageModel",
     "MixSummary",
@@ -44,17 +56,21 @@ __all__ = [
     "Pair",
     "PairClassifier",
     "PairLayout",
+    "PairLike",
     "PairPrediction",
     "PinrunError",
     "Scores",
     "Study",
+    "Text",
     "TextScore",
     "UnavailableError",
     "VerificationError",
+    "download",
     "evaluate",
     "fasta_pairs",
     "read_fasta",
     "read_pairs",
+    "read_texts",
 ]
 
 _publish(__name__)

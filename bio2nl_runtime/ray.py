@@ -6,9 +6,9 @@ from functools import partial
 from _pinrun.checks import require_bool
 from _pinrun.errors import needs_extra
 from _pinrun.rows.ray_data import Task
-from _pinrun.rows.records import Schema
+from _pinrun.rows.schema import Columns
 from bio2nl_runtime._api.classifier import PairClassifier
-from bio2nl_runtime._tasks.inputs import OPTIONAL, REQUIRED
+from bio2nl_runtime._files.pair_tables import schema
 from bio2nl_runtime._tasks.rows import score_records
 
 with needs_extra("ray"):
@@ -30,6 +30,7 @@ def predict(
     dataset: Dataset,
     load: Callable[[], PairClassifier],
     *,
+    columns: Columns | None = None,
     both_orders: bool = False,
     workers: int = 1,
     cpus_per_worker: int = 1,
@@ -41,6 +42,7 @@ def predict(
     Args:
         dataset: Rows with `sentence1` and `sentence2`, or JSON Lines from `read_text`.
         load: What each worker calls, once, to verify and load its classifier.
+        columns: As for `read_pairs`.
         both_orders: As for `PairClassifier.predict`.
         workers: The number of actors.
         cpus_per_worker: The cores that Ray reserves for each.
@@ -54,5 +56,5 @@ def predict(
         ```
     """
     answer = partial(score_records, both_orders=require_bool("both_orders", both_orders))
-    task = Task(load, answer, Schema(REQUIRED, OPTIONAL), _COLUMNS)
+    task = Task(load, answer, schema(columns), _COLUMNS)
     return task.run(dataset, workers, cpus_per_worker, gpus_per_worker, batch_size)

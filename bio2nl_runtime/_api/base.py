@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import StrPath, require_bool, require_choice
+from _pinrun.checks import StrPath, require_bool, require_choice, require_path, warn
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
 from bio2nl_runtime._files.release import Release
-from bio2nl_runtime._pure.encoding import Encoder, Ids, warn
+from bio2nl_runtime._pure.encoding import Encoder, Ids, Tally
 from bio2nl_runtime._pure.pairs import each, require_sentence
 from bio2nl_runtime._pure.streams import tracked
 
 if TYPE_CHECKING:
-    from _pinrun.options import Device, Dtype
     from bio2nl_runtime._network.heads import Network
+else:
+    Network = object  # for `typing.get_type_hints`, which must not need torch
 
 
 class Model:
     """A GPT-2 and its tokenizer. Build one with a `from_` method; threads may share it.
 
+    A pickle holds no weights, only where they lie and their digests. Unpickling loads them again.
+
     Attributes:
         model_id: Its id in its catalog, or the name of its folder.
         artifacts: The size and digest of each file that it was loaded from.
         device: Where it runs, such as `cpu`.
-        dtype: `float32` or `bfloat16`.
+        dtype: `float32`, `bfloat16` or `int8`.
     """
 
     _KIND: ClassVar[str]
 
     def __init__(
-        self, model_id: str, network: Network, encoder: Encoder, artifacts: tuple[Artifact, ...]
+        self,
+        model_id: str,
+        network: Network,
+        encoder: Encoder,
+        artifacts: tuple[Artifact, ...],
+        load_again: Callable[..., Self],
     ) -> None:
         self.model_id: str = model_id
         self.artifacts: tuple[Artifact, ...] = artifacts
@@ -42,6 +52,10 @@ class Model:
         self.dtype: str = network.precision
         self._network = network
         self._encoder = encoder
+        self._load_again = load_again
+
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        return partial(self._load_again, device=self.device, dtype=self.dtype), ()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model_id} on {self.device} in {self.dtype}>"
@@ -61,7 +75,8 @@ class Model:
         Args:
             model_id: An id such as `EP-pt0-ft0`, or `demo` for the toy that ships with pinrun.
             device: Any device of torch.
-            dtype: `float32` is exact. `auto` is `bfloat16` where the hardware has it.
+            dtype: `float32` is exact. `bfloat16` and `int8` trade a little of that for speed.
+                `auto` is `bfloat16` where the hardware has it.
             cache_dir: The Hugging Face cache, if not the usual one.
             offline: Use the cache only.
 
@@ -118,8 +133,12 @@ class Model:
 
         model = release.select_one(model_id, cls._KIND)
         encoder = release.encoder()
-        network = Network(lambda: release.weights(model, file), device, dtype)
-        return cls(model.id, network, encoder, (release.catalog.tokenizer, model.checkpoint))
+        again, path = release_loader(cls, release.arguments, model.id), None
+        if file is not None:
+            path = require_path("checkpoint", file)
+            again = partial(again, checkpoint=path.absolute())
+        network = Network(partial(release.weights, model, path), device, dtype)
+        return cls(model.id, network, encoder, (release.catalog.tokenizer, model.checkpoint), again)
 
     def embed(
         self,
@@ -151,9 +170,11 @@ class Model:
 
     def _encode_texts(self, texts: Iterable[str], room: int, truncate: bool) -> list[Ids]:
         require_bool("truncate", truncate)
-        encoded, cut = [], 0
-        for name, text in each("texts", texts):
-            ids = self._encoder.text(name, require_sentence(name, text))
+        encoded, cut, tally = [], 0, Tally()
+        for name, value in each("texts", texts):
+            text = require_sentence(name, value)
+            ids = self._encoder.text(name, text)
+            tally.count_text(text)
             if len(ids) > room and not truncate:
                 raise InputError(
                     f"{name} has {len(ids):,} tokens, and the model has room for {room:,}; "
@@ -163,4 +184,18 @@ class Model:
             encoded.append(ids[:room])
         if cut:
             warn(f"{cut:,} of {len(encoded):,} texts were truncated to {room:,} tokens")
+        tally.warn()
         return encoded
+
+
+_Model = TypeVar("_Model", bound=Model)
+
+
+def release_loader(
+    cls: type[_Model], arguments: Mapping[str, object], model_id: str
+) -> Callable[..., _Model]:
+    """What loads a model of a release, given its `arguments`. Its pickle has only public names."""
+    load: Callable[..., _Model] = (
+        cls.from_catalog if "catalog" in arguments else cls.from_pretrained
+    )
+    return partial(load, model_id=model_id, **arguments)

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Self
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import StrPath, require_path
+from _pinrun.checks import StrPath, require_bool, require_int
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
+from _pinrun.rows.records import Frame
 from bio2nl_runtime._api.base import Model
-from bio2nl_runtime._pure.pairs import PairLayout, PairLike, PairPrediction, each, require_sentence
-from bio2nl_runtime._pure.streams import tracked
+from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._files.fasta import named_sequences
+from bio2nl_runtime._files.pair_tables import examples_in
+from bio2nl_runtime._files.transformers_folder import Folder, folder_name
+from bio2nl_runtime._pure.encoding import EncodedPair, Tally
+from bio2nl_runtime._pure.pairs import Pair, PairLike, each, require_sentence
+from bio2nl_runtime._pure.predictions import Hit, PairPrediction
+from bio2nl_runtime._pure.streams import spooled, tracked
 
-if TYPE_CHECKING:
-    from _pinrun.options import Device, Dtype
+Sequences: TypeAlias = StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]]
 
 
 class PairClassifier(Model):
@@ -45,8 +54,10 @@ class PairClassifier(Model):
     ) -> Self:
         """Load a `GPT2ForSequenceClassification` that transformers saved, with its tokenizer.
 
+        Its head may have two labels or more, a single logit, or labels that are judged one by one.
+
         Args:
-            folder: Where `config.json`, `tokenizer.json` and the weights are.
+            folder: Where `config.json`, the tokenizer and the weights are.
             layout: How pairs were laid out in training.
             artifacts: Pins that the files must match, such as the `artifacts` of an earlier load.
                 Without them the folder is trusted as it is, though no code in it is ever run.
@@ -55,25 +66,32 @@ class PairClassifier(Model):
 
         Examples:
             >>> from bio2nl_runtime import PairClassifier, PairLayout
-            >>> layout = PairLayout(separator="[SEP]", end=None, first_cap=255, second_cap=256)
-            >>> PairClassifier.from_directory("my-classifier", layout=layout)  # doctest: +SKIP
+            >>> layout = PairLayout.from_tokenizer("mine", max_length=256)  # doctest: +SKIP
+            >>> PairClassifier.from_directory("mine", layout=layout)  # doctest: +SKIP
         """
-        from bio2nl_runtime._files.transformers_folder import load_folder
         from bio2nl_runtime._network.heads import Network
 
-        path = require_path("folder", folder)
-        weights, encoder, pins = load_folder(path, layout, artifacts)
-        return cls(path.resolve().name, Network(lambda: weights, device, dtype), encoder, pins)
+        files = Folder(folder, artifacts)
+        encoder = files.pair_encoder(layout)
+        network = Network(files.classifier_weights, device, dtype)
+        pins = files.artifacts()
+        again = partial(cls.from_directory, files.path, layout=layout, artifacts=pins)
+        return cls(folder_name(files.path), network, encoder, pins, again)
 
     def predict(
-        self, pairs: Iterable[PairLike], *, both_orders: bool = False, progress: bool = False
+        self,
+        pairs: Iterable[PairLike] | Frame | StrPath,
+        *,
+        both_orders: bool = False,
+        progress: bool = False,
     ) -> list[PairPrediction]:
         """One prediction for each pair, in order. A bad pair fails the call before any is scored.
 
         A text with more tokens than its cap is cut, and one warning counts such pairs.
 
         Args:
-            pairs: `Pair` values or tuples of two strings.
+            pairs: `Pair` values or tuples of two strings, or a data frame or file that `read_pairs`
+                can read. With a layout from `from_tokenizer`, single texts too.
             both_orders: Average the logits of (a, b) and (b, a), so that order does not matter.
             progress: Show a progress bar on standard error.
 
@@ -84,7 +102,7 @@ class PairClassifier(Model):
             >>> [prediction.predicted_label for prediction in classifier.predict([pair])]
             [1]
         """
-        encoded = list(self._encoder.pairs(pairs, both_orders=both_orders))
+        encoded = list(self._encode(pairs, both_orders))
         predictions = self._network.classify(encoded)
         return list(tracked(predictions, encoded, self.model_id, progress=progress))
 
@@ -111,7 +129,11 @@ class PairClassifier(Model):
         return self.predict(pairs, both_orders=both_orders, progress=progress)
 
     def margins(
-        self, pairs: Iterable[PairLike], *, both_orders: bool = False, progress: bool = False
+        self,
+        pairs: Iterable[PairLike] | Frame | StrPath,
+        *,
+        both_orders: bool = False,
+        progress: bool = False,
     ) -> NDArray[np.float64]:
         """The log-odds of label 1 for each pair, as an array: above 0, label 1 is predicted.
 
@@ -123,14 +145,74 @@ class PairClassifier(Model):
             >>> classifier.margins([("MKTAYIAKQRQISFVKSHFSRQ", "MKTAYIAKQRQLSFVKAHFSRQ")]) > 0
             array([ True])
         """
-        if self._network.outputs != 2:
+        self._require_margins()
+        predictions = self._network.classify(self._encode(pairs, both_orders))
+        shown = tracked(predictions, pairs, self.model_id, progress=progress)
+        return np.fromiter((prediction.margin for prediction in shown), np.float64)
+
+    def search(
+        self,
+        queries: Sequences,
+        database: Sequences,
+        *,
+        top_k: int = 5,
+        both_orders: bool = False,
+        progress: bool = False,
+    ) -> list[list[Hit]]:
+        """For each query, the records of the database with the highest margins, best first.
+
+        Of equal records the earlier comes first. Memory does not grow with the database, which is
+        checked and copied to a temporary file before any pair is scored.
+
+        Args:
+            queries: A FASTA file, a mapping from ids to texts, or a list of texts, of ids with
+                texts, or of Biopython records.
+            database: The same.
+            top_k: The most hits for a query.
+            both_orders: As for `predict`.
+            progress: Count the queries on standard error.
+
+        Examples:
+            >>> from bio2nl_runtime import PairClassifier
+            >>> classifier = PairClassifier.from_pretrained("demo")
+            >>> database = {"far": "MGDLEWPNLVTGCAEELDYPMR", "near": "MKTAYIAKQRQLSFVKAHFSRQ"}
+            >>> [hits] = classifier.search(["MKTAYIAKQRQISFVKSHFSRQ"], database, top_k=1)
+            >>> [hit.id for hit in hits]
+            ['near']
+        """
+        self._require_margins()
+        most = require_int("top_k", top_k, minimum=1)
+        both, tally = require_bool("both_orders", both_orders), Tally()
+        asked = list(self._checked("queries", queries))
+        with spooled(self._checked("database", database)) as records:
+
+            def hits(query_id: str | int, query: str) -> Iterator[Hit]:
+                pairs = ((str(name), Pair(query, text)) for name, text in records())
+                encoded = self._encoder.examples(pairs, tally, both_orders=both)
+                for record, answer in zip(records(), self._network.classify(encoded), strict=True):
+                    yield Hit(query_id, *record, answer)
+
+            best = (heapq.nlargest(most, hits(*one), key=lambda hit: hit.margin) for one in asked)
+            found = list(tracked(best, asked, self.model_id, progress=progress))
+        tally.warn()
+        return found
+
+    def _checked(self, name: str, sequences: Sequences) -> Iterator[tuple[str | int, str]]:
+        for record_id, text in named_sequences(name, sequences):
+            self._encoder.text(f"{name}[{record_id!r}]", text)
+            yield record_id, text
+
+    def _encode(self, pairs: object, both_orders: bool) -> Iterator[EncodedPair]:
+        """Encode a caller's pairs one by one, and warn after the last."""
+        both, tally = require_bool("both_orders", both_orders), Tally()
+        named = examples_in(pairs, allow_text=self._encoder.layout.single is not None)
+        yield from self._encoder.examples(named, tally, both_orders=both)
+        tally.warn()
+
+    def _require_margins(self) -> None:
+        if self._network.multi_label or self._network.outputs > 2:
             raise InputError(
-                f"{self.model_id} has {self._network.outputs} labels, and a margin is between two; "
-                "use predict"
+                f"{self.model_id} has {self._network.outputs} labels"
+                + (" that are judged one by one" if self._network.multi_label else "")
+                + ", and a margin is between two that exclude each other; use predict"
             )
-        predictions = self._network.classify(self._encoder.pairs(pairs, both_orders=both_orders))
-        return margin_array(tracked(predictions, pairs, self.model_id, progress=progress))
-
-
-def margin_array(predictions: Iterable[PairPrediction]) -> NDArray[np.float64]:
-    return np.fromiter((prediction.margin for prediction in predictions), np.float64)

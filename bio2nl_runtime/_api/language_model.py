@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
+from typing import Self
 
 import attrs
 
-from _pinrun.checks import require_bool, require_int
+from _pinrun.checks import StrPath, require_bool, require_int
+from _pinrun.errors import InputError
+from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Json
 from bio2nl_runtime._api.base import Model
+from bio2nl_runtime._files.transformers_folder import Folder, folder_name
 from bio2nl_runtime._pure.streams import tracked
 
 
@@ -49,7 +55,7 @@ class TextScore:
 
 
 class LanguageModel(Model):
-    """One of a release's pretrained models, such as `EP-pt0`.
+    """A GPT-2 that predicts the next token: one of a release, such as `EP-pt0`, or your own.
 
     Examples:
         >>> from bio2nl_runtime import LanguageModel
@@ -58,6 +64,32 @@ class LanguageModel(Model):
     """
 
     _KIND = "causal_lm"
+
+    @classmethod
+    def from_directory(
+        cls,
+        folder: StrPath,
+        *,
+        artifacts: Iterable[Artifact] | None = None,
+        device: Device = "cpu",
+        dtype: Dtype = "float32",
+    ) -> Self:
+        """Load a `GPT2LMHeadModel` or a `GPT2Model` that transformers saved, with its tokenizer.
+
+        The options are those of `PairClassifier.from_directory`.
+
+        Examples:
+            >>> from bio2nl_runtime import LanguageModel
+            >>> LanguageModel.from_directory("gpt2")  # doctest: +SKIP
+        """
+        from bio2nl_runtime._network.heads import Network
+
+        files = Folder(folder, artifacts)
+        encoder = files.text_encoder()
+        network = Network(files.language_weights, device, dtype)
+        pins = files.artifacts()
+        again = partial(cls.from_directory, files.path, artifacts=pins)
+        return cls(folder_name(files.path), network, encoder, pins, again)
 
     def score(
         self,
@@ -84,6 +116,11 @@ class LanguageModel(Model):
             True
         """
         start = self._encoder.end if require_bool("after_end", after_end) else ()
+        if after_end and not start:
+            raise InputError(
+                f"the eos_token_id in the config of {self.model_id} is no special token of its "
+                "tokenizer; correct it, or pass after_end=False"
+            )
         encoded = self._encode_texts(texts, self._network.config.positions - len(start), truncate)
         scores = self._network.score_tokens(
             [start + ids for ids in encoded if len(start + ids) > 1]

@@ -1,33 +1,36 @@
-"""Running many models of one release over the same pairs."""
+"""Running many models over the same pairs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import StrPath
-from bio2nl_runtime._api.classifier import margin_array
-from bio2nl_runtime._files.release import Release
-from bio2nl_runtime._pure.catalog import ModelEntry
+from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
+from _pinrun.rows.records import Frame
+from bio2nl_runtime._api.base import release_loader
+from bio2nl_runtime._api.classifier import PairClassifier
+from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._files.pair_tables import examples_in
+from bio2nl_runtime._files.release import DEMO_SHA256, Release
+from bio2nl_runtime._files.transformers_folder import Folder, name_folders
+from bio2nl_runtime._pure.catalog import ModelEntry, lineage
 from bio2nl_runtime._pure.pairs import PairLike
 from bio2nl_runtime._pure.streams import replayed, tracked
 
-if TYPE_CHECKING:
-    from _pinrun.options import Device, Dtype
-
 
 class Study:
-    """The models of a release that match a pattern. Only the catalog is read until they run.
+    """Models that are run on the same pairs, one at a time. None is loaded before its turn.
 
     Attributes:
-        models: The matching entries, in the catalog's order.
-        catalog: The catalog's file.
-        catalog_sha256: Its digest.
+        models: Their entries, in the order of the catalog or of the folders.
 
     Examples:
         >>> from bio2nl_runtime import Study
@@ -35,15 +38,50 @@ class Study:
         ['demo-EP-pt0', 'demo-EP-pt0-ft0', 'demo-EP-pt1', 'demo-EP-pt1-ft0']
     """
 
-    def __init__(self, release: Release, pattern: str) -> None:
-        self.models: tuple[ModelEntry, ...] = release.select(pattern)
-        self.catalog: Path = release.catalog_file
-        self.catalog_sha256: str = release.catalog.sha256
-        self._release = release
-        self._pattern = pattern
+    def __init__(
+        self,
+        name: str,
+        models: Iterable[ModelEntry],
+        loaders: Mapping[str, Callable[..., PairClassifier]],
+        catalog: tuple[Path, str] | None = None,
+    ) -> None:
+        self.models: tuple[ModelEntry, ...] = tuple(models)
+        self._name = name
+        self._loaders = loaders
+        self._catalog = catalog
 
     def __repr__(self) -> str:
-        return f"<Study of {len(self.models)} models of {self._release.catalog.release_id}>"
+        return f"<Study of {len(self.models)} models of {self._name}>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (release := state.get("_release")) is None:
+            vars(self).update(state)
+            return
+        # From release a063435; see old_pickles.py.
+        file, sha256, root = release.catalog_file, release.catalog.sha256, release.root
+        if not isinstance(root, Path):
+            arguments = {"cache_dir": root.cache_dir, "offline": root.offline}
+        elif sha256 == DEMO_SHA256:
+            arguments = {}
+        else:
+            arguments = {"catalog": file, "catalog_sha256": sha256, "artifact_root": root}
+        loaders = _loaders(state["models"], arguments)
+        Study.__init__(self, release.catalog.release_id, state["models"], loaders, (file, sha256))
+
+    @property
+    def catalog(self) -> Path:
+        """The catalog's file. A study of folders has none."""
+        return self._require_catalog()[0]
+
+    @property
+    def catalog_sha256(self) -> str:
+        """The catalog's digest."""
+        return self._require_catalog()[1]
+
+    def _require_catalog(self) -> tuple[Path, str]:
+        if self._catalog is None:
+            raise AttributeError("a study of folders has no catalog")
+        return self._catalog
 
     @classmethod
     def from_pretrained(
@@ -61,7 +99,7 @@ class Study:
             >>> Study.from_pretrained("demo")
             <Study of 8 models of bio2nl-demo-v1>
         """
-        return cls(Release.holding(pattern, cache_dir=cache_dir, offline=offline), pattern)
+        return cls._of(Release.holding(pattern, cache_dir=cache_dir, offline=offline), pattern)
 
     @classmethod
     def from_catalog(
@@ -80,11 +118,59 @@ class Study:
             ... )
             <Study of 2 models of bio2nl-demo-v1>
         """
-        return cls(Release.on_disk(catalog, catalog_sha256, artifact_root), pattern)
+        return cls._of(Release.on_disk(catalog, catalog_sha256, artifact_root), pattern)
+
+    @classmethod
+    def _of(cls, release: Release, pattern: str) -> Self:
+        models, catalog = release.select(pattern), release.catalog
+        loaders = _loaders(models, release.arguments)
+        return cls(catalog.release_id, models, loaders, (release.catalog_file, catalog.sha256))
+
+    @classmethod
+    def from_directories(
+        cls,
+        folders: Iterable[StrPath] | Mapping[str, StrPath],
+        *,
+        layout: PairLayout,
+        artifacts: Mapping[str, Iterable[Artifact]] | None = None,
+    ) -> Self:
+        """A study of classifiers that transformers saved; see `PairClassifier.from_directory`.
+
+        Each folder is hashed now, and one that has changed by its turn is refused.
+
+        Args:
+            folders: The folders, whose names become the models' ids, or a mapping from ids to
+                folders. `evaluate` averages over the seeds in ids of the form `MIX-ptN-ftN`. A
+                model with any other id is listed as a mix of its own, with both seeds 0.
+            layout: How pairs were laid out in the training of them all.
+            artifacts: The pins of each model, by its id.
+
+        Examples:
+            >>> from pathlib import Path
+            >>> from bio2nl_runtime import PairLayout, Study
+            >>> folders = sorted(Path("runs").glob("*-pt?-ft?"))
+            >>> layout = PairLayout.from_tokenizer(folders[0], max_length=256)  # doctest: +SKIP
+            >>> Study.from_directories(folders, layout=layout)  # doctest: +SKIP
+        """
+        if not (named := name_folders(folders)):
+            raise InputError("folders is empty")
+        if not isinstance(artifacts, Mapping | None):
+            raise InputTypeError(f"artifacts must map each id to its pins, not {brief(artifacts)}")
+        if artifacts is not None and (unpinned := named.keys() - artifacts.keys()):
+            raise InputError(f"artifacts has no pins for {min(unpinned)}")
+        models, loaders = [], {}
+        for name, path in named.items():
+            folder = Folder(path, None if artifacts is None else artifacts[name])
+            load = partial(PairClassifier.from_directory, folder.path, layout=layout)
+            loaders[name] = partial(load, artifacts=folder.pin(layout))
+            mix, pt_seed, ft_seed = lineage(name) or (name, 0, 0)
+            file = folder.weights_file()
+            models.append(ModelEntry(name, "source_classifier", mix, pt_seed, ft_seed, file))
+        return cls("folders", models, loaders)
 
     def margins(
         self,
-        pairs: Iterable[PairLike],
+        pairs: Iterable[PairLike] | Frame | StrPath,
         *,
         both_orders: bool = False,
         device: Device = "cpu",
@@ -93,7 +179,7 @@ class Study:
     ) -> dict[str, NDArray[np.float64]]:
         """`PairClassifier.margins` of each classifier among the models, by id.
 
-        The pairs are tokenized once, and one model is in memory at a time.
+        The pairs are read once, and one model is in memory at a time.
 
         Examples:
             >>> from bio2nl_runtime import Study
@@ -102,15 +188,24 @@ class Study:
             >>> {name: array.shape for name, array in margins.items()}
             {'demo-EP-pt0-ft0': (1,), 'demo-EP-pt1-ft0': (1,)}
         """
-        from bio2nl_runtime._network.heads import Network
-
-        release = self._release
-        models = release.select(self._pattern, "source_classifier")
-        encoded = release.encoder().pairs(pairs, both_orders=both_orders)
-        margins = {}
-        for model, again in zip(models, replayed(encoded, len(models)), strict=True):
-            predictions = Network(partial(release.weights, model), device, dtype).classify(again)
-            margins[model.id] = margin_array(
-                tracked(predictions, pairs, model.id, progress=progress)
+        if not self._loaders:
+            raise InputError(
+                f"{self.models[0].id} is a language model, and this needs a classifier; "
+                "the ids of classifiers, and only those, end in -ft and a seed"
             )
-        return margins
+        show = require_bool("progress", progress)
+        examples = (example for _, example in examples_in(pairs, allow_text=self._catalog is None))
+        passes = zip(self._loaders.items(), replayed(examples, len(self._loaders)), strict=True)
+        return {
+            name: load(device=device, dtype=dtype).margins(
+                tracked(again, pairs, name, progress=show), both_orders=both_orders
+            )
+            for (name, load), again in passes
+        }
+
+
+def _loaders(
+    models: Iterable[ModelEntry], arguments: Mapping[str, object]
+) -> dict[str, Callable[..., PairClassifier]]:
+    classifiers = (model for model in models if model.kind == "source_classifier")
+    return {one.id: release_loader(PairClassifier, arguments, one.id) for one in classifiers}

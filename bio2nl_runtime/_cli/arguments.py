@@ -2,14 +2,17 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import attrs
 
-from _pinrun.command import positive_int
+from _pinrun.command import Parser, positive_int
 from _pinrun.errors import PinrunError
+from _pinrun.options import DTYPES
+from _pinrun.rows.flags import add_table_arguments
 from _pinrun.strict_json import Fields, parse_json
-from bio2nl_runtime._pure.pairs import PairLayout
+from bio2nl_runtime._api.layout import PairLayout
 
 PROGRAM = "bio2nl_runtime"
 
@@ -20,56 +23,75 @@ Run bio2nl's GPT-2 pair classifiers, verified before they load.
   predict   classify pairs
   evaluate  score classifiers on labelled pairs, beside two baselines
   list      show the models of a catalog
+  download  fetch and verify models without loading them; alone, list the releases
 
 try: bio2nl_runtime predict --model-id demo --pairs pairs.csv"""
 
 _FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", "": "jsonl"}
 _ONLY_FOR = {
-    "fasta": ("predict",),
-    "format": ("predict",),
-    "out": ("predict", "evaluate"),
-    "both_orders": ("predict", "evaluate"),
-    "model_dir": ("predict", "evaluate"),
-    "plot": ("evaluate",),
+    ("predict",): ("fasta", "format", "keep", "top_k"),
+    ("evaluate",): ("plot", "contrast", "groups"),
+    ("predict", "evaluate"): ("out", "both_orders", "model_dir", "texts", "columns", "label"),
+    ("verify", "predict", "evaluate", "list"): ("catalog", "checkpoint"),
 }
-_TOGETHER = [("catalog", "catalog_sha256", "artifact_root"), ("model_dir", "layout")]
+_CATALOG = ("catalog", "catalog_sha256", "artifact_root")
+# A flag on the left needs one of those on the right.
+_NEEDS = {
+    "database": ("fasta",),
+    "top_k": ("fasta",),
+    "layout": ("model_dir",),
+    "max_length": ("model_dir",),
+    **dict.fromkeys(("keep", "columns", "label"), ("pairs", "texts")),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        PROGRAM,
-        description=_DESCRIPTION,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
+    parser = Parser(
+        PROGRAM, description=_DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("command", choices=["verify", "predict", "evaluate", "list"])
+    parser.add_argument("command", choices=["verify", "predict", "evaluate", "list", "download"])
 
     add = parser.add_argument_group("models").add_argument
-    add("--model-id", metavar="ID", help="such as EP-pt0-ft0, a pattern such as 'EP-*', or demo")
+    repeatable = partial(add, action="append")
+    repeatable("--model-id", metavar="ID", help="such as EP-pt0-ft0, 'EP-*' or demo; may repeat")
     add("--catalog", metavar="FILE", help="a release on disk (default: the published one)")
     add("--catalog-sha256", metavar="HEX", help="the catalog's trusted digest")
     add("--artifact-root", metavar="DIR", help="the folder under which the catalog's paths lie")
     add("--checkpoint", metavar="FILE", help="one model's file, if it lies elsewhere")
     add("--offline", action="store_true", help="use the Hugging Face cache only")
-    add("--model-dir", metavar="DIR", help="a GPT-2 classifier that transformers saved")
-    add("--layout", metavar="JSON", type=_layout, help="its separator, end, first_cap, second_cap")
+    repeatable("--model-dir", metavar="DIR", help="a classifier of transformers; may repeat")
+    add("--max-length", metavar="N", type=positive_int, help="it was trained on tokenizer(a, b)")
+    add("--layout", metavar="JSON", type=_layout, help="or: separator, end, first_cap, second_cap")
 
     add = parser.add_argument_group("input").add_argument
-    add("--pairs", metavar="FILE", help="JSON, JSON Lines, CSV or TSV; - is standard input")
+    add("--pairs", metavar="FILE", help="JSON (Lines), CSV, TSV or Parquet; - is standard input")
+    add("--texts", metavar="FILE", help="the same with single texts, for --max-length")
     add("--fasta", metavar="FILE", help="proteins to pair with each other, or with --database")
     add("--database", metavar="FILE", help="a FASTA file to pair each of --fasta with")
     add("--both-orders", action="store_true", help="average (a, b) and (b, a)")
+    add("--label", metavar="NAME=0|1", action="append", type=_label, help="a label of yours")
+    add_table_arguments(parser, example="sentence1=query")
 
     add = parser.add_argument_group("output").add_argument
     add("--out", metavar="FILE", help="write here; a killed run of JSON Lines or CSV resumes")
     add("--format", choices=["json", "jsonl", "csv"], help="default: by the suffix of --out")
+    add("--keep", metavar="HEADER", action="append", help="predict: copy this column; may repeat")
+    add("--top-k", metavar="K", type=positive_int, help="predict: each query's best, sorted")
+    add(
+        "--contrast",
+        nargs=2,
+        metavar=("FIRST", "SECOND"),
+        action="append",
+        help="evaluate: the difference in AUROC between two mixes, models or baselines",
+    )
+    add("--groups", metavar="HEADER", help="evaluate: resample the pairs by this column")
     add("--plot", metavar="FILE", help="evaluate: draw the ROC curves (.png, .svg or .pdf)")
     add("--confidence", type=float, default=0.95, help="evaluate: the intervals' level (0.95)")
     add("--seed", type=int, default=0, help="evaluate: the bootstrap's seed (0)")
 
     add = parser.add_argument_group("computation").add_argument
     add("--device", default="cpu", help="any device of torch (cpu)")
-    add("--dtype", choices=["float32", "bfloat16", "auto"], default="float32")
+    add("--dtype", choices=DTYPES, default="float32")
     add("--threads", "--cpu-threads", metavar="N", type=positive_int, help="default: all cores")
     add("--batch-size", metavar="N", type=positive_int, help="the most inputs computed together")
     return parser
@@ -85,44 +107,67 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         arguments.format = _default_format(arguments)
         if arguments.format is None:
             parser.error(f"the suffix of {arguments.out} names no format of ours; give --format")
-    if arguments.format == "json" and is_pattern(arguments.model_id):
-        parser.error("the json format holds one model; use jsonl or csv with a pattern")
+    if arguments.format == "json" and names_many(arguments):
+        parser.error("the json format holds one model; use jsonl or csv for several")
+    if arguments.format == "json" and arguments.top_k:
+        parser.error("the json format holds every pair; use jsonl or csv with --top-k")
+    labels = arguments.label or []
+    arguments.labels = dict(labels) or None
+    if len(set(labels)) > len(dict(labels)):
+        parser.error("--label gives one name both meanings")
     return arguments
 
 
-def is_pattern(model_id: str | None) -> bool:
-    return not set("*?[").isdisjoint(model_id or "")
+def is_pattern(model_id: str) -> bool:
+    return not set("*?[").isdisjoint(model_id)
+
+
+def names_many(arguments: argparse.Namespace) -> bool:
+    """Whether the flags could name more than one model, whatever they come to."""
+    ids, folders = set(arguments.model_id or ()), set(arguments.model_dir or ())
+    return len(ids) + len(folders) > 1 or any(map(is_pattern, ids))
 
 
 def _misuse(command: str, given: set[str]) -> str | None:
-    for name, commands in _ONLY_FOR.items():
-        if name in given and command not in commands:
-            return f"{_flags(name)} is for {' and '.join(commands)}"
-    for names in _TOGETHER:
-        if 0 < len(given.intersection(names)) < len(names):
-            return f"{_flags(*names)} go together"
-    if "model_dir" in given and (others := given & {"model_id", "catalog", "checkpoint"}):
-        return f"--model-dir cannot go with {_flags(*sorted(others))}"
-    if command != "list" and not given & {"model_id", "model_dir"}:
+    for commands, names in _ONLY_FOR.items():
+        if command not in commands and (odd := given.intersection(names)):
+            return f"{_flags(min(odd))} is for {' and '.join(commands)}"
+    if 0 < len(given.intersection(_CATALOG)) < len(_CATALOG):
+        return f"{_flags(*_CATALOG)} go together"
+    if "model_dir" in given and len(given & {"max_length", "layout"}) != 1:
+        return "--model-dir and one of --max-length or --layout go together"
+    if command not in ("list", "download") and not given & {"model_id", "model_dir"}:
         return f"{command} needs --model-id, such as EP-pt0-ft0 or demo"
-    if command == "predict" and len(given & {"pairs", "fasta"}) != 1:
-        return "predict needs either --pairs or --fasta"
-    if command == "evaluate" and "pairs" not in given:
-        return "evaluate needs --pairs, with a label in each row"
-    if "database" in given and "fasta" not in given:
-        return "--database needs --fasta"
+    if "model_dir" in given and "model_id" not in given and given & {"catalog", "checkpoint"}:
+        return "--catalog and --checkpoint are for --model-id, not for --model-dir"
+    inputs = len(given & {"pairs", "texts", "fasta"})
+    if command == "predict" and inputs != 1:
+        return "predict needs either --pairs or --fasta, or --texts"
+    if command == "evaluate" and inputs != 1:
+        return "evaluate needs --pairs or --texts, with a label in each row"
+    for name, others in _NEEDS.items():
+        if name in given and given.isdisjoint(others):
+            return f"{_flags(name)} needs {' or '.join(map(_flags, others))}"
     return None
 
 
 def _flags(*names: str) -> str:
-    return " and ".join(f"--{name.replace('_', '-')}" for name in names)
+    spelt = ("column" if name == "columns" else name.replace("_", "-") for name in names)
+    return " and ".join(f"--{name}" for name in spelt)
 
 
 def _default_format(arguments: argparse.Namespace) -> str | None:
     """The authors' one JSON object, unless the run is one that their program cannot do."""
     if arguments.out is not None:
         return _FORMATS.get(Path(arguments.out).suffix.lower())
-    return "jsonl" if arguments.fasta or is_pattern(arguments.model_id) else "json"
+    return "jsonl" if arguments.fasta or names_many(arguments) else "json"
+
+
+def _label(text: str) -> tuple[str, int]:
+    name, _, meaning = text.rpartition("=")
+    if not name or meaning not in ("0", "1"):
+        raise argparse.ArgumentTypeError(f"must be NAME=0 or NAME=1, not {text!r}")
+    return name, int(meaning)
 
 
 def _layout(text: str) -> PairLayout:
@@ -130,8 +175,9 @@ def _layout(text: str) -> PairLayout:
     try:
         fields = Fields(parse_json(text, "the layout"), "the layout")
         fields.only(names)
-        for name in names.keys() - fields.raw.keys():
-            fields.refuse(name, "stated")
+        for name, field in names.items():
+            if field.default is attrs.NOTHING and name not in fields.raw:
+                fields.refuse(name, "stated")
         return PairLayout(**fields.raw)  # type: ignore[arg-type]  # it checks its own fields
     except PinrunError as error:
         raise argparse.ArgumentTypeError(str(error)) from None

@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from _pinrun.checks import brief
 from _pinrun.errors import FormatError, VerificationError
-from _pinrun.files.artifacts import open_verified
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
 from _pinrun.files.shapes import check_shapes
+from _pinrun.files.watched import WatchedFile
 from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.digests import config_digest, state_digest
 
 
-def read_checkpoint(file: Path, catalog: Catalog, model: ModelEntry) -> Weights:
-    name, claims, config = str(file), catalog.claims[model.id], catalog.config
-    with open_verified(file, model.checkpoint) as handle:
+def read_checkpoint(file: WatchedFile, catalog: Catalog, model: ModelEntry) -> Weights:
+    name, claims, config = str(file.file), catalog.claims[model.id], catalog.config
+    with file.open() as handle:
         payload = load_checkpoint(handle, name)
     _check_description(payload, catalog, model, name)
 

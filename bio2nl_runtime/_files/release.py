@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -9,8 +10,10 @@ import attrs
 
 from _pinrun.checks import StrPath, require_bool, require_path, require_text
 from _pinrun.errors import FormatError, InputError
-from _pinrun.files.artifacts import Artifact, read_document, read_verified, require_digest
-from _pinrun.files.hub import Repository
+from _pinrun.files.artifacts import require_digest
+from _pinrun.files.hub import Download, Repository
+from _pinrun.files.pinned import Demo, PinnedFiles
+from _pinrun.files.watched import WatchedFile
 from _pinrun.tokenizer import Tokenizer
 from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.encoding import Encoder
@@ -23,7 +26,7 @@ MAX_CATALOG_BYTES = 8 << 20
 PUBLISHED = Repository("dnagpt/bio2nl-models", "9fdd0794820ef4534b7f97fcd2c7a2893aba7a9d")
 PUBLISHED_SHA256 = "5f6694f206084ad51dcc27c1485c4b4d000ffe5023310482aab367d0815df067"
 
-DEMO = Path(__file__).parents[1] / "_demo"
+DEMO = Demo("bio2nl_runtime").folder
 DEMO_SHA256 = "5357e7d445f7f315e1df08c5c1f57b22c37ead196caaa407ff79eac019fe0016"
 
 _CATALOG = "model_catalog.json"
@@ -31,39 +34,45 @@ _NOUN = {"causal_lm": "language model", "source_classifier": "classifier"}
 
 
 @attrs.frozen
-class Download:
-    """How to fetch the files of the published release, each when it is first needed."""
-
-    cache_dir: StrPath | None
-    offline: bool
-
-    def fetch(self, path: str) -> Path:
-        return PUBLISHED.fetch([path], cache_dir=self.cache_dir, offline=self.offline) / path
-
-
-@attrs.frozen
 class Release:
+    """`arguments` are those with which `from_catalog` or `from_pretrained` finds it again."""
+
     catalog_file: Path
     catalog: Catalog
-    root: Path | Download
+    files: PinnedFiles
+    arguments: Mapping[str, object]
 
     @classmethod
     def on_disk(cls, catalog: StrPath, sha256: str, root: StrPath) -> Self:
         file, folder = require_path("catalog", catalog), require_path("artifact_root", root)
-        return cls._read(file, require_digest("catalog_sha256", sha256), folder)
+        arguments = {
+            "catalog": file.absolute(),
+            "catalog_sha256": require_digest("catalog_sha256", sha256),
+            "artifact_root": folder.absolute(),
+        }
+        return cls._read(WatchedFile(file, sha256), PinnedFiles(folder), arguments)
 
     @classmethod
     def holding(cls, model_id: str, *, cache_dir: StrPath | None, offline: bool) -> Self:
         """The built-in release of an id or pattern. All ids of the demo begin with `demo`."""
-        download = Download(cache_dir, require_bool("offline", offline))
+        download = Download(PUBLISHED, cache_dir, require_bool("offline", offline))
         if require_text("model_id", model_id).startswith("demo"):
-            return cls._read(DEMO / _CATALOG, DEMO_SHA256, DEMO)
-        return cls._read(download.fetch(_CATALOG), PUBLISHED_SHA256, download)
+            files = PinnedFiles(Demo("bio2nl_runtime"), {_CATALOG: DEMO_SHA256})
+        elif "/" in model_id:
+            raise InputError(
+                f"{model_id} is not an id such as EP-pt0-ft0. A folder loads with from_directory "
+                "or --model-dir, and `download` fetches that of another repository"
+            )
+        else:
+            files = PinnedFiles(download, {_CATALOG: PUBLISHED_SHA256})
+        arguments = {"cache_dir": download.cache_dir, "offline": download.offline}
+        return cls._read(files.watch(_CATALOG), files, arguments)
 
     @classmethod
-    def _read(cls, file: Path, sha256: str, root: Path | Download) -> Self:
-        data = read_document(file, MAX_CATALOG_BYTES)
-        return cls(file, Catalog.parse(data, sha256, str(file)), root)
+    def _read(cls, file: WatchedFile, files: PinnedFiles, arguments: Mapping[str, object]) -> Self:
+        catalog = Catalog.parse(file.read(MAX_CATALOG_BYTES), file.sha256, str(file.file))
+        files.pin([catalog.tokenizer])
+        return cls(file.file, catalog, files, arguments)
 
     def select(self, pattern: str, kind: str | None = None) -> tuple[ModelEntry, ...]:
         """The models that an id or a pattern names, of one kind or of both."""
@@ -90,25 +99,25 @@ class Release:
         """`demo` names all of the demo's models, or the first where one is wanted."""
         return name == "demo" and self.catalog.sha256 == DEMO_SHA256
 
-    def locate(self, artifact: Artifact) -> Path:
-        if isinstance(self.root, Download):
-            return self.root.fetch(artifact.path)
-        return self.root / artifact.path
+    def fetch(self, models: Iterable[ModelEntry]) -> Path:
+        """Fetch and verify all that the models need, and give the folder under which it lies."""
+        checkpoints = [model.checkpoint for model in models]
+        self.files.pin(checkpoints)
+        self.files.verify(artifact.path for artifact in [self.catalog.tokenizer, *checkpoints])
+        return self.files.root
 
-    def weights(self, model: ModelEntry, checkpoint: StrPath | None = None) -> Weights:
+    def weights(self, model: ModelEntry, checkpoint: Path | None = None) -> Weights:
         """Verify and read a model, from its place in the release or from `checkpoint`."""
         from bio2nl_runtime._files.checkpoint import read_checkpoint
 
-        if checkpoint is None:
-            checkpoint = self.locate(model.checkpoint)
-        return read_checkpoint(require_path("checkpoint", checkpoint), self.catalog, model)
+        file = checkpoint or self.files.locate(model.checkpoint.path)
+        return read_checkpoint(WatchedFile(file, model.checkpoint), self.catalog, model)
 
     def encoder(self) -> Encoder:
         catalog = self.catalog
-        file = self.locate(catalog.tokenizer)
-        tokenizer = Tokenizer(
-            read_verified(file, catalog.tokenizer), str(file), control_tokens=True
-        )
+        data = self.files.read(catalog.tokenizer.path)
+        file = self.files.root / catalog.tokenizer.path
+        tokenizer = Tokenizer(data, str(file), control_tokens=True)
         if tokenizer.size != catalog.config.vocabulary:
             raise FormatError(
                 f"{file} has {tokenizer.size:,} tokens, but the model {catalog.config.vocabulary:,}"

@@ -1,150 +1,179 @@
-"""Loading a GPT-2 sequence classifier that transformers saved."""
+"""A GPT-2 in a folder that transformers saved: a classifier, or a language model."""
 
-import re
+from __future__ import annotations
+
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
-import safetensors.torch
-from torch import Tensor
-
-from _pinrun.checks import brief
+from _pinrun.checks import StrPath, brief, require_list, require_path, require_text, warn
 from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError
-from _pinrun.files.artifacts import (
-    Artifact,
-    describe,
-    open_regular,
-    read_document,
-    require_relative_path,
-    verified,
-)
-from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
-from _pinrun.files.shapes import check_shapes
-from _pinrun.strict_json import Fields, dump_json
-from _pinrun.tokenizer import Tokenizer
-from bio2nl_runtime._files.weights import Weights
+from _pinrun.files.artifacts import Artifact
+from _pinrun.files.pinned import PinnedFiles
+from _pinrun.files.shards import has_weights, weight_paths
+from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer
 from bio2nl_runtime._pure.config import Gpt2Config
-from bio2nl_runtime._pure.encoding import Encoder, warn
-from bio2nl_runtime._pure.pairs import PairLayout, each
+from bio2nl_runtime._pure.encoding import Encoder
+from bio2nl_runtime._pure.layout import Layout
+from bio2nl_runtime._pure.pairs import each
 
-_WEIGHTS = [
-    f"{name}{index}"
-    for name in ("model.safetensors", "pytorch_model.bin")
-    for index in ("", ".index.json")
-]
-_PREFIX, _HEAD = "transformer.", "score.weight"
-# Constants that older versions of transformers saved with the weights.
-_MASK_BUFFER = re.compile(r"transformer\.h\.\d+\.attn\.(masked_)?bias")
+if TYPE_CHECKING:
+    from bio2nl_runtime._files.weights import Weights
+
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
-def load_folder(
-    folder: Path,
-    layout: PairLayout,
-    artifacts: Iterable[Artifact] | None,
-) -> tuple[Weights, Encoder, tuple[Artifact, ...]]:
-    """The model, its encoder, and the pins of the files that were read."""
-    if not isinstance(layout, PairLayout):
-        raise InputTypeError(f"layout must be a PairLayout, not {brief(layout)}")
-    pins = None if artifacts is None else _by_path(artifacts)
-    weights_file = _find_weights(folder, pins)
-    used = _pinned(folder, ["config.json", "tokenizer.json", weights_file], pins)
-    with verified(folder, used if pins else ()):
-        settings = _document(folder / "config.json")
-        if settings.has("problem_type"):  # the others' outputs are not a softmax
-            settings.choice("problem_type", "single_label_classification")
-        config = Gpt2Config.read(settings)
-        encoder = _encoder(folder / "tokenizer.json", config, layout)
-        shards = _shards(folder, weights_file)
-        more = _pinned(folder, [shard for shard in shards if shard != weights_file], pins)
-        with verified(folder, more if pins else ()):
-            state = {key: t for shard in shards for key, t in _tensors(folder / shard).items()}
-            weights = _weights(state, config, str(folder / weights_file))
-    if encoder.end == (settings.raw.get("pad_token_id"),):
-        warn(
-            f"the end token {layout.end} is also this model's padding, which transformers skips "
-            "when it picks the token to classify; a model trained that way needs end=None"
-        )
-    return weights, encoder, (*used, *more)
-
-
-def _by_path(artifacts: Iterable[Artifact]) -> dict[str, Artifact]:
-    pins = {}
+def require_artifacts(artifacts: object) -> list[Artifact]:
+    pins = []
     for name, artifact in each("artifacts", artifacts):
         if not isinstance(artifact, Artifact):
             raise InputTypeError(f"{name} must be an Artifact, not {brief(artifact)}")
-        pins[artifact.path] = artifact
+        pins.append(artifact)
     return pins
 
 
-def _find_weights(folder: Path, pins: Mapping[str, Artifact] | None) -> str:
-    if not (folder / "tokenizer.json").exists() and (folder / "merges.txt").exists():
-        raise MissingFileError(
-            f"{folder} has no tokenizer.json; write one with transformers: "
-            "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)"
+def folder_name(folder: Path) -> str:
+    """Its own name; in the Hugging Face cache, that of its repository."""
+    folder = folder.resolve()
+    cached = folder.parent.parent.name
+    if folder.parent.name == "snapshots" and cached.startswith("models--"):
+        return cached.removeprefix("models--").replace("--", "/")
+    return folder.name
+
+
+def name_folders(folders: Iterable[StrPath] | Mapping[str, StrPath]) -> dict[str, Path]:
+    """Each folder by its name, or by its path as given where two have the same name."""
+    if isinstance(folders, Mapping):
+        return {
+            require_text("a model's name", name): require_path(f"folders[{name!r}]", folder)
+            for name, folder in folders.items()
+        }
+    paths = [require_path("a folder", folder) for folder in require_list("folders", folders)]
+    counts = Counter(map(folder_name, paths))
+    return {
+        folder_name(path) if counts[folder_name(path)] == 1 else path.as_posix(): path
+        for path in paths
+    }
+
+
+class Folder:
+    """Without `artifacts`, each file is trusted as it is when it is first read."""
+
+    def __init__(self, folder: StrPath, artifacts: Iterable[Artifact] | None) -> None:
+        self.path = require_path("folder", folder).absolute()
+        pins = () if artifacts is None else require_artifacts(artifacts)
+        self._files = PinnedFiles(self.path, pins, strict=artifacts is not None)
+        self._weights = next((name for name in _WEIGHTS if has_weights(self._files, name)), "")
+        if not self._weights:
+            self._refuse_without(" or ".join(_WEIGHTS))
+        self._require("config.json")
+        self._settings = self._files.fields("config.json")
+        self._config = Gpt2Config.read(self._settings)
+
+    def _require(self, path: str) -> None:
+        if not self._files.has(path):
+            self._refuse_without(path)
+
+    def _refuse_without(self, path: str) -> NoReturn:
+        if self._files.strict:
+            raise InputError(f"artifacts must pin {path}, which the model needs")
+        raise MissingFileError(f"{self.path} has no {path}")
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self._settings.raw.get("problem_type") == "multi_label_classification"
+
+    def artifacts(self) -> tuple[Artifact, ...]:
+        """The pins of the files that were read so far, and of the weights."""
+        paths = self._weight_paths()
+        return tuple(map(self._files.artifact, dict.fromkeys([*self._files.used, *paths])))
+
+    def pin(self, layout: object) -> tuple[Artifact, ...]:
+        """The pins of a classifier that is to be loaded later. The layout must fit it."""
+        self.pair_encoder(layout, quiet=True)
+        self._files.verify(self._weight_paths())
+        return self.artifacts()
+
+    def weights_file(self) -> Artifact:
+        """The weights, or the index of their shards."""
+        is_whole = self._files.has(self._weights)
+        return self._files.artifact(self._weights if is_whole else f"{self._weights}.index.json")
+
+    def _weight_paths(self) -> list[str]:
+        paths = weight_paths(self._files, self._weights)
+        for path in paths:
+            self._require(path)
+        return paths
+
+    def pair_encoder(self, layout: object, *, quiet: bool = False) -> Encoder:
+        if not isinstance(layout, Layout):
+            raise InputTypeError(f"layout must be a PairLayout, not {brief(layout)}")
+        saved = self._tokenizer(with_settings=layout.like_transformers)
+        padding = self._token_setting("pad_token_id")
+        encoder = Encoder(
+            saved.tokenizer, layout, reserved=saved.special_tokens, lossless=False, padding=padding
         )
-    for name in _WEIGHTS:
-        if (folder / name).exists() if pins is None else name in pins:
-            return name
-    if pins is None:
-        raise MissingFileError(f"{folder} has none of {', '.join(_WEIGHTS)}")
-    raise InputError(f"artifacts must pin one of {', '.join(_WEIGHTS)}")
+        encoder.require_room(self._config.positions)
+        if not quiet:
+            self._doubt(layout, saved, padding)
+        return encoder
 
+    def text_encoder(self) -> Encoder:
+        """For a language model, whose layout has only an end token, if the config names one."""
+        saved = self._tokenizer(with_settings=True)
+        index = self._token_setting("eos_token_id")
+        end = None if index is None else saved.special_tokens.get(index)
+        layout = Layout(separator=None, end=end, first_cap=1, second_cap=1, like_transformers=True)
+        return Encoder(saved.tokenizer, layout, reserved=saved.special_tokens, lossless=False)
 
-def _pinned(folder: Path, paths: list[str], pins: Mapping[str, Artifact] | None) -> list[Artifact]:
-    if pins is None:
-        return [describe(folder, path) for path in paths]
-    if unpinned := [path for path in paths if path not in pins]:
-        raise InputError(f"artifacts must pin every file that is read, but lacks {unpinned[0]}")
-    return [pins[path] for path in paths]
+    def _tokenizer(self, *, with_settings: bool) -> SavedTokenizer:
+        if self._files.strict and not self._files.has("vocab.json"):
+            self._require("tokenizer.json")
+        saved = SavedTokenizer(self._files, with_settings=with_settings)
+        if (size := saved.tokenizer.size) > self._config.vocabulary:
+            raise FormatError(
+                f"{saved.tokenizer.name} has {size:,} tokens, "
+                f"but the model only {self._config.vocabulary:,}"
+            )
+        return saved
 
+    def _token_setting(self, key: str) -> int | None:
+        value = self._settings.raw.get(key)
+        return value if isinstance(value, int) else None
 
-def _document(file: Path) -> Fields:
-    return Fields.parse(read_document(file), str(file))
-
-
-def _encoder(file: Path, config: Gpt2Config, layout: PairLayout) -> Encoder:
-    document = _document(file)
-    # A tokenizer is saved with the padding and truncation of its last call. The layout rules here.
-    plain = dump_json({**document.raw, "padding": None, "truncation": None})
-    tokenizer = Tokenizer(plain.encode(), str(file), control_tokens=True)
-    if tokenizer.size > config.vocabulary:
-        raise FormatError(
-            f"{file} has {tokenizer.size:,} tokens, but the model only {config.vocabulary:,}"
-        )
-    added = document.children("added_tokens")
-    reserved = [token.integer("id") for token in added if token.flag("special")]
-    encoder = Encoder(tokenizer, layout, reserved=reserved, lossless=False)
-    encoder.require_room(config.positions)
-    return encoder
-
-
-def _shards(folder: Path, weights_file: str) -> list[str]:
-    if not weights_file.endswith(".index.json"):
-        return [weights_file]
-    places = _document(folder / weights_file).child("weight_map").raw.values()
-    return sorted({require_relative_path(f"a shard of {weights_file}", path) for path in places})
-
-
-def _tensors(file: Path) -> dict[str, Tensor]:
-    with open_regular(file) as handle:
-        if file.suffix != ".safetensors":
-            return require_tensors(load_checkpoint(handle, str(file)), str(file))
+    def _doubt(self, layout: Layout, saved: SavedTokenizer, padding: int | None) -> None:
+        """Warn where a layout is not what the folder suggests that the model was trained on."""
+        skipped = "" if padding is None else saved.special_tokens.get(padding, "")
+        if layout.end == skipped and not layout.like_transformers:
+            warn(
+                f"the end token {layout.end} is also this model's padding, which transformers "
+                "skips when it picks the token to classify; a model trained that way needs end=None"
+            )
         try:
-            return safetensors.torch.load(handle.read())
-        except (safetensors.SafetensorError, KeyError) as error:
-            raise FormatError(f"{file} is damaged, or is not safetensors: {error}") from None
+            template = saved.template
+        except FormatError:  # a stated layout does not depend on it
+            return
+        stated = [token or "" for token in (layout.start, layout.separator, layout.end)]
 
+        def shown(start: str, separator: str, end: str) -> str:
+            return " ".join(filter(None, [start, "A", separator, "B", end.removesuffix(skipped)]))
 
-def _weights(state: Mapping[str, Tensor], config: Gpt2Config, name: str) -> Weights:
-    if _HEAD not in state or state[_HEAD].ndim != 2 or len(state[_HEAD]) < 2:
-        raise FormatError(
-            f"{name} has no {_HEAD} for two labels or more; it must be saved from "
-            "GPT2ForSequenceClassification"
-        )
-    kept = {key: tensor for key, tensor in state.items() if not _MASK_BUFFER.fullmatch(key)}
-    wanted = config.shapes(_PREFIX) | {_HEAD: (len(state[_HEAD]), config.width)}
-    check_shapes({key: tensor.shape for key, tensor in kept.items()}, wanted, name)
-    for key, tensor in kept.items():
-        if not (tensor.is_floating_point() and is_finite(tensor.float())):
-            raise FormatError(f"{name}: {key} must hold finite floating-point numbers")
-    backbone = {key: kept[_PREFIX + key].float() for key in config.shapes()}
-    return Weights(config, backbone, kept[_HEAD].float())
+        if template and shown(*template.pair) != shown(*stated):
+            warn(
+                f"the layout reads a pair as `{shown(*stated)}`, but the tokenizer of {self.path} "
+                f"as `{shown(*template.pair)}`. If the model was trained on tokenizer(a, b), "
+                "use PairLayout.from_tokenizer or --max-length"
+            )
+
+    def classifier_weights(self) -> Weights:
+        from bio2nl_runtime._files.transformers_weights import classifier_weights, read_state
+
+        state = read_state(self._files, self._weight_paths())
+        return classifier_weights(state, self._config, self._settings, str(self.path))
+
+    def language_weights(self) -> Weights:
+        from bio2nl_runtime._files.transformers_weights import language_weights, read_state
+
+        state = read_state(self._files, self._weight_paths())
+        return language_weights(state, self._config, self._settings, str(self.path))

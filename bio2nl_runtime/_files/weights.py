@@ -16,3 +16,4 @@ class Weights:
     config: Gpt2Config
     backbone: dict[str, Tensor]
     head: Tensor
+    multi_label: bool = False

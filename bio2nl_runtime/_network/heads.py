@@ -22,7 +22,7 @@ from bio2nl_runtime._network.gpt2 import Gpt2
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import EncodedPair, Ids
 from bio2nl_runtime._pure.packing import Segment, batches, pair_segments
-from bio2nl_runtime._pure.pairs import PairPrediction
+from bio2nl_runtime._pure.predictions import PairPrediction
 
 Floats: TypeAlias = NDArray[np.float32]
 
@@ -41,6 +41,7 @@ class Network:
             weights = read()
             self.config: Gpt2Config = weights.config
             self.outputs: int = len(weights.head)
+            self.multi_label: bool = weights.multi_label
             self._head = linear(self._engine.exact(), weights.head)
             self._backbone = Gpt2(weights, self._engine)
 
@@ -53,7 +54,7 @@ class Network:
         logits = chain.from_iterable(rows for _, rows in batched)
         for pair in behind:
             mean = np.mean(list(islice(logits, len(pair.orders))), axis=0)
-            yield pair.prediction((mean - np.logaddexp.reduce(mean)).tolist())
+            yield pair.prediction(mean, multi_label=self.multi_label)
 
     def score_tokens(self, texts: Sequence[Ids]) -> Iterator[Floats]:
         """The log-probability of every token but the first, in texts of two tokens or more."""

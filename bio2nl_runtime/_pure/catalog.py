@@ -1,5 +1,6 @@
 """A release's catalog: trusted by its digest, then checked in every entry."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -9,11 +10,11 @@ import attrs
 
 from _pinrun.checks import brief, require_text, suggestion
 from _pinrun.errors import FormatError, InputError
-from _pinrun.files.artifacts import Artifact, artifact_from, check_digest, require_digest
+from _pinrun.files.artifacts import Artifact, artifact_from, require_digest
 from _pinrun.strict_json import Fields, Json
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.digests import config_digest
-from bio2nl_runtime._pure.pairs import PairLayout
+from bio2nl_runtime._pure.layout import Layout
 
 PUBLISHED_ID = "bio2nl-2026-10-02-models-v1"
 
@@ -23,13 +24,14 @@ _PUBLISHED_GRID = {
     for seed in range(3)
     for tuning in ("", "-ft0", "-ft1", "-ft2")
 }
+_CLASSIFIER_ID = re.compile(r"(.*)-pt(\d+)-ft(\d+)")
 _ENDPOINT_CAP = 255
 _LAST_EPOCH = 5
 
 
 @attrs.frozen
 class ModelEntry:
-    """One model of a catalog.
+    """One model of a study.
 
     Attributes:
         id: Such as `EP-pt0` for a language model, or `EP-pt0-ft2` for a classifier tuned from it.
@@ -37,7 +39,7 @@ class ModelEntry:
         mix: What it was pretrained on; the catalog calls this the condition.
         pt_seed: The seed of its pretraining.
         ft_seed: The seed of its fine-tuning, or `None` for a language model.
-        checkpoint: Its file.
+        checkpoint: Its file. Of a folder with several shards, the file that lists them.
     """
 
     id: str
@@ -50,6 +52,12 @@ class ModelEntry:
     def to_dict(self) -> dict[str, Json]:
         """The fields, ready for JSON."""
         return attrs.asdict(self)
+
+
+def lineage(model_id: str) -> tuple[str, int, int] | None:
+    """The mix, pretraining seed and fine-tuning seed in an id of the form `MIX-ptN-ftN`."""
+    found = _CLASSIFIER_ID.fullmatch(model_id)
+    return (found[1], int(found[2]), int(found[3])) if found else None
 
 
 @attrs.frozen
@@ -71,13 +79,13 @@ class Catalog:
     config_sha256: str
     tokenizer: Artifact
     special_tokens: tuple[str, ...]
-    layout: PairLayout
+    layout: Layout
     models: Mapping[str, ModelEntry]
     claims: Mapping[str, Claims]
 
     @classmethod
     def parse(cls, data: bytes, sha256: str, where: str) -> Self:
-        check_digest(where, data, sha256)
+        """`data` has been held to `sha256` already."""
         top = Fields.parse(data, where)
         top.choice("schema_version", 1)
         entries = top.children("models")
@@ -94,7 +102,7 @@ class Catalog:
             config_sha256=config_digest(top.raw["config"]),
             tokenizer=artifact_from(top.child("tokenizer")),
             special_tokens=special_tokens,
-            layout=PairLayout(
+            layout=Layout(
                 separator=special_tokens[2], end=special_tokens[1], first_cap=cap, second_cap=cap
             ),
             models={entry.text("id"): _model(entry) for entry in entries},

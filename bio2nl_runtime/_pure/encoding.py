@@ -1,148 +1,184 @@
 """From texts to the token ids that a model reads."""
 
-import inspect
-import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from pathlib import Path
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 
-from _pinrun.checks import brief, require_bool
+from _pinrun.checks import brief, warn
 from _pinrun.errors import InputError
 from _pinrun.tokenizer import Tokenizer
-from bio2nl_runtime._pure.pairs import Pair, PairLayout, PairPrediction, as_pair, each
+from bio2nl_runtime._pure.layout import Layout, kept_lengths
+from bio2nl_runtime._pure.pairs import Example, texts_of
+from bio2nl_runtime._pure.predictions import PairPrediction, log_probabilities
+from bio2nl_runtime._pure.sequences import Oddity, oddity
 
 Ids: TypeAlias = tuple[int, ...]
-
-_PASTED_FASTA = re.compile(
-    r">[^\r\n]*[\r\n]+[A-Za-z]{8}"  # a header above residues
-    r"|(?:[A-Z]{10,}\s+)+[A-Z*]+\s*\Z"  # wrapped lines, or blocks of ten
-    r"|[A-Z]{10,}[*\s]+\Z"  # a stop mark or a line end after them
-    r"|[ac-ik-np-tv-y]{30,}\s*\Z"  # residues in lower case
-)
 
 
 @attrs.frozen
 class EncodedPair:
-    """A pair as the model reads it.
+    """A pair, or a single text, as the model reads it.
 
-    Each of `orders` is one input, in two parts: up to the separator, which other pairs may
-    share, and the rest. There are two inputs where both orders are averaged.
+    Each of `orders` is one input, in two parts: a beginning that other pairs may share, which may
+    be empty, and the rest, which is not. There are two inputs where both orders are averaged.
     """
 
     orders: tuple[tuple[Ids, Ids], ...]
     counts: tuple[int, int]
     truncated: tuple[bool, bool]
-    looks_like_fasta: bool
+    oddities: frozenset[Oddity] = frozenset()
 
-    def prediction(self, log_probabilities: Iterable[float]) -> PairPrediction:
-        length = sum(map(len, self.orders[0]))
-        return PairPrediction(self.counts, self.truncated, length, tuple(log_probabilities))
+    def prediction(self, logits: NDArray[np.float32], *, multi_label: bool) -> PairPrediction:
+        return PairPrediction(
+            self.counts,
+            self.truncated,
+            sum(map(len, self.orders[0])),
+            log_probabilities(logits, multi_label=multi_label),
+            multi_label=multi_label,
+        )
 
 
 class Encoder:
     """A tokenizer with a model's rules for text.
 
-    No text may contain a `reserved` id. With `lossless`, its ids must spell it exactly.
+    No text may come to a `reserved` id, unless the layout is like transformers' and the text
+    spells that token out. With `lossless`, a text's ids must spell it exactly.
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, layout: PairLayout, *, reserved: Iterable[int], lossless: bool
+        self,
+        tokenizer: Tokenizer,
+        layout: Layout,
+        *,
+        reserved: Iterable[int],
+        lossless: bool,
+        padding: int | None = None,
     ) -> None:
         self.layout = layout
         self._tokenizer = tokenizer
         self._tokenize = lru_cache(maxsize=8)(tokenizer.encode)  # a query comes again and again
         self._reserved = frozenset(reserved)
         self._lossless = lossless
-        self.separator: Ids = self._marker("separator", layout.separator)
-        self.end: Ids = self._marker("end", layout.end)
+        self._skipped = padding if layout.like_transformers else None
+        self.start: Ids = self.marker("start", layout.start)
+        self.separator: Ids = self.marker("separator", layout.separator)
+        self.end: Ids = self.marker("end", layout.end)
+        self._single = [self.marker("token", token) for token in layout.single or ()]
 
-    def _marker(self, name: str, token: str | None) -> Ids:
-        if token is None:
+    def marker(self, name: str, spelling: str | None) -> Ids:
+        """The id of one token, or those of several special tokens in a row."""
+        if spelling is None:
             return ()
-        if (found := self._tokenizer.token_id(token)) is None:
-            raise InputError(f"the {name} {brief(token)} is not a token of {self._tokenizer.name}")
-        return (found,)
+        if (found := self._tokenizer.token_id(spelling)) is not None:
+            return (found,)
+        ids = tuple(self._tokenizer.encode(spelling))
+        if "".join(self._spellings.get(index, "\0") for index in ids) != spelling:
+            raise InputError(
+                f"the {name} {brief(spelling)} is not a token of {self._tokenizer.name}"
+            )
+        return ids
+
+    @cached_property
+    def _spellings(self) -> dict[int, str]:
+        vocabulary = self._tokenizer.vocabulary
+        return {index: token for token, index in vocabulary.items() if index in self._reserved}
 
     def require_room(self, positions: int) -> None:
-        caps = self.layout.first_cap + self.layout.second_cap
-        if (longest := caps + len(self.separator + self.end)) > positions:
+        layout, markers = self.layout, len(self.start + self.separator + self.end)
+        around_one = sum(map(len, self._single))
+        longest = max(layout.first_cap + layout.second_cap + markers, layout.first_cap + around_one)
+        if layout.max_length is not None:
+            if layout.max_length < (least := max(markers + 2, around_one + 1)):
+                raise InputError(f"max_length must be at least {least}, to leave room for text")
+            longest = min(longest, layout.max_length)
+        if longest > positions:
+            limit = "max_length" if layout.max_length else "its caps"
             raise InputError(
                 f"the layout allows pairs of {longest:,} tokens, but the model has "
-                f"{positions:,} positions; lower its caps"
+                f"{positions:,} positions; lower {limit}"
             )
 
     def text(self, name: str, text: str) -> Ids:
         ids = tuple(self._tokenize(text))
-        if reserved := self._reserved.intersection(ids):
-            vocabulary = self._tokenizer.vocabulary
-            token = next(token for token in vocabulary if vocabulary[token] == min(reserved))
+        for token in (self._spellings[i] for i in sorted(self._reserved.intersection(ids))):
             if token not in text:
                 raise InputError(f"{name} has a character that the tokenizer reads as {token}")
-            raise InputError(f"{name} contains the reserved token {token}; remove it")
+            if not self.layout.like_transformers:
+                raise InputError(f"{name} contains the reserved token {token}; remove it")
         if not ids or (self._lossless and self._tokenizer.to_bytes(ids) != text.encode()):
             raise InputError(f"{name} does not survive the tokenizer unchanged: {brief(text)}")
         return ids
 
-    def pair(self, pair: Pair, *, both_orders: bool) -> EncodedPair:
-        first, second = (
-            self.text("sentence1", pair.sentence1),
-            self.text("sentence2", pair.sentence2),
-        )
-        caps = self.layout.first_cap, self.layout.second_cap
-        orders = [(first, second), (second, first)] if both_orders else [(first, second)]
-        kept = (min(caps), min(caps)) if both_orders else caps
-        return EncodedPair(
-            orders=tuple(
-                (a[: caps[0]] + self.separator, b[: caps[1]] + self.end) for a, b in orders
-            ),
-            counts=(len(first), len(second)),
-            truncated=(len(first) > kept[0], len(second) > kept[1]),
-            looks_like_fasta=any(map(_PASTED_FASTA.match, (pair.sentence1, pair.sentence2))),
-        )
+    def example(self, example: Example, *, both_orders: bool) -> EncodedPair:
+        texts = texts_of(example)
+        first, second = [*(self.text(*item) for item in texts.items()), ()][:2]
+        order, cut = self._lay_out(first, second)
+        orders = [order]
+        if both_orders and second:
+            order, cut_in_reverse = self._lay_out(second, first)
+            orders.append(order)
+            cut = cut[0] or cut_in_reverse[1], cut[1] or cut_in_reverse[0]
+        oddities = frozenset(filter(None, map(oddity, texts.values())))
+        return EncodedPair(tuple(orders), (len(first), len(second)), cut, oddities)
 
-    def pairs(self, pairs: object, *, both_orders: bool) -> Iterator[EncodedPair]:
-        """Encode a caller's pairs one by one, and warn after the last."""
-        require_bool("both_orders", both_orders)
-        tally = Tally()
-        for name, value in each("pairs", pairs):
-            pair = as_pair(name, value)
+    def _lay_out(self, first: Ids, second: Ids) -> tuple[tuple[Ids, Ids], tuple[bool, bool]]:
+        """The input in its two parts, and which texts were cut for it."""
+        if second:
+            start, separator, end = self.start, self.separator, self.end
+        elif self._single:
+            (start, end), separator = self._single, ()
+        else:
+            raise InputError("this model's layout is for pairs, and this is a single text")
+        kept = kept_lengths(self.layout, len(first), len(second), len(start + separator + end))
+        beginning = start + self._cut(first, kept[0]) + separator
+        ids = beginning + self._cut(second, kept[1]) + end
+        # The head reads the last token that is not padding, and nothing after that can reach it.
+        length = next((n for n in range(len(ids), 1, -1) if ids[n - 1] != self._skipped), 1)
+        split = len(beginning) if second and len(beginning) < length else 0
+        return (ids[:split], ids[split:length]), (kept[0] < len(first), kept[1] < len(second))
+
+    def _cut(self, ids: Ids, kept: int) -> Ids:
+        return ids[:kept] if self.layout.truncation_side == "right" else ids[len(ids) - kept :]
+
+    def examples(
+        self, named: Iterable[tuple[str, Example]], tally: "Tally", *, both_orders: bool
+    ) -> Iterator[EncodedPair]:
+        for name, example in named:
             try:
-                encoded = self.pair(pair, both_orders=both_orders)
+                encoded = self.example(example, both_orders=both_orders)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
-            yield tally.count(encoded)
-        tally.warn()
+            yield tally.count_pair(encoded)
 
 
 class Tally:
-    """Counts what the user should know about a run's pairs, to say it once."""
+    """Counts what the user should know about a call's inputs, to say it once."""
 
     def __init__(self) -> None:
-        self._counts = Counter[str]()
+        self._total = self._cut = 0
+        self._odd = Counter[Oddity]()
+        self._noun = "texts"
 
-    def count(self, pair: EncodedPair) -> EncodedPair:
-        self._counts.update(pairs=1, cut=any(pair.truncated), fasta=pair.looks_like_fasta)
+    def count_pair(self, pair: EncodedPair) -> EncodedPair:
+        self._total += 1
+        self._cut += any(pair.truncated)
+        self._odd.update(pair.oddities)
+        if pair.counts[1]:
+            self._noun = "pairs"
         return pair
 
+    def count_text(self, text: str) -> None:
+        self._total += 1
+        self._odd.update(filter(None, [oddity(text)]))
+
     def warn(self) -> None:
-        total, cut, fasta = (self._counts[key] for key in ("pairs", "cut", "fasta"))
-        if cut:
-            warn(f"{cut:,} of {total:,} pairs were truncated: a text had more tokens than its cap")
-        if fasta:
-            warn(
-                f"{fasta:,} of {total:,} pairs look like pasted FASTA. Headers, line breaks and "
-                "lower case are scored as text; read the file with fasta_pairs or --fasta instead"
-            )
-
-
-def warn(message: str) -> None:
-    """Warn at the line of the user's code that called into this package."""
-    package, frame, level = str(Path(__file__).parents[1]), inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+        of_all = f"of {self._total:,} {self._noun}"
+        if self._cut:
+            warn(f"{self._cut:,} {of_all} were truncated: a text had more tokens than its cap")
+        for kind in filter(self._odd.get, Oddity):
+            warn(f"{self._odd[kind]:,} {of_all} look like {kind.value}")

@@ -3,7 +3,8 @@
 import pickle
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from operator import length_hint
 from typing import TypeVar
 
@@ -19,7 +20,8 @@ def tracked(results: Iterable[_T], inputs: object, name: str, *, progress: bool)
         return results
     from tqdm import tqdm
 
-    return tqdm(results, desc=name, total=length_hint(inputs) or None)
+    total = 0 if isinstance(inputs, str) else length_hint(inputs)
+    return tqdm(results, desc=name, total=total or None)
 
 
 def replayed(items: Iterable[_T], times: int) -> Iterator[Iterable[_T]]:
@@ -43,3 +45,28 @@ def replayed(items: Iterable[_T], times: int) -> Iterator[Iterable[_T]]:
         for _ in range(times - 1):
             file.seek(0)
             yield (pickle.load(file) for _ in range(count))
+
+
+@contextmanager
+def spooled(items: Iterable[_T]) -> Iterator[Callable[[], Iterator[_T]]]:
+    """Read the items at once into a temporary file, and give a way to go through them at will.
+
+    Unlike the passes of `replayed`, these may be nested.
+    """
+    with file_access("write", "a temporary file"):
+        file = tempfile.TemporaryFile()  # noqa: SIM115  # the caller's errors are not this file's
+    with file:
+        for item in items:
+            with file_access("write", "a temporary file"):
+                pickle.dump(item, file)
+        end = file.tell()
+
+        def again() -> Iterator[_T]:
+            place = 0
+            while place < end:
+                file.seek(place)
+                item = pickle.load(file)
+                place = file.tell()
+                yield item
+
+        yield again

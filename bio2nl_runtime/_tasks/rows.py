@@ -1,90 +1,99 @@
-"""Records in, one result or error row out for each: the work of a streamed run."""
+"""Rows in, one result or error row out for each: the work of a streamed run."""
 
-from __future__ import annotations
-
+import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import tee
-from typing import TYPE_CHECKING
+from itertools import groupby, repeat
 
 import attrs
 
-from _pinrun.errors import InputError, PinrunError
-from _pinrun.rows.records import Record
+from _pinrun.errors import InputError
+from _pinrun.rows.batches import batches
 from _pinrun.rows.results import error_row
+from _pinrun.rows.schema import Record
 from _pinrun.strict_json import Json
+from bio2nl_runtime._api import jobs
 from bio2nl_runtime._api.classifier import PairClassifier
-from bio2nl_runtime._pure.encoding import EncodedPair, Encoder, Tally
-from bio2nl_runtime._tasks.inputs import OPTIONAL, pair_of
+from bio2nl_runtime._files.pair_tables import Row, rows_of
+from bio2nl_runtime._pure.encoding import EncodedPair, Tally
+from bio2nl_runtime._pure.predictions import PairPrediction
+from bio2nl_runtime._pure.streams import replayed
 
-if TYPE_CHECKING:
-    from bio2nl_runtime._network.heads import Network
+# Enough to fill several of the network's batches, and to share a query among many candidates.
+_ROWS_AHEAD = 256
 
 
 @attrs.frozen
-class Row:
-    """A record after tokenizing: its ids and label, and the pair or what is wrong with it."""
+class Scoring:
+    """One loaded classifier with the options of a run. `tally` has the run's warnings."""
 
-    index: int
-    names: dict[str, Json]
-    pair: EncodedPair | InputError
+    classifier: PairClassifier
+    model_id: str
+    both_orders: bool = False
+    batch_size: int | None = None
+    tally: Tally = attrs.field(factory=Tally)
+
+    def answers(self, rows: Iterable[Row]) -> Iterator[tuple[Row, PairPrediction | InputError]]:
+        for batch in batches(rows, _ROWS_AHEAD):
+            prepared = list(map(self.prepare, batch))
+            good = [self.tally.count_pair(one) for one in prepared if isinstance(one, EncodedPair)]
+            predictions = jobs.answer(self.classifier, good, self.batch_size)
+            for row, one in zip(batch, prepared, strict=True):
+                yield row, one if isinstance(one, InputError) else next(predictions)
+
+    def prepare(self, row: Row) -> EncodedPair | InputError:
+        if isinstance(row.example, InputError):
+            return row.example
+        try:
+            return jobs.prepare(self.classifier, row.example, both_orders=self.both_orders)
+        except InputError as error:
+            return InputError(f"{row.where}: {error}")
+
+    def result(self, row: Row, answer: PairPrediction | InputError) -> dict[str, Json]:
+        """A row's `id` is its index where it has none of its own."""
+        known: dict[str, Json] = {"model_id": self.model_id, "id": row.index, **row.known}
+        if isinstance(answer, InputError):
+            return known | error_row(known["id"], answer)
+        return known | answer.to_dict()
+
+    def results(self, rows: Iterable[Row]) -> Iterator[dict[str, Json]]:
+        return (self.result(row, answer) for row, answer in self.answers(rows))
+
+    def best(self, rows: Iterable[Row], top_k: int, done: int = 0) -> Iterator[dict[str, Json]]:
+        """For each query, its error rows and then its `top_k` results, best first.
+
+        The first `done` results are not wanted. Those of whole queries are not scored, and empty.
+        """
+        jobs.require_margins(self.classifier)
+        for _, group in groupby(rows, key=lambda row: row.query):
+            passes = replayed(group, 2 if done else 1)
+            if done:
+                count = self._count_best(next(passes), top_k)
+                done, is_finished = max(done - count, 0), count <= done
+                if is_finished:
+                    yield from repeat({}, count)
+                    continue
+            yield from self._best_of_query(next(passes), top_k)
+
+    def _count_best(self, rows: Iterable[Row], top_k: int) -> int:
+        good = Counter(isinstance(self.prepare(row), EncodedPair) for row in rows)
+        return good[False] + min(good[True], top_k)
+
+    def _best_of_query(self, rows: Iterable[Row], top_k: int) -> Iterator[dict[str, Json]]:
+        best: list[tuple[float, int, dict[str, Json]]] = []
+        for row, answer in self.answers(rows):
+            if isinstance(answer, InputError):
+                yield self.result(row, answer)
+            else:
+                keep = heapq.heappush if len(best) < top_k else heapq.heappushpop
+                keep(best, (answer.margin, -row.index, self.result(row, answer)))
+        yield from (result for _, _, result in sorted(best, reverse=True))
 
 
 def score_records(
     classifier: PairClassifier, records: Iterable[Record], *, both_orders: bool = False
 ) -> Iterator[dict[str, Json]]:
-    """Stream the rows of one loaded classifier, in the order of the records."""
-    rows = encode_records(classifier._encoder, records, both_orders=both_orders)
-    return score_rows(classifier._network, classifier.model_id, rows)
-
-
-def encode_records(
-    encoder: Encoder, records: Iterable[Record], *, both_orders: bool
-) -> Iterator[Row]:
-    tally = Tally()
-    for record in records:
-        row = _encode_record(encoder, record, both_orders=both_orders)
-        if isinstance(row.pair, EncodedPair):
-            tally.count(row.pair)
-        yield row
-    tally.warn()
-
-
-def _encode_record(encoder: Encoder, record: Record, *, both_orders: bool) -> Row:
-    try:
-        pair = pair_of(record)
-    except InputError as error:
-        ids = {key: record.fields.get(key) for key in ("id", "id1", "id2")}
-        return Row(record.index, {k: v for k, v in ids.items() if type(v) in (str, int)}, error)
-    names = {key: value for key, value in pair.to_dict().items() if key in OPTIONAL}
-    try:
-        return Row(record.index, names, encoder.pair(pair, both_orders=both_orders))
-    except InputError as error:
-        return Row(record.index, names, InputError(f"{record.where}: {error}"))
-
-
-def score_rows(
-    network: Network, model_id: str, rows: Iterable[Row], batch_size: int | None = None
-) -> Iterator[dict[str, Json]]:
-    """A row's `id` is its index where it has none of its own.
-
-    If the input breaks off, as a damaged file does, the rows before the break are still scored.
-    """
-    breaks: list[PinrunError] = []
-
-    def readable() -> Iterator[Row]:
-        try:
-            yield from rows
-        except PinrunError as error:
-            breaks.append(error)
-
-    ahead, behind = tee(readable())
-    good = (row.pair for row in ahead if isinstance(row.pair, EncodedPair))
-    predictions = network.classify(good, batch_size)
-    for row in behind:
-        known: dict[str, Json] = {"model_id": model_id, "id": row.index, **row.names}
-        if isinstance(row.pair, InputError):
-            yield known | error_row(known["id"], row.pair)
-        else:
-            yield known | next(predictions).to_dict()
-    if breaks:
-        raise breaks[0]
+    """The results of one loaded classifier, in the order of the records."""
+    scoring = Scoring(classifier, classifier.model_id, both_orders)
+    yield from scoring.results(rows_of(records))
+    scoring.tally.warn()

@@ -21,7 +21,7 @@ LANGUAGE_MODEL = "checkpoints/pretrain/EP/pt0/model.pt"
 PAIRS = [(case["sentence1"], case["sentence2"]) for case in CASES["pairs"]]
 
 # Some of the vectors' pairs are over-long or pasted FASTA on purpose.
-quiet = pytest.mark.filterwarnings("ignore:.* pairs (were|look)")
+quiet = pytest.mark.filterwarnings("ignore:.* (pairs|texts) (were|look)")
 
 
 def sha256(data):

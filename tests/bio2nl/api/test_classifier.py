@@ -1,12 +1,14 @@
 """`predict`, `compare`, `margins`, and what they do with wrong or doubtful input."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
+from Bio.Seq import Seq
+from Bio.SeqRecord import SeqRecord
 
-from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction
+from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction, Study, Text
 from bio2nl_runtime._network import heads
 from bio2nl_runtime._pure import packing as _packing
 from tests.bio2nl.support import PAIRS, TOLERANCE, assert_same_row, load, quiet
@@ -91,6 +93,8 @@ def test_a_tie_goes_to_label_0():
         ({"ab": "cd"}, "pairs must be a list"),
         ({("ab", "cd")}, "pairs must be a list"),
         ([{"sentence1": "a", "sentence2": "b"}], r"pairs\[0\] must be a Pair"),
+        (["ab", "cd"], r"pairs\[0\] must be a Pair or a tuple"),
+        ([Text("ab")], "layout is for pairs"),
         ([("a", "b", 1)], r"pairs\[0\] must be a Pair"),
         ([("a", "b"), ("a", "")], r"pairs\[1\]\[1\] is empty"),
         ([("a", b"b")], "must be a string"),
@@ -122,6 +126,8 @@ def test_other_wrong_arguments(classifier):
 def test_a_pair_takes_numpy_integers():
     fields = Pair("a", "b", id=np.int64(7), label=np.int8(1)).to_dict()
     assert (type(fields["id"]), type(fields["label"])) == (int, int)
+    assert repr(Pair(Seq("M"), "b", id=7.0, label=np.True_)) == repr(Pair("M", "b", id=7, label=1))
+    assert Pair("a", "b", id=np.nan, label=np.nan) == Pair("a", "b")
 
 
 def test_truncation_is_counted_at_the_callers_line(classifier):
@@ -131,24 +137,54 @@ def test_truncation_is_counted_at_the_callers_line(classifier):
 
 
 @pytest.mark.parametrize(
-    ("text", "warns"),
-    [
-        (">sp|P1|A\nMKTAYIAKQRQ", True),
-        ("MKTAYIAKQRQ\r\nISFVKSHF", True),
-        ("MKTAYIAKQR QISFVKSHFS RQ", True),
-        ("MKTAYIAKQRQISFVK*", True),
-        ("mktayiakqrqisfvkshfsrqmktayiakqrq", True),
-        ("MKTAYIAKQRQISFVKSHFSRQ", False),
-        ("> 5 is the answer", False),
-        ("NASA AND THE MOON", False),
-        ("The river\nruns.", False),
-    ],
+    ("text", "message"),
+    [(QUERY.lower(), "look like pasted FASTA"), ("ATGAGCGGAATCATCTCGAGTGGG", "look like DNA")],
 )
-def test_pasted_fasta_draws_a_warning(classifier, text, warns):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        classifier.predict([("a", text)])
-    assert ["pasted FASTA" in str(warning.message) for warning in caught] == [True] * warns
+def test_every_entry_point_warns_of_an_odd_sequence(classifier, text, message):
+    language_model = load(model_id="EP-pt0", cls=LanguageModel)
+    for call in [
+        lambda: classifier.predict([("a", text)]),
+        lambda: classifier.margins([(text, "a")]),
+        lambda: classifier.compare(text, ["a"]),
+        lambda: classifier.search(["a"], [text]),
+        lambda: classifier.embed([text]),
+        lambda: language_model.score([text]),
+        lambda: Study.from_pretrained("demo-EP-pt0-ft0").margins([("a", text)]),
+    ]:
+        with pytest.warns(UserWarning, match=f"1 of 1 .* {message}") as caught:
+            call()
+        assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_values_from_numpy_pandas_and_biopython(classifier, tmp_path):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    pairs = PAIRS[:2]
+    frame = pandas.DataFrame(pairs, columns=["question1", "question2"]).assign(label=[4.2, 0.5])
+    frame.to_parquet(tmp_path / "pairs.parquet")
+    for given in [
+        frame,
+        frame[["question1", "question2"]].to_numpy(),
+        polars.from_pandas(frame),
+        tmp_path / "pairs.parquet",
+        np.array(pairs),
+        [(Seq(first), SeqRecord(Seq(second))) for first, second in pairs],
+    ]:
+        assert classifier.predict(given) == classifier.predict(pairs)
+    assert (classifier.embed(frame.question1) == classifier.embed([a for a, _ in pairs])).all()
+    for wrong in (frame, Seq("MKV")):
+        with pytest.raises(InputError, match="texts must be a list"):
+            classifier.embed(wrong)
+
+
+@quiet
+def test_the_hosts_torch_settings_change_nothing():
+    def answers():
+        [score] = load(model_id="EP-pt0", cls=LanguageModel).score([QUERY])
+        return score, load().predict(PAIRS[:2]), load().embed([QUERY]).tolist()
+
+    expected = answers()
+    with torch.autocast("cpu"), torch.device("meta"):
+        assert answers() == expected
 
 
 def test_a_text_beyond_the_positions_is_cut_only_on_request():

@@ -1,8 +1,10 @@
 """Classifiers that transformers saved give the answers that it gives."""
 
 import json
+import pickle
 import shutil
 
+import attrs
 import pytest
 import torch
 
@@ -14,27 +16,16 @@ from bio2nl_runtime import (
     PairClassifier,
     PairLayout,
     VerificationError,
+    download,
 )
-from tests.bio2nl.support import LANGUAGE_MODEL, PAIRS, TINY, load, quiet, run
+from tests.bio2nl.folders import logits_of, save, save_tokenizer, transformers
+from tests.bio2nl.support import HELD_OUT, LANGUAGE_MODEL, PAIRS, TINY, load, quiet, run
 from tests.support import tamperings, writable_copy
 
-transformers = pytest.importorskip("transformers")
 pytestmark = quiet
 
 LAYOUT = PairLayout(separator="<|pair_v2|>", end="<|eos_v2|>", first_cap=30, second_cap=150)
 BARE = PairLayout(separator=None, end=None, first_cap=100, second_cap=100)
-
-
-def save(folder, dtype=torch.float32, shard="1GB", **settings):
-    torch.manual_seed(0)
-    shape = {"n_layer": 2, "n_embd": 24, "n_head": 2, "n_positions": 200, "vocab_size": 400}
-    config = transformers.GPT2Config(**shape | {"pad_token_id": 0} | settings)
-    model = transformers.GPT2ForSequenceClassification(config)
-    for parameter in model.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
-    shutil.copyfile(TINY / "tokenizer.json", folder / "tokenizer.json")
-    return model.float().eval()
 
 
 @pytest.fixture(scope="module")
@@ -155,11 +146,13 @@ def test_folders_that_cannot_run(saved, folder):
     saved[1].transformer.save_pretrained(folder)
     refused(FormatError, "GPT2ForSequenceClassification")
     (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1")
+    refused(FormatError, "Git LFS")
+    (folder / "model.safetensors").write_text("junk")
     refused(FormatError, "is damaged")
     save(folder, vocab_size=300)
     refused(FormatError, "400 tokens")
     (folder / "tokenizer.json").rename(folder / "merges.txt")
-    refused(FileNotFoundError, "AutoTokenizer")
+    refused(FileNotFoundError, "neither tokenizer.json nor vocab.json")
     shutil.rmtree(folder)
     refused(FileNotFoundError, "model.safetensors")
 
@@ -191,11 +184,96 @@ def test_the_real_gpt2_with_a_head_added(tmp_path):
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
     layout = PairLayout(separator="<|endoftext|>", end=".", first_cap=255, second_cap=255)
     one_query = [(PAIRS[0][0], second) for _, second in PAIRS[:5]]
-    assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
+    with pytest.warns(UserWarning, match="use PairLayout.from_tokenizer"):
+        assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
 
 
-def test_a_head_that_is_not_a_softmax_is_refused(folder):
+def test_a_regression_of_several_outputs_is_refused(folder):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"problem_type": "regression"}))
     with pytest.raises(FormatError, match="problem_type"):
         PairClassifier.from_directory(folder, layout=LAYOUT)
+
+
+def load_usual(folder, max_length=40):
+    layout = PairLayout.from_tokenizer(folder, max_length=max_length)
+    return PairClassifier.from_directory(folder, layout=layout)
+
+
+def test_a_lone_logit_is_the_margin(tmp_path):
+    model, tokenizer = save(tmp_path, num_labels=1), save_tokenizer(tmp_path)
+    expected = logits_of(model, tokenizer, PAIRS[:6], 40)[:, 0]
+    classifier = load_usual(tmp_path)
+    assert classifier.margins(PAIRS[:6]) == pytest.approx(expected.numpy(), abs=1e-4)
+    found = [one.probability_label_1 for one in classifier.predict(PAIRS[:6])]
+    assert found == pytest.approx(expected.sigmoid().tolist(), abs=1e-4)
+
+    save(tmp_path, num_labels=1, problem_type="regression")
+    with pytest.warns(UserWarning, match="trained by regression"):
+        assert load_usual(tmp_path).margins(PAIRS[:6]) == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def test_labels_that_are_judged_one_by_one(tmp_path, capsys):
+    model = save(tmp_path, num_labels=6, problem_type="multi_label_classification")
+    expected = logits_of(model, save_tokenizer(tmp_path), PAIRS[:6], 40)
+    classifier = load_usual(tmp_path)
+    for logits, found in zip(expected, classifier.predict(PAIRS[:6]), strict=True):
+        assert found.log_probabilities == pytest.approx(logits.sigmoid().log().tolist(), abs=1e-4)
+        assert found.to_dict()["predicted_labels"] == (logits > 0).nonzero()[:, 0].tolist()
+    assert (expected > 0).sum(1).max() > 1
+    with pytest.raises(InputError, match="judged one by one"):
+        classifier.margins(PAIRS)
+
+    flags = ["--model-dir", tmp_path, "--max-length", 40, "--format", "csv"]
+    out = run(capsys, "predict", *flags, "--pairs", HELD_OUT)[1]
+    assert out.splitlines()[0].endswith("error,predicted_labels")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("LMHeadModel", {}), ("LMHeadModel", {"tie_word_embeddings": False}), ("Model", {})],
+    ids=["tied", "untied", "backbone"],
+)
+def test_a_language_model(tmp_path, kind, settings):
+    save(tmp_path, kind=kind, eos_token_id=1, **settings)
+    reference = transformers.GPT2LMHeadModel.from_pretrained(tmp_path).eval()
+    for score in LanguageModel.from_directory(tmp_path).score([first for first, _ in PAIRS[:3]]):
+        ids = torch.tensor([[1, *score.ids]])
+        with torch.no_grad():
+            expected = reference(ids, labels=ids).loss.exp()
+        assert score.perplexity == pytest.approx(expected.item(), rel=1e-4)
+
+
+def test_a_language_model_that_names_no_end_token(tmp_path, saved):
+    save(tmp_path, kind="LMHeadModel")
+    model = LanguageModel.from_directory(tmp_path)
+    with pytest.raises(InputError, match="after_end=False"):
+        model.score(["the river"])
+    assert model.score(["the river"], after_end=False)[0].perplexity > 1
+    with pytest.raises(FormatError, match="loads as a PairClassifier"):
+        LanguageModel.from_directory(saved[0])
+
+
+def test_a_folder_pickles_as_its_pins(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    classifier = PairClassifier.from_directory("mine", layout=LAYOUT)
+    stored = pickle.dumps(classifier)
+    monkeypatch.chdir(folder)
+    assert pickle.loads(stored).predict(PAIRS[:2]) == classifier.predict(PAIRS[:2])
+    save(folder, seed=1)
+    with pytest.raises(VerificationError, match=r"model\.safetensors"):
+        pickle.loads(stored)
+
+
+def test_a_repository_at_a_revision(saved, hub):
+    original = PairClassifier.from_directory(saved[0], layout=LAYOUT)
+    pins = {"revision": "a" * 40, "artifacts": original.artifacts}
+    hub.publish("lab/pairs", "a" * 40, saved[0])
+    fetched = PairClassifier.from_directory(download("lab/pairs", **pins), layout=LAYOUT)
+    assert (fetched.model_id, fetched.artifacts) == ("lab/pairs", original.artifacts)
+
+    other = [attrs.evolve(pin, sha256="0" * 64) for pin in original.artifacts[-1:]]
+    with pytest.raises(VerificationError, match=r"model\.safetensors"):
+        download("lab/pairs", **pins | {"artifacts": other}, offline=True)
+    with pytest.raises(InputError, match="needs its revision and its artifacts"):
+        download("lab/pairs")

@@ -24,7 +24,7 @@ def test_predictions_together_and_alone(model_id, engine_kind):
 
 def test_input_ids(classifier):
     for case, pair in zip(CASES["pairs"], PAIRS, strict=True):
-        [(beginning, rest)] = classifier._encoder.pair(Pair(*pair), both_orders=False).orders
+        [(beginning, rest)] = classifier._encoder.example(Pair(*pair), both_orders=False).orders
         assert [*beginning, *rest] == case["input_ids"]
 
 

@@ -6,10 +6,12 @@ import json
 import subprocess
 import sys
 import time
+from itertools import chain
 
 import pytest
 
 from _pinrun.rows.records import Record
+from bio2nl_runtime import InputError
 from bio2nl_runtime._files.release import Release
 from bio2nl_runtime._network.heads import Network
 from bio2nl_runtime._tasks.rows import score_records
@@ -70,6 +72,9 @@ def test_verify(capsys):
         (["predict", *flags(), "--pairs", HELD_OUT, "--out", "absent/a.json"], "cannot write"),
         (["evaluate", *flags(), "--pairs", HELD_OUT, "--plot", "roc.gif"], "suffix"),
         (["evaluate", *flags(), "--pairs", HELD_OUT, "--confidence", 95], "--confidence"),
+        (["evaluate", *flags(), "--pairs", HELD_OUT, "--contrast", "EP", "ES"], "no mix or model"),
+        (["evaluate", *flags(), "--pairs", HELD_OUT, "--groups", "lable"], "did you mean 'label'"),
+        (["predict", *flags(), "--pairs", HELD_OUT, "--keep", "error"], "of that name already"),
     ],
 )
 def test_failures_print_one_line_and_no_result(arguments, message, capsys):
@@ -91,6 +96,15 @@ def test_failures_print_one_line_and_no_result(arguments, message, capsys):
         ("predict --model-dir a --pairs a", "go together"),
         ('predict --model-dir a --pairs a --layout {"end":null}', "must be stated"),
         ("verify --model-id demo --catalog a", "go together"),
+        ("predict --model-id demo --model-id demo-EE-pt0-ft0 --pairs a --out b.json", "one model"),
+        ("predict --model-id demo --pairs a --pairs b", "given twice"),
+        ("predict --model-id demo --pairs a --top-k 3", "--top-k needs --fasta"),
+        ("predict --model-id demo --fasta a --top-k 3 --format json", "jsonl or csv"),
+        ("predict --model-id demo --fasta a --keep b", "--keep needs --pairs"),
+        ("predict --model-id demo --pairs a --max-length 9", "needs --model-dir"),
+        ("predict --model-id demo --pairs a --label a=2", "NAME=0 or NAME=1"),
+        ("predict --model-id demo --pairs a --label a=0 --label a=1", "both meanings"),
+        ("predict --model-id demo --pairs a --contrast a b", "is for evaluate"),
     ],
 )
 def test_wrong_usage(command, message, capsys):
@@ -197,7 +211,7 @@ def test_standard_input_in_a_real_process():
         "bio2nl_runtime", "predict", "--model-id", "demo", "--pairs", "-", stdin=pairs
     )
     predictions = json.loads(done.stdout)["predictions"]
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr.count("\n"), "is 'NA'" in done.stderr) == (0, 1, True)
     assert (len(predictions), predictions[0]["predicted_label"]) == (3, 1)
 
 
@@ -213,3 +227,46 @@ def test_a_killed_run_resumes(tmp_path, capsys):
         process.kill()
     assert "resuming" in run(capsys, *command)[2]
     assert_same_rows(rows_of((tmp_path / "out.jsonl").read_text()), expected)
+
+
+def test_repeated_model_flags_all_run(messy, capsys):
+    names = ["demo-EE-pt1-ft0", "demo-EP-*", "demo"]
+    models = [word for name in names for word in ("--model-id", name)]
+    rows = rows_of(run(capsys, "predict", *models, "--pairs", messy)[1])
+    expected = ["demo-EE-pt1-ft0", "demo-EP-pt0-ft0", "demo-EP-pt1-ft0"]
+    assert [row["model_id"] for row in rows[::5]] == expected
+    assert len(json.loads(run(capsys, "verify", *models[:2], *models[4:])[1])) == 2
+
+
+def test_their_columns_and_labels_are_mapped_and_kept(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text("q,t,verdict,family\nMKV,MKI,kin,007\nMKV,,other,PF2\n")
+    mapping = ["sentence1=q", "sentence2=t", "label=verdict"]
+    words = [word for item in mapping for word in ("--column", item)]
+    words += ["--label", "kin=1", "--label", "other=0", "--keep", "family", "--format", "csv"]
+    out = run(capsys, "predict", *flags(), "--pairs", tmp_path / "in.csv", *words)[1]
+    rows = list(csv.DictReader(io.StringIO(out)))
+    assert [(row["family"], row["label"], bool(row["error"])) for row in rows] == [
+        ("007", "1", False),
+        ("PF2", "", True),
+    ]
+
+
+def test_no_output_replaces_a_file_of_the_model(release, capsys):
+    for file in (release / "model_catalog.json", release / CLASSIFIER):
+        words = ["--pairs", HELD_OUT, "--out", file, "--format", "json"]
+        assert "is also an input" in run(capsys, "predict", *flags(root=release), *words)[2]
+
+
+def test_bad_rows_in_a_row_are_not_held(classifier):
+    read = []
+    records = (read.append(i) or Record(i, "", error=InputError("bad")) for i in range(3000))
+    good = Record(0, "", {"sentence1": "a", "sentence2": "b"})
+    for written, _ in enumerate(score_records(classifier, chain([good], records))):
+        assert len(read) - written <= 256
+    assert written == 3000
+
+
+def test_download_alone_lists_the_releases(capsys):
+    status, out, _ = run(capsys, "download")
+    assert (status, "dnagpt/bio2nl-models" in out, "demo" in out) == (0, True, True)
+    assert run(capsys, "--version")[1].startswith("bio2nl_runtime (pinrun ")

@@ -1,6 +1,8 @@
 """A model loads only if its files are the pinned ones and hold what the catalog says."""
 
 import json
+import os
+import pickle
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ from bio2nl_runtime import (
     Study,
     UnavailableError,
     VerificationError,
+    download,
 )
 from bio2nl_runtime._files import release as _release
 from tests.bio2nl.support import (
@@ -126,17 +129,20 @@ def test_an_untied_language_model_is_refused_whatever_its_digests(release):
         load(release, "EP-pt0", LanguageModel)
 
 
-def test_a_pinned_checkpoint_still_may_not_run_code(release):
-    rewrite(release, lambda payload: payload.update(extra=Path("x")))
-    with pytest.raises(FormatError, match="may not run code"):
-        load(release)
+def test_a_pinned_checkpoint_still_runs_no_code(release, tmp_path, classifier):
+    class Maker:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    rewrite(release, lambda payload: payload.update(extra=Maker()))
+    assert load(release).predict(PAIR) == classifier.predict(PAIR)
+    assert not (tmp_path / "made").exists()
 
 
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("padding", "pad", "turns padding on|not a usable"),
-        ("truncation", {"max_length": 9, "strategy": "LongestFirst", "stride": 0}, "truncation"),
+        ("padding", "pad", "not a usable"),
         ("model.vocab.unheard", 400, "401 tokens"),
     ],
 )
@@ -192,9 +198,10 @@ def test_a_checkpoint_elsewhere_is_verified_too(release, tmp_path, classifier):
         load(release, "EP-pt0-ft1", checkpoint=moved)
 
 
-def test_wrong_options():
+def test_options():
+    assert load(dtype="int8").dtype == "int8"
     with pytest.raises(InputError, match="dtype must be one of"):
-        load(dtype="int8")
+        load(dtype="int4")
     with pytest.raises(UnavailableError, match="cuda:99"):
         load(device="cuda:99")
 
@@ -233,3 +240,32 @@ def test_a_download_is_verified(published_on, monkeypatch):
     monkeypatch.setattr(_release, "PUBLISHED_SHA256", OTHER)
     with pytest.raises(VerificationError, match=r"model_catalog\.json"):
         PairClassifier.from_pretrained("EP-pt0-ft1")
+
+
+def test_download_fetches_and_verifies_what_then_loads_offline(published_on, capsys):
+    status, out, _ = run(capsys, "download", "--model-id", "*-ft?")
+    fetched = {path.split("/", 5)[5] for _, path in published_on.requests}
+    assert (status, len(fetched), LANGUAGE_MODEL in fetched) == (0, 4, False)
+    assert len(Study.from_pretrained("*-ft?", offline=True).margins(PAIR)) == 2
+
+    folder = download("EP-pt0-ft0", offline=True)
+    assert out == f"{folder}\n"
+    (folder / CLASSIFIER).write_bytes(b"other")
+    with pytest.raises(VerificationError, match=r"best\.pt"):
+        download("EP-pt0-ft0")
+
+
+def test_a_model_pickles_as_its_description(release):
+    moved = (release / CLASSIFIER).rename(release / "elsewhere")
+    models = (
+        load(release, checkpoint=moved, dtype="bfloat16"),
+        LanguageModel.from_pretrained("demo"),
+    )
+    for model in models:
+        stored = pickle.dumps(model)
+        again = pickle.loads(stored)
+        assert (len(stored) < 1000, b"bio2nl_runtime._" in stored) == (True, False)
+        assert (repr(again), again.embed(["a"]).tolist()) == (
+            repr(model),
+            model.embed(["a"]).tolist(),
+        )

@@ -94,9 +94,10 @@ def test_a_fault_in_any_entry_is_refused(path, value, message):
         parse(document)
 
 
-def test_the_digest_is_checked_before_parsing():
+def test_the_digest_is_checked_before_parsing(tmp_path):
+    (tmp_path / "model_catalog.json").write_text("not JSON")
     with pytest.raises(VerificationError, match="pinned"):
-        Catalog.parse(b"not JSON", OTHER, "the catalog")
+        load(tmp_path, digest=OTHER)
     with pytest.raises(InputError, match="lower-case"):
         load(digest=CASES["catalog_sha256"].upper())
 

@@ -1,15 +1,12 @@
-"""`Study` and `evaluate`, against scikit-learn and sums done by hand."""
+"""`evaluate`, against scikit-learn and sums done by hand."""
 
 import json
-import weakref
 
 import attrs
 import numpy as np
 import pytest
 
-from _pinrun.tokenizer import Tokenizer
-from bio2nl_runtime import InputError, Pair, PairClassifier, Study, evaluate, read_pairs
-from bio2nl_runtime._network.heads import Network
+from bio2nl_runtime import InputError, Pair, Study, evaluate, read_pairs
 from bio2nl_runtime._tasks.baselines import cross_fitted_predictions, overlap
 from tests.bio2nl.support import HELD_OUT, run
 from tests.support import DATA
@@ -20,27 +17,6 @@ LABELS = np.array([pair.label for pair in PAIRS])
 
 def noisy(strength, seed=0):
     return np.round(strength * (LABELS - 0.5) + np.random.default_rng(seed).normal(size=120), 1)
-
-
-def test_a_study_tokenizes_once_and_holds_one_model(monkeypatch):
-    texts, networks = [], []
-    encode, load = Tokenizer.encode, Network.__init__
-
-    def spy_load(network, *arguments):
-        assert not any(earlier() for earlier in networks)
-        load(network, *arguments)
-        networks.append(weakref.ref(network))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            Tokenizer, "encode", lambda self, text: texts.append(text) or encode(self, text)
-        )
-        patch.setattr(Network, "__init__", spy_load)
-        margins = Study.from_pretrained("demo").margins(iter(PAIRS[:20]), both_orders=True)
-    assert (len(networks), len(margins), len(texts)) == (4, 4, len(set(texts)))
-    for name, array in margins.items():
-        alone = PairClassifier.from_pretrained(name).margins(PAIRS[:20], both_orders=True)
-        assert (array == alone).all()
 
 
 def test_scores_equal_scikit_learn():
@@ -71,6 +47,7 @@ def test_mixes_average_within_a_pretraining_seed_first(tmp_path):
     a, b = report.mixes["A"], report.mixes["B"]
     assert (a.seeds, a.mean["auroc"], a.sd["auroc"]) == (2, 0.75, pytest.approx(0.5 / 2**0.5))
     assert (b.seeds, b.mean["accuracy"], b.sd) == (1, 0, None)
+    assert (a.fine_tuning_sd["auroc"], b.fine_tuning_sd) == (pytest.approx(0.5**0.5), None)
     assert "A, 2 seeds" in str(report)
 
     pytest.importorskip("matplotlib")
@@ -88,6 +65,40 @@ def test_one_query_still_has_an_interval():
     pairs = [attrs.evolve(pair, sentence1="MKV") for pair in PAIRS]
     auroc = evaluate(pairs, {"mine": noisy(1)}).models["mine"].auroc
     assert auroc.high - auroc.low > 0.1
+
+
+def test_groups_of_the_users_choice():
+    once = evaluate(PAIRS, {"mine": noisy(1)}).models["mine"].auroc
+    variants = [attrs.evolve(p, sentence1=p.sentence1 + end) for end in "AC" for p in PAIRS]
+    families = np.tile(np.arange(120), 2)
+    twice = evaluate(variants, {"mine": np.tile(noisy(1), 2)}, groups=families).models["mine"].auroc
+    assert attrs.astuple(twice) == pytest.approx(attrs.astuple(once))
+    with pytest.warns(UserWarning, match="there are 4 groups"):
+        evaluate(PAIRS[:20], {}, groups=list("abcd") * 5)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ("family", "groups must be a list"),
+        (range(119), "119 members"),
+        ([0] * 120, "one group"),
+        ([*range(119), np.nan], r"groups\[119\] is nan"),
+    ],
+)
+def test_wrong_groups(groups, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(PAIRS, {}, groups=groups)
+
+
+def test_the_command_refuses_labels_of_1_and_minus_1_until_told(tmp_path, capsys):
+    rows = [f"{p.sentence1},{p.sentence2},{p.label or -1}" for p in PAIRS[:20]]
+    (tmp_path / "pairs.csv").write_text("\n".join(["sentence1,sentence2,label", *rows]))
+    command = ["evaluate", "--model-id", "demo-EP-pt0-ft0", "--pairs", tmp_path / "pairs.csv"]
+    status, _, err = run(capsys, *command)
+    assert (status, "could mean no or unknown" in err) == (1, True)
+    status, out, _ = run(capsys, *command, "--label=-1=0", "--label=1=1")
+    assert (status, out[:8]) == (0, "20 pairs")
 
 
 def test_overlap():
@@ -129,6 +140,7 @@ def test_the_command_leaves_bad_rows_out_and_says_so(tmp_path, capsys):
     written = json.loads((tmp_path / "report.json").read_text())
     assert written == report.to_dict()
     first_version = json.loads((DATA / "formats/bio2nl-evaluation-v1.json").read_text())
+    assert written["mixes"]["demo-EP"].pop("fine_tuning_sd") is None
     assert outline(written) == outline(first_version)
 
 

@@ -8,7 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bio2nl_runtime import InputError, Pair, PinrunError, fasta_pairs, read_fasta, read_pairs
+from bio2nl_runtime import (
+    InputError,
+    Pair,
+    PinrunError,
+    Text,
+    fasta_pairs,
+    read_fasta,
+    read_pairs,
+    read_texts,
+)
 from tests.bio2nl.support import INPUTS
 
 CLEAN = [Pair(**row) for row in json.loads((INPUTS / "pairs-clean.json").read_bytes())]
@@ -24,7 +33,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.filterwarnings("ignore:.*Windows-1252", "ignore:.*read as text")
 @pytest.mark.parametrize("file", sorted(INPUTS.glob("pairs-*")), ids=lambda file: file.name)
 def test_every_saved_form_gives_the_clean_pairs(file):
     assert list(read_pairs(file)) == CLEAN
@@ -41,8 +50,8 @@ def test_ids_and_labels(write):
     ("row", "message"),
     [
         ('"label": 2', "label must be 0 or 1"),
-        ('"label": "similar"', "label must be 0 or 1"),
-        ('"label": NaN', "not a finite number"),
+        ('"label": "similar"', "say what it means"),
+        ('"label": 0.9', "round a probability"),
         ('"lable": 1', "did you mean 'label'"),
         ('"id": [1]', "id must be a string or an integer"),
         ('"sentence1": "again"', "appears twice"),
@@ -58,6 +67,7 @@ TEXT = st.text(min_size=1, max_size=20)
 NAME = st.none() | TEXT | st.integers(-99, 99)
 
 
+@pytest.mark.filterwarnings("ignore:.*read as text")
 @given(
     st.lists(st.builds(Pair, TEXT, TEXT, id=NAME, id1=NAME, label=st.none() | st.integers(0, 1)))
 )
@@ -73,7 +83,7 @@ def test_pairs_survive_json_lines(write, pairs):
         gzip.compress(WRAPPED.encode()),
         WRAPPED.replace("\n", "\r\n").encode("utf-8-sig"),
         WRAPPED.replace("\n", "\r").encode("utf-16"),
-        "\n; a comment\n" + WRAPPED.replace("KQRQ", "KQ RQ\t").replace(">", " > "),
+        "# made today\n\n; a comment\n" + WRAPPED.replace("KQRQ", "KQ RQ\t").replace(">", " > "),
     ],
     ids=["plain", "gzip", "Windows", "UTF-16", "spaced"],
 )
@@ -100,7 +110,9 @@ def test_the_order_of_fasta_pairs(write):
         (">P1;a\na kinase\nMKV*\n", "PIR"),
         (">a\nMK-V\n", "residue 3 is '-'"),
         (">a\nMK*V\n", r"residue 3 is '\*'"),
-        (">a\nMKV>b\nMKI\n", "residue 4 is '>'"),
+        (">a\nMKV>b\nMKI\n", "'>' stands inside a line"),
+        (">a\nMKV*>b\nMKI\n", "'>' stands inside a line"),
+        ("@a\nMKV\n+\nIII\n", "FASTQ"),
         (">a\nMKß\n", "residue 3"),
         pytest.param(">a\n" + "M" * 1_000_000 + "*\nK\n", "limit of 1,000,000", id="over-long"),
     ],
@@ -110,9 +122,45 @@ def test_bad_fasta(write, content, message):
         list(read_fasta(write(content)))
 
 
-def test_a_database_must_be_a_file(write):
-    with pytest.raises(InputError, match="cannot be standard input"):
-        list(fasta_pairs(write(WRAPPED), "-"))
+def test_a_database_that_is_replaced_loses_no_pair(write):
+    pairs = fasta_pairs(write(">a\nM\n>b\nK\n"), write(">x\nG\n>y\nD\n", "database"))
+    first = next(pairs)
+    write(">z\nW\n", "database")
+    assert [p.id1 + p.id2 for p in (first, *pairs)] == ["ax", "ay", "bx", "by"]
+
+
+def test_standard_input_is_one_file():
+    with pytest.raises(InputError, match="cannot both be standard input"):
+        list(fasta_pairs("-", "-"))
+
+
+@pytest.mark.parametrize(
+    ("table", "ids"),
+    [
+        ("Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n1\t7\t8\ta\tb", ("7", "8")),
+        ("qid1\tqid2\tquestion1\tquestion2\tis_duplicate\n7\t8\ta\tb\t1", ("7", "8")),
+        ("text_a,text_b,labels\na,b,1.0", (None, None)),
+        ("sequence_a,sequence_b,label\na,b,yes", (None, None)),
+    ],
+    ids=["MRPC", "QQP", "text", "sequence"],
+)
+def test_the_usual_headers_need_no_mapping(write, table, ids):
+    assert list(read_pairs(write(table))) == [Pair("a", "b", id1=ids[0], id2=ids[1], label=1)]
+
+
+def test_headers_that_leave_a_doubt(write):
+    with pytest.raises(InputError, match="given twice"):
+        list(read_pairs(write("text_a,seq_a,text_b\na,b,c")))
+    with pytest.warns(UserWarning, match="'quality' is not used"):
+        assert list(read_pairs(write("sentence1,sentence2,quality\na,b,0.8"))) == [Pair("a", "b")]
+
+
+def test_labels_in_the_users_own_coding():
+    rows = [{"sentence": "a", "label": label} for label in (-1, 1.0, None, "-1")]
+    found = read_texts(rows, labels={-1: 0, 1: 1})
+    assert list(found) == [Text("a", label=label) for label in (0, 1, None, 0)]
+    with pytest.raises(InputError, match=r"row 1: the label 1\.0 is unknown"):
+        list(read_texts(rows, labels={"kin": 1}))
 
 
 @given(st.text(">;*-\n\r\t MKv\0é", max_size=30))

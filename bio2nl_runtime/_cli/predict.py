@@ -1,0 +1,130 @@
+"""`predict`: the authors' one JSON object, or a stream of rows that survives a kill."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from _pinrun.command import FAILED
+from _pinrun.errors import InputError
+from _pinrun.rows.output import check_output, write_document
+from _pinrun.rows.results import open_results
+from _pinrun.rows.sources import Watch
+from _pinrun.strict_json import Json
+from bio2nl_runtime._api.classifier import PairClassifier
+from bio2nl_runtime._cli.inputs import files_read, not_empty, shown, sources, table_records
+from bio2nl_runtime._cli.models import Choice, choose_classifiers
+from bio2nl_runtime._files.fasta import fasta_rows
+from bio2nl_runtime._files.pair_tables import Row, rows_of
+from bio2nl_runtime._pure.streams import replayed
+from bio2nl_runtime._tasks.rows import Scoring
+
+CSV_COLUMNS = (
+    "model_id",
+    "id",
+    "id1",
+    "id2",
+    "label",
+    "predicted_label",
+    "probability_label_1",
+    "logit_margin_label_1_minus_0",
+    "log_probabilities",
+    "original_content_tokens",
+    "truncated_endpoints",
+    "encoded_length",
+    "error",
+)
+_SEVERAL = "predicted_labels"
+
+
+def predict(arguments: Namespace) -> int:
+    arguments.keep = list(dict.fromkeys(arguments.keep or ()))
+    if clash := set(arguments.keep).intersection([*CSV_COLUMNS, _SEVERAL]):
+        raise InputError(f"--keep {min(clash)}: the results have a field of that name already")
+    models = choose_classifiers(arguments)
+    rows = not_empty(_rows(arguments), arguments)
+    if arguments.format == "json":
+        return _predict_document(arguments, models[0], rows)
+    return _predict_rows(arguments, models, rows)
+
+
+def _rows(arguments: Namespace) -> Iterator[Row]:
+    if arguments.fasta is not None:
+        return fasta_rows(arguments.fasta, arguments.database, both_ways=bool(arguments.top_k))
+    records = table_records(arguments, carry=bool(arguments.keep))
+    return rows_of(records, labels=arguments.labels, keep=arguments.keep)
+
+
+def _scoring(arguments: Namespace, model: Choice[PairClassifier]) -> Scoring:
+    return Scoring(model.load(arguments), model.id, arguments.both_orders, arguments.batch_size)
+
+
+def _predict_document(
+    arguments: Namespace, model: Choice[PairClassifier], stream: Iterable[Row]
+) -> int:
+    """One JSON object, or nothing if any row is bad."""
+    check_output(arguments.out, files_read(arguments, [model]))
+    watch = Watch(sources(arguments))
+    rows = [_or_refuse(row, row.example) for row in stream]
+    scoring = _scoring(arguments, model)
+    for row in rows:
+        _or_refuse(row, scoring.prepare(row))
+    answers = shown(scoring.answers(rows), rows, model.id)
+    results = [
+        {**row.known, **answer.to_dict()}
+        for row, answer in answers
+        if not isinstance(answer, InputError)
+    ]
+    scoring.tally.warn()
+    watch.check()
+    rules: dict[str, Json] = {"fixed_direction": "label_1", "decision_rule": "argmax_ties_label_0"}
+    if arguments.both_orders:
+        rules["both_orders"] = True
+    heading = model.heading(scoring.classifier)
+    write_document(heading | rules | {"predictions": results}, arguments.out)
+    return 0
+
+
+def _or_refuse(row: Row, outcome: object) -> Row:
+    if isinstance(outcome, InputError):
+        raise InputError(f"{outcome} (with --format jsonl or csv, the other rows go on)")
+    return row
+
+
+def _predict_rows(
+    arguments: Namespace, models: list[Choice[PairClassifier]], stream: Iterable[Row]
+) -> int:
+    """All the rows of one model, then those of the next."""
+    options = [arguments.both_orders, arguments.dtype, arguments.device]
+    settings = ("columns", "quoting", "labels", "keep", "top_k")
+    several = [_SEVERAL] * any(model.is_multi_label for model in models)
+    with open_results(
+        arguments.out,
+        job=[[model.identity for model in models], options],
+        settings=[arguments.texts is None, *(getattr(arguments, name) for name in settings)],
+        sources=sources(arguments),
+        inputs=files_read(arguments, models),
+        columns=[*CSV_COLUMNS, *several, *arguments.keep] if arguments.format == "csv" else None,
+    ) as results:
+        to_skip = results.done
+        for model, again in zip(models, replayed(stream, len(models)), strict=True):
+            rows = iter(again)
+            if not arguments.top_k:
+                to_skip -= _skip(rows, to_skip)
+            # A model that an earlier run finished is not loaded, nor one whose input is unreadable.
+            if not (first := list(islice(rows, 1))):
+                continue
+            scoring, counted = _scoring(arguments, model), shown(chain(first, rows), None, model.id)
+            if arguments.top_k:
+                scored = scoring.best(counted, arguments.top_k, to_skip)
+                to_skip -= _skip(scored, to_skip)
+            else:
+                scored = scoring.results(counted)
+            for result in scored:
+                results.write(result)
+            scoring.tally.warn()
+            del scoring, scored  # before the next model loads
+    return FAILED if results.errors else 0
+
+
+def _skip(items: Iterator[object], most: int) -> int:
+    return sum(1 for _ in islice(items, most))

@@ -1,0 +1,204 @@
+"""Pairs and single texts from tables: files, data frames and dicts."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from _pinrun.checks import brief, fold, plain, require_int, suggestion
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.rows import cells
+from _pinrun.rows.labels import binary_label, option_label
+from _pinrun.rows.records import Table, read_table
+from _pinrun.rows.schema import Columns, Record, Schema
+from _pinrun.rows.sources import is_regular
+from _pinrun.rows.tables import Quoting
+from _pinrun.strict_json import Json, require_json
+from bio2nl_runtime._pure.pairs import Example, Pair, Text, as_example, each
+
+Labels: TypeAlias = Mapping[str, int] | Mapping[int, int]
+
+_SENTENCES = ("sentence1", "sentence2")
+_IDS = ("id", "id1", "id2")
+_STEMS = ("sentence", "question", "text", "sequence", "seq", "protein")
+_USUAL = {
+    "sentence1": ["#1 String", "premise", *(stem + end for stem in _STEMS for end in "1a")],
+    "sentence2": ["#2 String", "hypothesis", *(stem + end for stem in _STEMS for end in "2b")],
+    "sentence": ["text", "sequence", "seq", "protein"],
+    "id1": ["#1 ID", "qid1"],
+    "id2": ["#2 ID", "qid2"],
+    "label": ["labels", "is_duplicate", "Quality"],
+}
+
+
+@attrs.frozen
+class Row:
+    """A row of input, good or bad.
+
+    Attributes:
+        index: Its place, from 0.
+        where: Its file and line, for messages.
+        known: Its ids and label, and the columns that are kept: what its result repeats.
+        example: What is to be classified, or what is wrong with the row.
+        query: In FASTA, the place of its query.
+    """
+
+    index: int
+    where: str
+    known: Mapping[str, Json]
+    example: Example | InputError
+    query: int = 0
+
+
+class _Schema(Schema):
+    def find(self, keys: Iterable[str]) -> dict[str, list[str]]:
+        """`Quality` is the label in MRPC's header. Elsewhere it could be anything."""
+        keys = list(keys)
+        found = super().find(keys)
+        if "label" not in self._columns and "#1 String" not in keys:
+            found["label"] = [key for key in found.get("label", ()) if fold(key) != "quality"]
+        return {name: taken for name, taken in found.items() if taken}
+
+
+def schema(columns: Columns | None, *, single: bool = False, carry: bool = False) -> Schema:
+    texts, ids = (["sentence"], ["id"]) if single else (_SENTENCES, _IDS)
+    others = [*ids, "label"]
+    return _Schema(
+        texts, others, columns=columns, usual=_USUAL, text=texts, exact=others, carry=carry
+    )
+
+
+def read_pairs(
+    source: Table,
+    *,
+    columns: Columns | None = None,
+    labels: Labels | None = None,
+    quoting: Quoting = "auto",
+) -> Iterator[Pair]:
+    """Stream the pairs of a table. A bad row raises an `InputError` that names its line.
+
+    Rows have `sentence1` and `sentence2`, and may have `id`, `id1`, `id2` and `label`. Other usual
+    headers, such as `question1`, `text_a` and `labels`, are found where there is no doubt.
+
+    Args:
+        source: A file of JSON, JSON Lines, CSV, TSV or Parquet, `-` for standard input, a data
+            frame, or dicts.
+        columns: Your header for a field, such as `{"sentence1": "query"}`.
+        labels: What your labels mean, such as `{"related": 1, "unrelated": 0}`.
+        quoting: Whether quote marks enclose cells (`csv`) or are text (`none`).
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from bio2nl_runtime import read_pairs
+        >>> _ = Path("pairs.csv").write_text("ID;Query;Target;Label\\n007;MKV;MKI;kin\\n")
+        >>> columns = {"sentence1": "Query", "sentence2": "Target"}
+        >>> list(read_pairs("pairs.csv", columns=columns, labels={"kin": 1, "other": 0}))
+        [Pair(sentence1='MKV', sentence2='MKI', id='007', id1=None, id2=None, label=1)]
+    """
+    rows = rows_of(read_table(source, schema(columns), quoting=quoting), labels=labels)
+    return (example for example in map(example_of, rows) if isinstance(example, Pair))
+
+
+def read_texts(
+    source: Table,
+    *,
+    columns: Columns | None = None,
+    labels: Labels | None = None,
+    quoting: Quoting = "auto",
+) -> Iterator[Text]:
+    """`read_pairs` for single texts. Rows have `sentence`, and may have `id` and `label`.
+
+    Examples:
+        >>> from bio2nl_runtime import read_texts
+        >>> list(read_texts([{"text": "The dogs runs.", "label": 0}]))
+        [Text(sentence='The dogs runs.', id=None, label=0)]
+    """
+    records = read_table(source, schema(columns, single=True), quoting=quoting)
+    rows = rows_of(records, labels=labels)
+    return (example for example in map(example_of, rows) if isinstance(example, Text))
+
+
+def examples_in(
+    pairs: object, *, allow_text: bool, labelled: bool = False
+) -> Iterator[tuple[str, Example]]:
+    """Whatever a caller gave as pairs, each with its name for messages."""
+    is_file = isinstance(pairs, os.PathLike) or (isinstance(pairs, str) and is_regular(pairs))
+    if is_file or hasattr(type(pairs), "columns"):
+        others = ["label"] if labelled else []
+        needed = _Schema(_SENTENCES, others, usual=_USUAL, text=_SENTENCES, carry=True)
+        rows = rows_of(read_table(pairs, needed))  # type: ignore[arg-type]  # it checks its table
+        return ((row.where, example_of(row)) for row in rows)
+    # ("a", "b") is one pair without its list, not two texts.
+    allow_text = allow_text and not (isinstance(pairs, tuple) and len(pairs) == 2)
+    return (
+        (name, as_example(name, value, allow_text=allow_text))
+        for name, value in each("pairs", pairs)
+    )
+
+
+def example_of(row: Row) -> Example:
+    if isinstance(row.example, InputError):
+        raise row.example
+    return row.example
+
+
+def rows_of(
+    records: Iterable[Record], *, labels: Labels | None = None, keep: Sequence[str] = ()
+) -> Iterator[Row]:
+    """`keep` names the user's columns that each result is to repeat."""
+    meanings = None if labels is None else _meanings(labels)
+    return (_row(record, meanings, keep) for record in records)
+
+
+def _meanings(labels: object) -> dict[str, int]:
+    if not isinstance(labels, Mapping):
+        raise InputTypeError(f"labels must map each of your labels to 0 or 1, not {brief(labels)}")
+    return {
+        str(plain(label)): require_int(f"labels[{label!r}]", value, maximum=1)
+        for label, value in labels.items()
+    }
+
+
+def _row(record: Record, meanings: Mapping[str, int] | None, keep: Sequence[str]) -> Row:
+    kept = {header: _kept_cell(record, header) for header in keep}
+    example = record.error or _example(record, meanings)
+    if isinstance(example, InputError):
+        ids = {key: record.fields.get(key) for key in _IDS}
+        known = {key: value for key, value in ids.items() if type(value) in (str, int)}
+    else:
+        known = {key: value for key, value in example.to_dict().items() if "sentence" not in key}
+    return Row(record.index, record.where, known | kept, example)
+
+
+def _example(record: Record, meanings: Mapping[str, int] | None) -> Example | InputError:
+    kind = Text if "sentence" in record.fields else Pair
+    try:
+        fields = {**record.fields, "label": _label(record.fields.get("label"), meanings)}
+        return kind(**fields)  # type: ignore[arg-type]  # it checks its own fields
+    except InputError as error:
+        return InputError(f"{record.where}: {error}")
+
+
+def _label(value: Json, meanings: Mapping[str, int] | None) -> int | None:
+    if meanings is not None:
+        return option_label(value, meanings)
+    try:
+        return binary_label(value)
+    except InputError as error:
+        if not isinstance(value, str) or cells.number_in(value) is not None:
+            raise
+        raise InputError(f"{error}; say what it means: --label NAME=1, or labels=") from None
+
+
+def _kept_cell(record: Record, header: str) -> Json:
+    if header in record.cells:
+        try:
+            return require_json(header, cells.plain(record.cells[header]))
+        except InputError:  # such as an infinity, or bytes
+            return repr(record.cells[header])
+    # Rows of JSON need not all have it, but the first shows a slip before any work is done.
+    if record.index == 0 and record.cells:
+        advice = suggestion(header, record.cells)
+        raise InputError(f"{record.where} has no column {brief(header)}; {advice}")
+    return None
