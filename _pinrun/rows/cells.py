@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from _pinrun import checks
 from _pinrun.errors import InputError
-from _pinrun.strict_json import MAX_DEPTH, Json, json_form, parse_json
+from _pinrun.strict_json import MAX_DEPTH, Json, NestingError, json_form, parse_json
 
 # As R, pandas, SQL exports, Excel, SAS and Stata write them; compared in lower case.
 _MARKS = frozenset(
@@ -36,18 +36,27 @@ def is_missing(value: object) -> bool:
     return value.strip().lower() in _MARKS if isinstance(value, str) else is_null(value)
 
 
-def plain(value: object, room: int = MAX_DEPTH) -> object:
+def plain(value: object) -> object:
     """A data frame's value in Python's own types, with `None` for nulls and text for dates.
 
     Whatever else it meets is left for the field's own check to refuse.
     """
-    if type(value) in (str, int, bool) or room < 0:
+    try:
+        return _plain(value, MAX_DEPTH)
+    except NestingError:  # it may contain itself
         return value
+
+
+def _plain(value: object, room: int) -> object:
+    if type(value) in (str, int, bool):
+        return value
+    if room < 0:
+        raise NestingError
     match value := json_form(value):
         case Mapping():
-            return {key: plain(member, room - 1) for key, member in value.items()}
+            return {key: _plain(member, room - 1) for key, member in value.items()}
         case list() | tuple():
-            return [plain(member, room - 1) for member in value]
+            return [_plain(member, room - 1) for member in value]
     return None if is_null(value) else value
 
 

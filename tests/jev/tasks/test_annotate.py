@@ -102,6 +102,13 @@ def test_dicts_keep_their_own_objects_and_bad_ones_fail_alone(model, monkeypatch
     assert sizes == [2]
 
 
+def test_a_state_that_contains_itself_fails_alone(model):
+    state = {}
+    state.update(left=state, right=state)
+    bad, good = annotate(model, [{"state": state}, {"state": "s"}], QUESTIONS)
+    assert bad["error"] and good["error"] is None
+
+
 def test_a_level_shows_as_its_text(model):
     mood = IntEnum("Mood", {"ANGRY": 1, "CALM": 5})
     described = [{"label": name, "description": "so"} for name in ("low", "high")]
