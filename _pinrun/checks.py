@@ -99,6 +99,13 @@ def is_missing(value: object) -> bool:
     return can_be_nan and bool(value != value)
 
 
+def is_named_series(value: object) -> bool:
+    """Whether it is a pandas Series with texts as its index, as a table's row is."""
+    if not hasattr(type(value), "iloc") or hasattr(type(value), "columns"):
+        return False
+    return getattr(getattr(value, "index", None), "inferred_type", None) == "string"
+
+
 def require_iterable(name: str, values: object) -> Iterator[object]:
     """The members of a list, array, column or generator, one by one and as Python's own values.
 

@@ -17,7 +17,7 @@ import attrs
 import numpy as np
 from typing_extensions import TypeAliasType
 
-from _pinrun.checks import brief, is_missing, plain, require_text, suggestion
+from _pinrun.checks import brief, is_missing, is_named_series, plain, require_text, suggestion
 from _pinrun.errors import FormatError, InputError, InputTypeError
 
 # A named alias, unlike a string, lets `typing.get_type_hints` work wherever it is used.
@@ -117,7 +117,7 @@ def _foreign_form(value: Any) -> object:
             return value.model_dump()
     if hasattr(kind, "get_secret_value"):
         return str(value)  # asterisks
-    if hasattr(kind, "iloc") and not hasattr(kind, "columns") and value.index.is_unique:
+    if is_named_series(value) and value.index.is_unique:
         return dict(value.items())
     return value
 

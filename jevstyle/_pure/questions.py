@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 from typing_extensions import TypeForm, TypeVar
 
-from _pinrun.checks import brief, is_missing, plain, require_iterable, require_text
+from _pinrun.checks import brief, is_missing, is_named_series, plain, require_iterable, require_text
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import QuestionError
@@ -102,6 +102,11 @@ def _members(options: object, wanted: str) -> tuple[object, ...]:
     """The options of a list, a column, an `Enum` or a `Literal`; one more than the most at most."""
     if typing.get_origin(options) is Literal:
         options = typing.get_args(options)
+    if is_named_series(options):
+        raise QuestionError(
+            "a pandas Series with named rows could mean three things; pass its .index, its "
+            ".to_list(), or its .to_dict() of names and descriptions"
+        )
     try:
         members = tuple(islice(require_iterable("the options", options), MAX_OPTIONS + 1))
     except InputTypeError as error:

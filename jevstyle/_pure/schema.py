@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum, Flag
 from types import NoneType, UnionType
 from typing import Annotated, Generic, Literal, TypeVar, Union
@@ -90,6 +91,9 @@ def _has_aliases(cls: type) -> bool:
 
 
 def _declared(cls: object) -> Iterator[_Declared]:
+    if isinstance(cls, type) and hasattr(cls, "model_rebuild"):
+        with _reading_annotations(cls):
+            cls.model_rebuild()  # it may name types that were defined after it
     if isinstance(cls, type) and (fields := _pydantic_fields(cls)) is not None:
         for name, info in fields.items():
             # A model is filled by name. A pydantic dataclass can only be called, by alias.
@@ -117,8 +121,14 @@ def _declared(cls: object) -> Iterator[_Declared]:
 
 
 def _hints(cls: type) -> dict[str, object]:
-    try:
+    with _reading_annotations(cls):
         return typing.get_type_hints(cls, include_extras=True)
+
+
+@contextmanager
+def _reading_annotations(cls: type) -> Iterator[None]:
+    try:
+        yield
     except NameError as error:
         raise QuestionError(
             f"the annotations of {cls.__name__} cannot be read: {error}; define the types that it "

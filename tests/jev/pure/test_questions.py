@@ -147,6 +147,7 @@ def test_options_in_python_s_own_types(kind, options, texts, values):
         (pd.array([1, None]), "missing value"),
         (pl.Series(["a", None]), "missing value"),
         (pd.DataFrame({"team": ["a"], "n": [1]}), "one of its columns"),
+        (pd.Series(["a", "b", "a"]).value_counts(), "named rows"),
         (itertools.count(), "at most 10,000|2 to 10"),
     ],
 )

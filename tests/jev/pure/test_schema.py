@@ -90,6 +90,17 @@ def test_other_spellings_of_a_type(annotation):
     assert scripted({"Q?": None}).ask("state", form).x is None
 
 
+class Early(pydantic.BaseModel):
+    desk: "Annotated[Desk, 'Desk?']"
+
+
+Desk = enum.Enum("Desk", "FRONT BACK")
+
+
+def test_a_model_may_name_a_type_that_comes_after_it():
+    assert scripted({"Desk?": "back"}).ask("", Early).desk is Desk.BACK
+
+
 def test_descriptions_aliases_and_private_names():
     class Model(pydantic.BaseModel):
         is_late: bool = pydantic.Field(False, alias="isLate", description="Late?")
@@ -122,6 +133,7 @@ def test_descriptions_aliases_and_private_names():
         (one_field(Annotated[Team, TONE]), "does not allow its question's answer 'calm'"),
         (one_field(Annotated[bool, "Q?"], init=False), "init=False"),
         (one_field(Annotated[bool, " "]), "Form.x: the question is blank"),
+        (pydantic.create_model("Form", x=("Unknown", ...)), "annotations of Form cannot be read"),
         (one_field("Unknown"), "annotations of Form cannot be read"),
     ],
 )
