@@ -106,11 +106,12 @@ def is_named_series(value: object) -> bool:
     return getattr(getattr(value, "index", None), "inferred_type", None) == "string"
 
 
-def require_iterable(name: str, values: object) -> Iterator[object]:
+def require_iterable(name: str, values: object, wanted: str | None = None) -> Iterator[object]:
     """The members of a list, array, column or generator, one by one and as Python's own values.
 
     What would silently give something else is refused: a text its characters, a mapping its keys,
-    a table its column names, a set an order that differs from run to run.
+    a table its column names, a set an order that differs from run to run. `wanted` rewords the
+    start of that error.
     """
     kind = type(values)
     if hasattr(kind, "columns"):
@@ -127,7 +128,8 @@ def require_iterable(name: str, values: object) -> Iterator[object]:
         advice = ""
     else:
         return map(plain, values.to_pylist() if hasattr(values, "to_pylist") else values)
-    raise InputTypeError(f"{name} must be a list, even of one, not {brief(values)}{advice}")
+    wanted = wanted or f"{name} must be a list, even of one"
+    raise InputTypeError(f"{wanted}, not {brief(values)}{advice}")
 
 
 def require_list(name: str, values: object) -> list[object]:

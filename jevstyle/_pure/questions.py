@@ -14,7 +14,7 @@ import numpy as np
 from typing_extensions import TypeForm, TypeVar
 
 from _pinrun.checks import brief, is_missing, is_named_series, plain, require_iterable, require_text
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import QuestionError
 
@@ -89,11 +89,11 @@ def option_name(value: object) -> str:
     if isinstance(value, Enum):
         value = int(value) if isinstance(value, int) else _word(value)
     try:
-        if not isinstance(value, str):
-            value = (
-                str(value) if value is None or isinstance(value, int | float) else _text_form(value)
-            )
-        return require_text("an option's name", value)
+        if value is None or isinstance(value, int | float):
+            return str(value)
+        return require_text(
+            "an option's name", value if isinstance(value, str) else _text_form(value)
+        )
     except (TypeError, ValueError) as error:
         raise QuestionError(f"{brief(value)} cannot name an option: {error}") from None
 
@@ -107,11 +107,7 @@ def _members(options: object, wanted: str) -> tuple[object, ...]:
             "a pandas Series with named rows could mean three things; pass its .index, its "
             ".to_list(), or its .to_dict() of names and descriptions"
         )
-    try:
-        members = tuple(islice(require_iterable("the options", options), MAX_OPTIONS + 1))
-    except InputTypeError as error:
-        advice = str(error).partition(brief(options))[2]
-        raise QuestionError(f"{wanted}, not {brief(options)}{advice}") from None
+    members = tuple(islice(require_iterable("the options", options, wanted), MAX_OPTIONS + 1))
     # A `None` that someone wrote out is an option called "None". One in a column is a gap.
     is_column = hasattr(options, "__array__")
     for member in members:
