@@ -16,7 +16,6 @@ model.explain("state", "question", by="word")  # wrong
 jevstyle.calibrate(model, "labels.jsonl")  # wrong
 
 classifier = PairClassifier.from_pretrained("demo")
-PairClassifier.from_pretrained("demo", dtype="int8")  # wrong
 PairClassifier.from_catalog("catalog.json", artifact_root=".", model_id="EP-pt0-ft0")  # wrong
 classifier.predict(("MKV", "MKI"))  # wrong
 
