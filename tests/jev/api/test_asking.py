@@ -114,7 +114,8 @@ def fitted(question, **fields):
 
 def test_what_was_fitted_changes_answers_question_by_question(model):
     (((_, hidden),),) = answer_with_hidden(model, [prepare(model, STATE, [ACTION])])
-    weights = np.random.default_rng(0).normal(size=hidden.shape).astype("<f4")
+    inputs = np.hstack([hidden, [hidden.mean(axis=0)] * 3])
+    weights = np.random.default_rng(0).normal(size=inputs.shape).astype("<f4")
     entries = {
         "action": fitted(
             ACTION, form="head", bias=(0.0,) * 3, weights=weights.tobytes(), threshold=0
@@ -123,7 +124,7 @@ def test_what_was_fitted_changes_answers_question_by_question(model):
     }
     action, how, noul = calibrated(model, fitted=entries).score_many(STATE, QUESTIONS.values())
     original = list(VECTORS["cases"][0]["result"]["scores"].values())
-    wanted = original + (weights * hidden).sum(axis=1)
+    wanted = original + (weights * inputs).sum(axis=1)
     assert list(action.scores.values()) == pytest.approx(wanted, abs=1e-3)
     assert (noul.value, noul.top_probability) == (True, pytest.approx(1 / (1 + math.exp(-1))))
     assert [each["abstained"] for each in (action, how, noul)] == [False, True, True]
