@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Protocol, TypeAlias
 
@@ -62,17 +62,6 @@ def read_table(
             f"not {brief(table)}"
         )
     return (schema.record(row, index, f"row {index}") for index, row in enumerate(table))
-
-
-def read_records(
-    source: StrPath,
-    *,
-    required: Collection[str],
-    optional: Collection[str] = (),
-    comments: bool = False,
-) -> Iterator[Record]:
-    schema = Schema(required, optional, exact=[*required, *optional])
-    return read_table(source, schema, comments=comments)
 
 
 def known_length(table: object) -> int | None:
