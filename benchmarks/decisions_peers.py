@@ -43,7 +43,10 @@ class Transformers:
                 module.register_forward_pre_hook(lambda *_: self._clock(-1))
                 module.register_forward_hook(lambda *_: self._clock(+1))
 
-        slot_ids, embedding = ours._settings.release.slot_ids, tensors["embed_tokens.weight"].float()
+        slot_ids, embedding = (
+            ours._settings.release.slot_ids,
+            tensors["embed_tokens.weight"].float(),
+        )
         self._verdict = embedding[slot_ids["yes"]] - embedding[slot_ids["no"]]
         self._model, self._renderer, self._device = model, ours._renderer, device
         self._linear_seconds = self.linear_share = 0.0

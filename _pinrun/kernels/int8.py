@@ -3,6 +3,14 @@
 Each row of inputs and each row of weights has one step, which makes the product plain integer
 arithmetic. A few huge channels would ruin so coarse a grid, so both sides are first multiplied by
 the same orthonormal Hadamard matrix: the product stays as it is, and the outliers are spread out.
+
+Without VNNI, x86 sums byte products in 16 bits, so the steps keep two more things in range. Every
+processor takes the same steps, so that they all run the same model.
+
+- The products of two neighbours saturate, with inputs raised to at most 255. So the sum of each
+  pair of weights is at most 127, and 128 once rounded.
+- Eight products are summed: of 16 numbers, every other pair. Such a group of inputs has a length of
+  at most 230, and one of weights 140. Rounding adds under 1.5 to each, and 231.5 * 141.5 < 2**15.
 """
 
 import math
@@ -28,21 +36,27 @@ def rotate(x: Tensor) -> Tensor:
 def quantize_inputs(x: Tensor) -> tuple[Tensor, Tensor]:
     """The levels, and each row's step."""
     rotated = rotate(x)
-    return _on_grid(rotated, rotated.abs().amax(1))
+    return _on_grid(rotated, _longest_group(rotated) / 230)
 
 
 def quantize_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """As for inputs, but the sum of each pair of neighbours must fit too.
-
-    Without VNNI, x86 adds two byte products in 16 bits, and saturates silently. Every processor
-    takes the same grid, so that they all run the same model.
-    """
+    """The levels, and each row's step."""
     rotated = rotate(weight)
-    pairs = F.pad(rotated, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2)).sum(2)
-    return _on_grid(rotated, torch.maximum(rotated.abs().amax(1), pairs.abs().amax(1)))
+    largest_pair = _groups(rotated).sum(4).abs().amax((1, 2, 3))
+    return _on_grid(rotated, torch.maximum(largest_pair / 127, _longest_group(rotated) / 140))
 
 
-def _on_grid(rows: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
-    steps = largest / 127 + 0 * largest  # NaN unless it is finite
+def _groups(rows: Tensor) -> Tensor:
+    """[rows, sixteens, 4 pairs, 2 groups, 2 neighbours]"""
+    return F.pad(rows, (0, -rows.shape[1] % 16)).unflatten(1, (-1, 4, 2, 2))
+
+
+def _longest_group(rows: Tensor) -> Tensor:
+    return _groups(rows).double().square().sum((2, 4)).amax((1, 2)).sqrt().float()
+
+
+def _on_grid(rows: Tensor, least_steps: Tensor) -> tuple[Tensor, Tensor]:
+    largest = rows.abs().amax(1)
+    steps = torch.maximum(largest / 127, least_steps) + 0 * largest  # NaN unless it is finite
     levels = (rows / steps[:, None]).nan_to_num_(0, 0, 0).round_().clamp_(-127, 127)
     return levels.to(torch.int8), steps

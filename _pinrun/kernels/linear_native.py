@@ -79,7 +79,7 @@ def _pack(
     """The panels; and for int8, each column's step and the sum of its levels."""
     (outputs, inputs), lanes = weights[0].shape, library.lanes
     each = 2 * lanes // len(weights)  # the rows that a weight gives to a panel
-    depth = -(-inputs // 4) * 4 if storage == torch.int8 else inputs
+    depth = -(-inputs // 16) * 16 if storage == torch.int8 else inputs
     panels = lasting(-(-outputs // each), 2 * lanes * depth, dtype=storage)
     grids = []
     stride = max(1, _NUMBERS_AT_ONCE // panels.shape[1])

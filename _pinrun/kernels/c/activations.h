@@ -13,17 +13,12 @@ typedef enum { NONE, GELU_TANH, GELU, RELU, SILU, SIGMOID } Activation;
 
 /* e^x as 2^n e^r, with |r| at most ln(2)/2 and e^r from its series. */
 INLINE Vector exponential(Vector x) {
-    Vector rounded = x * 1.44269504f + ROUNDER, n = rounded - ROUNDER;
-    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts */
-    Vector series = splat(1.0f / 720);
-    series = series * r + 1.0f / 120;
-    series = series * r + 1.0f / 24;
-    series = series * r + 1.0f / 6;
-    series = series * r + 0.5f;
-    series = series * r + 1;
-    series = series * r + 1;
-    Vector power = (Vector)(((Words)rounded + 127) << 23);
-    return where(x < -87.0f, splat(0), where(x > 88.0f, splat(INFINITY), series * power));
+    x = smaller(splat(89), larger(splat(-88), x)); /* where 2^n comes out as infinity, and as 0 */
+    Vector rounded = x * 1.44269504f + (ROUNDER + 127), n = rounded - (ROUNDER + 127);
+    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f, square = r * r; /* ln 2 in two parts */
+    Vector high = 1.0f / 24 + r * (1.0f / 120) + square * (1.0f / 720);
+    Vector series = (1 + r) + square * (0.5f + r * (1.0f / 6) + square * high);
+    return series * (Vector)((Words)rounded << 23);
 }
 
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
@@ -46,13 +41,20 @@ INLINE Vector gelu(Vector x) {
     return x * where(x < 0, tail, 1 - tail);
 }
 
-INLINE Vector activate(Vector x, Activation activation) {
+INLINE Vector relu(Vector x) { return larger(splat(0), x); }
+
+INLINE void apply(Vector function(Vector), Vector *x, Index count, Index stride) {
+    for (Index i = 0; i < count; i += stride) x[i] = function(x[i]);
+}
+
+/* In place, on every `stride`th of `count` vectors. */
+INLINE void activate(Vector *x, Index count, Index stride, Activation activation) {
     switch (activation) {
-    case GELU_TANH: return gelu_tanh(x);
-    case GELU: return gelu(x);
-    case RELU: return larger(splat(0), x);
-    case SILU: return silu(x);
-    case SIGMOID: return sigmoid(x);
-    default: return x;
+    case NONE: break;
+    case GELU_TANH: apply(gelu_tanh, x, count, stride); break;
+    case GELU: apply(gelu, x, count, stride); break;
+    case RELU: apply(relu, x, count, stride); break;
+    case SILU: apply(silu, x, count, stride); break;
+    case SIGMOID: apply(sigmoid, x, count, stride); break;
     }
 }

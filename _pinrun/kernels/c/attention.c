@@ -53,7 +53,7 @@ static void gather(const Strip *strip, const float *from, Index stride, Index si
 static __attribute__((noinline)) void score(const Panel *panel, const float *keys, Index count,
                                             Index size, Vector *scores) {
     Tile tile = {.inputs = keys, .row_stride = size, .step_stride = 1, .steps = size,
-                 .panel = (const char *)panel->rows, .sums = scores, .sums_stride = 2};
+                 .panel = (const char *)panel->rows, .sums = scores};
     tile.ahead = tile.panel;
     multiply_rows(tile, count, FLOAT32);
 }
@@ -61,7 +61,7 @@ static __attribute__((noinline)) void score(const Panel *panel, const float *key
 static __attribute__((noinline)) void mix(Panel *panel, const float *values, Index count,
                                           Index size, const Vector *shares) {
     Tile tile = {.inputs = values, .row_stride = 1, .step_stride = size, .steps = count,
-                 .panel = (const char *)shares, .sums = panel->rows + 2 * size, .sums_stride = 2,
+                 .panel = (const char *)shares, .sums = panel->rows + 2 * size,
                  .resume = true};
     tile.ahead = tile.panel;
     multiply_rows(tile, size, FLOAT32);

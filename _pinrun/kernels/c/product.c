@@ -6,25 +6,19 @@
 #include <stdlib.h>
 
 #include "activations.h"
+#include "half_sums.h"
 #include "quantize.h"
 #include "tile.h"
 
-#ifndef SLAB
-#define SLAB 288
-#endif
-#ifndef DEPTH
-#define DEPTH (LANES == 16 ? 128 : 256)
-#endif
-#ifndef GROUP
-#define GROUP 4
-#endif
-enum { ROWS_TO_PREPARE = 12 };
+enum { SLAB = 288, DEPTH = LANES == 16 ? 128 : 256, GROUP = 4 };
+enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 6 };
 
 typedef struct {
     Product product; /* of this slab's rows */
     float *chunks;   /* [chunks, rows, DEPTH] */
     float *steps;    /* [rows]: for INT8, the step of each row's grid */
     Index depth, panels, group;
+    bool is_tall; /* there are enough rows to repay preparing each chunk of weights */
 } Slab;
 
 static void prepare_rows(const void *job, Index number, void *scratch) {
@@ -42,7 +36,7 @@ static void prepare_rows(const void *job, Index number, void *scratch) {
             float *chunk = slab->chunks + (start / span * p->rows + row) * DEPTH;
             Index count = least(span, width - start);
             if (p->matrix.storage == INT8) {
-                chunk[(count - 1) / 4] = 0;
+                memset(chunk + (count - 1) / 16 * 4, 0, 16);
                 to_bytes(x + start, count, slab->steps[row], INPUT_OFFSET, (uint8_t *)chunk);
             } else {
                 memcpy(chunk, x + start, count * sizeof(float));
@@ -60,38 +54,70 @@ static __attribute__((noinline)) void multiply(Tile tile, Index rows, Storage st
     }
 }
 
-/* Many rows share the cost of widening bfloat16 once. */
-static void multiply_widened(Tile tile, Index rows, Vector *wide) {
-    for (Index step = 0; step < tile.steps; step++) {
-        load_step(tile.panel + step * step_bytes(BFLOAT16), BFLOAT16, wide + 2 * step);
+/* `room` holds a chunk of float32 weights. */
+static __attribute__((noinline)) void multiply_tall(Tile tile, Index rows, Storage storage,
+                                                    Vector *room) {
+    tile.row_stride = DEPTH, tile.step_stride = 1;
+    if (storage == BFLOAT16) {
+        for (Index step = 0; step < tile.steps; step++) {
+            load_step(tile.panel + step * step_bytes(BFLOAT16), BFLOAT16, room + 2 * step);
+        }
+        tile.panel = (const char *)room, storage = FLOAT32;
     }
-    tile.panel = (const char *)wide;
-    multiply(tile, rows, FLOAT32);
+#if defined(HALF_SUMS)
+    if (storage == INT8) {
+        multiply_in_halves(tile, rows, (Halves *)room);
+        return;
+    }
+#endif
+    multiply(tile, rows, storage);
 }
 
-/* One vector of x W + bias. */
-INLINE Vector affine(const Matrix *m, Vector sum, Index column, float row_step) {
-    if (m->storage == INT8) {
-        Words exact = (Words)sum - INPUT_OFFSET * (Words)load(m->totals + column);
-        sum = __builtin_convertvector((Integers)exact, Vector) * load(m->steps + column) * row_step;
-    }
-    return m->bias ? sum + load(m->bias + column) : sum;
+/* How much each input was raised by in the sums. */
+static uint32_t offset_in_sums(bool is_tall) {
+#if defined(HALF_SUMS)
+    if (is_tall) return 0;
+#endif
+    (void)is_tall;
+    return INPUT_OFFSET;
 }
 
-static void finish(const Slab *slab, const Vector *sums, Index first_panel, Index panels) {
+/* Turn a panel's sums into activation(x W + bias), in place. */
+static void activate_panel(const Slab *slab, Vector *restrict sums, Index column) {
+    const Matrix *m = &slab->product.matrix;
+    Index rows = slab->product.rows;
+    for (int half = 0; half < 2; half++, column += LANES) {
+        Vector bias = m->bias ? load(m->bias + column) : splat(0), *sum = sums + half;
+        if (m->storage == INT8) {
+            Words raised = offset_in_sums(slab->is_tall) * (Words)load(m->totals + column);
+            Vector steps = load(m->steps + column);
+            for (Index row = 0; row < rows; row++, sum += 2) {
+                Vector exact = __builtin_convertvector((Integers)((Words)*sum - raised), Vector);
+                *sum = exact * steps * slab->steps[row] + bias;
+            }
+        } else if (m->bias) {
+            for (Index row = 0; row < rows; row++, sum += 2) *sum += bias;
+        }
+    }
+    activate(sums, 2 * rows, m->gated ? 2 : 1, slab->product.activation);
+}
+
+static void write_results(const Slab *slab, const Vector *sums, Index first_panel, Index panels) {
     const Product p = slab->product;
-    Index together = p.matrix.gated ? 2 : 1;
-    for (Index row = 0; row < p.rows; row++, sums += 2 * panels) {
-        float step = p.matrix.storage == INT8 ? slab->steps[row] : 1;
-        for (Index i = 0; i < 2 * panels; i += together) {
-            Index column = first_panel * PANEL + i * LANES, output = column >> p.matrix.gated;
-            Index count = p.matrix.outputs - output, at = row * p.matrix.outputs + output;
-            if (count <= 0) break;
-            Vector y = activate(affine(&p.matrix, sums[i], column, step), p.activation);
-            if (p.matrix.gated) y *= affine(&p.matrix, sums[i + 1], column + LANES, step);
+    Index vectors = p.matrix.gated ? 1 : 2, first = first_panel * vectors * LANES;
+    Index width = least(panels * vectors * LANES, p.matrix.outputs - first);
+    for (Index row = 0; row < p.rows; row++) {
+        for (Index i = 0; i * LANES < width; i++) {
+            Index at = row * p.matrix.outputs + first + i * LANES, count = width - i * LANES;
+            const Vector *pair = sums + 2 * ((p.matrix.gated ? i : i / 2) * p.rows + row);
+            Vector y = p.matrix.gated ? pair[0] * pair[1] : pair[i % 2];
             if (p.times) y *= load_some(p.times + at, count);
             if (p.plus) y += load_some(p.plus + at, count);
             store_some(p.y + at, y, count);
+            if (row + ROWS_AHEAD < p.rows) {
+                __builtin_prefetch(p.y + at + ROWS_AHEAD * p.matrix.outputs, 1);
+                if (p.plus) __builtin_prefetch(p.plus + at + ROWS_AHEAD * p.matrix.outputs);
+            }
         }
     }
 }
@@ -101,13 +127,13 @@ static void multiply_group(const void *job, Index number, void *scratch) {
     const Matrix *m = &slab->product.matrix;
     Index rows = slab->product.rows, step = step_bytes(m->storage);
     Index first = number * slab->group, panels = least(slab->group, slab->panels - first);
-    Vector *wide = scratch, *sums = wide + 2 * DEPTH;
+    Vector *room = scratch, *sums = room + 2 * DEPTH;
     const char *weights = m->panels + first * slab->depth * step;
     const char *end = m->panels + slab->panels * slab->depth * step;
 
     for (Index start = 0; start < slab->depth; start += DEPTH) {
         Index steps = least(DEPTH, slab->depth - start), bytes = steps * step;
-        Index stretches = pieces(rows, tile_rows(m->storage)) * pieces(steps, STRETCH);
+        Index stretches = pieces(rows, FLOAT_ROWS) * pieces(steps, STRETCH);
         for (Index panel = 0; panel < panels; panel++) {
             const char *chunk = weights + (panel * slab->depth + start) * step;
             const char *next = panel + 1 < panels              ? chunk + slab->depth * step
@@ -117,20 +143,22 @@ static void multiply_group(const void *job, Index number, void *scratch) {
                 .inputs = slab->chunks + start * rows,
                 .panel = chunk,
                 .steps = steps,
-                .sums = sums + 2 * panel,
-                .sums_stride = 2 * panels,
+                .sums = sums + 2 * panel * rows,
                 .resume = start > 0,
                 .ahead = next,
                 .pace = end - next >= 2 * bytes ? pieces(bytes, stretches) : 0,
             };
-            if (m->storage == BFLOAT16 && rows > 2 * FLOAT_ROWS) {
-                multiply_widened(tile, rows, wide);
+            if (slab->is_tall) {
+                multiply_tall(tile, rows, m->storage, room);
             } else {
                 multiply(tile, rows, m->storage);
             }
         }
     }
-    finish(slab, sums, first, panels);
+    for (Index panel = 0; panel < panels; panel++) {
+        activate_panel(slab, sums + 2 * panel * rows, (first + panel) * PANEL);
+    }
+    write_results(slab, sums, first, panels);
 }
 
 static Status multiply_slab(const Slab *slab) {
@@ -145,10 +173,11 @@ static Status multiply_slab(const Slab *slab) {
 Status pinrun_product(const Product *p) {
     if (!p->rows) return DONE;
     const Matrix *m = &p->matrix;
-    Index rows = round_up(pieces(p->rows, pieces(p->rows, SLAB)), tile_rows(m->storage));
+    Index rows = round_up(pieces(p->rows, pieces(p->rows, SLAB)), FLOAT_ROWS);
     Slab slab = {
         .product = *p,
-        .depth = m->storage == INT8 ? pieces(m->inputs, 4) : m->inputs,
+        .depth = m->storage == INT8 ? round_up(pieces(m->inputs, 4), STRETCH) : m->inputs,
+        .is_tall = p->rows > 2 * FLOAT_ROWS,
         .panels = pieces(m->outputs, m->gated ? LANES : PANEL),
     };
     slab.group = least(GROUP, pieces(slab.panels, 4 * p->threads));

@@ -29,17 +29,17 @@ static void butterflies(float *row, Index width, Index distance, Index block) {
 INLINE void rotate_block(const float *from, float *to, int block) {
     Vector x[LARGEST_BLOCK / LANES];
     int count = block / LANES;
-    _Pragma("GCC unroll 64") for (int i = 0; i < count; i++) {
+    UNROLLED for (int i = 0; i < count; i++) {
         x[i] = rotate_lanes(load(from + i * LANES) * (1 / sqrtf(block)));
     }
     UNROLLED for (int distance = 1; distance < count; distance *= 2) {
-        _Pragma("GCC unroll 64") for (int i = 0; i < count; i++) {
+        UNROLLED for (int i = 0; i < count; i++) {
             if (i & distance) continue;
             Vector a = x[i], b = x[i + distance];
             x[i] = a + b, x[i + distance] = a - b;
         }
     }
-    _Pragma("GCC unroll 64") for (int i = 0; i < count; i++) store(to + i * LANES, x[i]);
+    UNROLLED for (int i = 0; i < count; i++) store(to + i * LANES, x[i]);
 }
 
 void rotate(const float *from, float *to, Index width) {
@@ -57,27 +57,47 @@ void rotate(const float *from, float *to, Index width) {
     butterflies(to, width, block >= LANES ? LANES : 1, block);
 }
 
-float input_step(const float *row, Index width) {
-    Vector largest = {0};
+/* The largest magnitudes in a row: of one number, of the sum of a pair, and the length of eight
+ * numbers whose products half_sums.h adds up. All are NaN if any number is not finite. */
+typedef struct {
+    float single, pair, group;
+} Extent;
+
+INLINE Extent extent_of(const float *row, Index width) {
+    Vector singles = {0}, pairs = {0}, groups = {0};
     Integers faults = {0};
     for (Index i = 0; i < width; i += LANES) {
-        Vector size = magnitude(load_some(row + i, width - i));
-        largest = larger(size, largest);
-        faults |= ~(size < INFINITY);
+        Vector x = load_some(row + i, width - i);
+        singles = larger(magnitude(x), singles);
+        pairs = larger(magnitude(x + swapped(x, 1)), pairs);
+        faults |= ~(magnitude(x) < INFINITY);
     }
-    return greatest(largest) / 127 + total((Vector)faults); /* a true comparison's bits are NaN */
+    float single = greatest(singles) + total((Vector)faults); /* all bits set are a NaN */
+    float inverse = single >= 0x1p-126f && single < 0x1p126f ? 1 / single : 0x1p-126f;
+    for (Index i = 0; i < width; i += 16) {
+        Vector squares = {0};
+        UNROLLED for (Index j = 0; j < 16; j += LANES) {
+            Vector x = i + j < width ? load_some(row + i + j, width - i - j) * inverse : splat(0);
+            squares += x * x;
+        }
+        UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+            if (distance != 2) squares += swapped(squares, distance);
+        }
+        groups = larger(squares, groups);
+    }
+    return (Extent){single, greatest(pairs), sqrtf(greatest(groups)) / inverse};
 }
 
-/* With this as its bound, the sum of two neighbours times 255 fits in 16 bits. */
+static float at_least(float step, float other) { return other > step ? other : step; }
+
+float input_step(const float *row, Index width) {
+    Extent extent = extent_of(row, width);
+    return at_least(extent.single / 127, extent.group / 230);
+}
+
 static float weight_step(const float *row, Index width) {
-    Vector largest = {0};
-    for (Index i = 0; i < width; i += LANES) {
-        Vector x = load_some(row + i, width - i);
-        largest = larger(magnitude(x + swapped(x, 1)), largest);
-    }
-    /* Rounding may add one to a pair, which makes 128. */
-    float pairs = greatest(largest) / 127, singles = input_step(row, width);
-    return pairs > singles ? pairs : singles;
+    Extent extent = extent_of(row, width);
+    return at_least(at_least(extent.single / 127, extent.pair / 127), extent.group / 140);
 }
 
 void to_bytes(const float *restrict row, Index width, float step, int offset,

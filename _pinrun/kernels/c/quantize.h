@@ -6,7 +6,7 @@
 /* Multiply by the orthonormal Hadamard matrix, in blocks. */
 void rotate(const float *from, float *to, Index width);
 
-/* The step of the grid on which the row's largest number is 127; NaN if any is not finite. */
+/* The finest step that int8.py allows for a row of inputs; NaN if any is not finite. */
 float input_step(const float *row, Index width);
 
 /* Each number in steps, plus `offset`. */

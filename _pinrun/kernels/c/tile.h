@@ -20,7 +20,6 @@ typedef struct {
     const char *panel;
     Index steps;
     Vector *sums; /* two for each row */
-    Index sums_stride;
     bool resume;       /* add to the sums that are there */
     const char *ahead; /* weights to fetch from memory meanwhile, */
     Index pace;        /* moving on by so many bytes every STRETCH steps */
@@ -39,21 +38,37 @@ INLINE void load_step(const char *step, Storage storage, Vector columns[2]) {
     }
 }
 
+INLINE const float *input_at(const Tile *tile, int row, Index step) {
+    return tile->inputs + row * tile->row_stride + step * tile->step_stride;
+}
+
+INLINE Words input_bytes(const Tile *tile, int row, Index step) {
+    uint32_t bytes;
+    memcpy(&bytes, input_at(tile, row, step), sizeof bytes);
+    return bytes + (Words){0};
+}
+
+INLINE void fetch_ahead(Tile *tile) {
+    __builtin_prefetch(tile->ahead, 0, 2);
+    tile->ahead += tile->pace;
+}
+
+INLINE void move_on(Tile *tile, int rows) {
+    tile->inputs += rows * tile->row_stride;
+    tile->sums += 2 * rows;
+}
+
 INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Vector floats[][2],
                      Words integers[][2]) {
     Vector columns[2];
     load_step(tile->panel + step * step_bytes(storage), storage, columns);
-    UNROLLED for (int row = 0; row < rows; row++) {
-        const float *input = tile->inputs + row * tile->row_stride + step * tile->step_stride;
-        uint32_t bytes;
-        memcpy(&bytes, input, sizeof bytes);
-        UNROLLED for (int half = 0; half < 2; half++) {
-            if (storage == INT8) {
-                Words *sum = &integers[row][half];
-                *sum = add_byte_products(*sum, bytes + (Words){0}, (Words)columns[half]);
-            } else {
-                floats[row][half] += *input * columns[half];
-            }
+    UNROLLED for (int i = 0; i < 2 * rows; i++) {
+        int row = i / 2, half = i % 2;
+        if (storage == INT8) {
+            Words *sum = &integers[row][half];
+            *sum = add_byte_products(*sum, input_bytes(tile, row, step), (Words)columns[half]);
+        } else {
+            floats[row][half] += *input_at(tile, row, step) * columns[half];
         }
     }
 }
@@ -64,24 +79,22 @@ INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
     Vector floats[FLOAT_ROWS][2];
     Words integers[FLOAT_ROWS][2];
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        floats[i / 2][i % 2] = tile->resume ? tile->sums[i / 2 * tile->sums_stride + i % 2] : splat(0);
+        floats[i / 2][i % 2] = tile->resume ? tile->sums[i] : splat(0);
         integers[i / 2][i % 2] = (Words)floats[i / 2][i % 2];
     }
     Index step = 0;
     for (; step + STRETCH <= tile->steps; step += STRETCH) {
-        __builtin_prefetch(tile->ahead, 0, 2);
-        tile->ahead += tile->pace;
+        fetch_ahead(tile);
         UNROLLED for (int i = 0; i < STRETCH; i++) {
             add_step(tile, step + i, rows, storage, floats, integers);
         }
     }
     for (; step < tile->steps; step++) add_step(tile, step, rows, storage, floats, integers);
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        tile->sums[i / 2 * tile->sums_stride + i % 2] =
+        tile->sums[i] =
             storage == INT8 ? (Vector)integers[i / 2][i % 2] : floats[i / 2][i % 2];
     }
-    tile->inputs += rows * tile->row_stride;
-    tile->sums += rows * tile->sums_stride;
+    move_on(tile, rows);
 }
 
 INLINE int tile_rows(Storage storage) { return storage == INT8 ? INTEGER_ROWS : FLOAT_ROWS; }

@@ -23,12 +23,13 @@ enum { FLOAT_ROWS = 6, INTEGER_ROWS = 4 };
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 64")
 
 typedef int64_t Index;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
 
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }
 INLINE Index pieces(Index count, Index size) { return (count + size - 1) / size; }
@@ -77,6 +78,17 @@ INLINE Vector larger(Vector a, Vector b) {
 #endif
 }
 
+/* `b` if either is NaN. */
+INLINE Vector smaller(Vector a, Vector b) {
+#if LANES == 16 && defined(__AVX512F__)
+    return _mm512_min_ps(a, b);
+#elif LANES == 8 && defined(__AVX2__)
+    return _mm256_min_ps(a, b);
+#else
+    return where(a < b, a, b);
+#endif
+}
+
 INLINE Vector magnitude(Vector x) { return (Vector)((Words)x & 0x7fffffff); }
 
 INLINE Integers lane_numbers(void) {
@@ -115,19 +127,32 @@ enum { INPUT_OFFSET = 0 };
 enum { INPUT_OFFSET = 128 };
 #endif
 
-/* Add to each lane the four products of its input bytes and its signed weight bytes.
- *
- * Without VNNI, x86 saturates the sum of two neighbouring products at 16 bits. Weights are
- * quantised so that it cannot get there. */
-INLINE Words add_byte_products(Words sums, Words inputs, Words weights) {
-#if LANES == 16 && defined(__AVX512VNNI__)
-    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
-#elif LANES == 16 && defined(__AVX512BW__)
-    __m512i pairs = _mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
-    return sums + (Words)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+/* x86 without VNNI multiplies bytes into 16-bit sums of two neighbouring products. Such a sum
+ * saturates, but weights are quantised so that it cannot get there. */
+#if LANES == 16 && defined(__AVX512BW__) && !defined(__AVX512VNNI__)
+#define HALF_SUMS
+INLINE Halves pair_products(Words inputs, Words weights) {
+    return (Halves)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
+}
+INLINE Words add_halves(Halves x) {
+    return (Words)_mm512_madd_epi16((__m512i)x, _mm512_set1_epi16(1));
+}
 #elif LANES == 8 && defined(__AVX2__)
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
-    return sums + (Words)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#define HALF_SUMS
+INLINE Halves pair_products(Words inputs, Words weights) {
+    return (Halves)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
+}
+INLINE Words add_halves(Halves x) {
+    return (Words)_mm256_madd_epi16((__m256i)x, _mm256_set1_epi16(1));
+}
+#endif
+
+/* Add to each lane the four products of its input bytes and its signed weight bytes. */
+INLINE Words add_byte_products(Words sums, Words inputs, Words weights) {
+#if defined(HALF_SUMS)
+    return sums + add_halves(pair_products(inputs, weights));
+#elif LANES == 16 && defined(__AVX512VNNI__)
+    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
 #elif defined(__ARM_FEATURE_DOTPROD)
     return (Words)vdotq_s32((int32x4_t)sums, (int8x16_t)inputs, (int8x16_t)weights);
 #else

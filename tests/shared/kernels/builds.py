@@ -1,0 +1,73 @@
+"""Builds of the kernels that this process cannot load: sanitized, or for another processor."""
+
+import ctypes
+import platform
+import shutil
+import struct
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from _pinrun.kernels.build import VARIANTS, compile_library
+from _pinrun.kernels.library import Checked, encode
+from _pinrun.kernels.variants import runnable_variants
+
+STRICT = ["-Werror"]
+SANITIZED = [*STRICT, "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+ARM_COMPILER, ARM_EMULATOR = (
+    "aarch64-linux-gnu-gcc",
+    ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
+)
+
+REMOTE = ["sanitized", "sanitized 16 lanes", "emulated dotprod", "emulated portable"]
+
+
+class RemoteLibrary:
+    """A `Library` whose calls go to remote.c."""
+
+    def __init__(self, process, lanes):
+        self._process, self.lanes = process, lanes
+
+    def run(self, kernel, *fields):
+        message, buffers = [struct.pack("32sq", f"pinrun_{kernel}".encode(), len(fields) + 1)], []
+        for field in (*fields, 1):
+            if isinstance(field, Checked):
+                buffers.append((field.tensor.data_ptr(), size := _span(field.tensor)))
+                message += [struct.pack("q", size), ctypes.string_at(*buffers[-1]) if size else b""]
+            else:
+                message += [struct.pack("q", -1), encode([field])]
+        self._process.stdin.write(b"".join(message))
+        self._process.stdin.flush()
+        assert self._process.stdout.read(1), f"the {kernel} kernel crashed; see its standard error"
+        for address, size in buffers:
+            ctypes.memmove(address, self._process.stdout.read(size), size)
+
+
+def _span(tensor):
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.itemsize if tensor.numel() else 0
+
+
+@contextmanager
+def remote_library(name, folder):
+    kind, _, variant = name.partition(" ")
+    if kind == "emulated":
+        compiler, launcher, checks = ARM_COMPILER, ARM_EMULATOR, STRICT
+        lanes, flags = VARIANTS[variant]
+    else:
+        compiler, launcher, checks = "cc", [], SANITIZED
+        # AVX-512's tiles and widths on plain vectors, which any processor runs.
+        wide = (16, ["-Wno-psabi"])
+        lanes, flags = wide if variant else VARIANTS[next(iter(runnable_variants()), "portable")]
+    if platform.system() != "Linux" or not all(map(shutil.which, [compiler, *launcher[:1]])):
+        pytest.skip(f"needs Linux and {' and '.join([compiler, *launcher[:1]])}")
+    library, program = folder / "kernels.so", folder / "remote"
+    compile_library(library, lanes, [*flags, *checks], compiler=compiler)
+    source = Path(__file__).with_name("remote.c")
+    subprocess.run([compiler, *checks, source, "-ldl", "-o", program], check=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*launcher, program, library], **pipes) as process:
+        yield RemoteLibrary(process, lanes)
+    assert process.returncode == 0

@@ -1,0 +1,69 @@
+"""The operations as their papers write them, in float64, a sequence at a time."""
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+ACTIVATIONS = {
+    "none": lambda y: y,
+    "gelu_tanh": lambda y: y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))),
+    "gelu": lambda y: y * scipy.special.ndtr(y),
+    "relu": lambda y: np.maximum(y, 0),
+    "silu": lambda y: y * scipy.special.expit(y),
+    "sigmoid": scipy.special.expit,
+}
+
+
+def wide(tensor):
+    return tensor.double().numpy()
+
+
+def rotate(x):
+    block = np.gcd(x.shape[1], 256)
+    return (x.reshape(-1, block) @ scipy.linalg.hadamard(block) / block**0.5).reshape(x.shape)
+
+
+def sequences(families):
+    """For each run: its family, the rows of the past and of the trunk before it, and its own."""
+    row, past_row = 0, 0
+    for number, family in enumerate(families):
+        past, trunk = list(range(past_row, past_row := past_row + family.past)), []
+        for index, run in enumerate([family.trunk, *family.branches]):
+            own = list(range(row, row := row + run.length))
+            yield number, run, past, trunk, own
+            trunk = trunk if index else own
+
+
+def attend(families, queries, own, pasts, *, causal):
+    """`own` and `pasts` are [rows, 2, key heads, size]: keys, then values."""
+    mixed = np.zeros_like(queries)
+    for _, _, past, trunk, rows in sequences(families):
+        for place, row in enumerate(rows):
+            seen = np.concatenate([pasts[past], own[trunk + rows[: place + 1 if causal else None]]])
+            keys, values = seen.repeat(queries.shape[1] // seen.shape[2], 2).swapaxes(0, 1)
+            shares = scipy.special.softmax(np.einsum("hd,khd->hk", queries[row], keys), 1)
+            mixed[row] = np.einsum("hk,khd->hd", shares, values)
+    return mixed
+
+
+def delta(families, taps, scale, key_heads, inputs, gates, log_decay, strength, recent, states):
+    """The outputs; and each family's last inputs and state after its trunk."""
+    outputs, ends = np.zeros_like(gates), {}
+    _, heads, size, _ = states.shape
+    for family, _, _, _, rows in sequences(families):
+        window, state = ends.get(family, (recent[family], states[family]))
+        for row in rows:
+            window = np.concatenate([window, inputs[row : row + 1]])
+            mixed, window = ACTIVATIONS["silu"]((window * taps).sum(0)), window[1:]
+            pairs = mixed[: 2 * key_heads * size].reshape(2, key_heads, size)
+            pairs = pairs / np.sqrt((pairs**2).sum(2, keepdims=True) + 1e-6)
+            q, k = pairs.repeat(heads // key_heads, 1)
+            v = mixed[2 * key_heads * size :].reshape(heads, -1)
+            state = state * np.exp(log_decay[row])[:, None, None]
+            write = strength[row, :, None] * (v - np.einsum("hk,hkv->hv", k, state))
+            state = state + np.einsum("hk,hv->hkv", k, write)
+            read = np.einsum("hk,hkv->hv", q / size**0.5, state)
+            normed = scale * read / np.sqrt((read**2).mean(1, keepdims=True) + 1e-3)
+            outputs[row] = normed.ravel() * gates[row]
+        ends.setdefault(family, (window, state))
+    return outputs, *map(np.stack, zip(*ends.values(), strict=True))

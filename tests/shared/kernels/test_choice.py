@@ -1,0 +1,166 @@
+"""Which path a machine takes, for machines that this one is not."""
+
+import platform
+import warnings
+
+import pytest
+import torch
+
+from _pinrun.errors import InputError, UnavailableError
+from _pinrun.kernels import choice, hardware, selfcheck, variants
+from _pinrun.kernels.build import VARIANTS, compile_library, variants_for
+from _pinrun.kernels.choice import choose_engine
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.library import checked
+from _pinrun.kernels.linear import linear
+from _pinrun.kernels.linear_torch import OneDnnLinear
+from _pinrun.kernels.packing import Run
+from tests.engines import CPU, make_engine
+
+built = pytest.mark.skipif(not variants.runnable_variants(), reason="the kernels are not built")
+
+
+@pytest.fixture(autouse=True)
+def no_setting(monkeypatch):
+    monkeypatch.delenv(variants.SETTING, raising=False)
+
+
+@built
+@pytest.mark.parametrize(
+    ("features", "precision", "products"),
+    [
+        ({"avx512_f": True, "avx512_bf16": False}, "float32", "native"),
+        ({"avx512_bf16": True}, "bfloat16", "onednn"),
+        ({"amx_bf16": True}, "bfloat16", "onednn"),
+    ],
+)
+def test_auto_takes_bfloat16_only_where_the_hardware_has_it(
+    monkeypatch, features, precision, products
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
+    monkeypatch.setattr(choice, "_onednn_works", lambda precision: True)
+    assert choose_engine("cpu", "auto").precision == precision
+    assert choose_engine("cpu", "bfloat16").products == products
+    assert choose_engine(None, "int8").products == "native"
+
+
+def test_auto_is_float32_if_torch_cannot_say(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "get_capabilities", raising=False)
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported", raising=False)
+    assert not hardware.has_bfloat16(CPU)
+
+
+@pytest.mark.parametrize("replacement", [None, lambda weight, rows: (weight * 2).to_mkldnn()])
+def test_onednn_is_left_if_its_private_operators_go_or_change(monkeypatch, replacement):
+    monkeypatch.setenv(variants.SETTING, "torch")
+    monkeypatch.setattr(choice, "_onednn_works", choice._onednn_works.__wrapped__)
+    monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", replacement, raising=False)
+    assert choose_engine("cpu", "float32") == Engine(CPU, "float32", None, "torch")
+
+
+@pytest.mark.skipif(not hardware.is_x86(), reason="needs x86")
+def test_onednn_meets_few_shapes(monkeypatch):
+    layer, seen = linear(Engine(CPU, products="onednn"), torch.eye(4)), set()
+    operator = torch.ops.mkldnn._linear_pointwise
+    monkeypatch.setattr(operator, "default", lambda x, *_: seen.add(len(x)) or x)
+    for rows in range(1, 1200, 7):
+        assert torch.equal(layer(x := torch.randn(rows, 4)), x)
+    assert seen == set(OneDnnLinear._ROW_COUNTS)
+
+
+def test_missing_kernels_are_announced(monkeypatch, tmp_path):
+    monkeypatch.setattr(variants, "LIBRARIES", tmp_path)
+    with pytest.warns(RuntimeWarning, match="were not built; install a C compiler"):
+        assert choose_engine("cpu", "int8").library is None
+    assert variants.describe().startswith("not built")
+    monkeypatch.setenv(variants.SETTING, "torch")
+    with warnings.catch_warnings(action="error"):
+        assert choose_engine("cpu", "float32").library is None
+    monkeypatch.setenv(variants.SETTING, "avx2")
+    with pytest.raises(UnavailableError, match="asks for avx2"):
+        choose_engine("cpu", "float32")
+
+
+@built
+@pytest.mark.parametrize("kernel", ["product", "quantize", "norm", "attend", "delta"])
+def test_a_wrong_kernel_is_caught_and_not_used(monkeypatch, kernel):
+    run = choice.Library.run
+
+    def spoilt(self, name, *fields):
+        run(self, name, *fields)
+        for field in fields if name == kernel else ():
+            if hasattr(field, "tensor") and field.tensor.dtype == torch.float32:
+                field.tensor.mul_(1.05)
+
+    monkeypatch.setattr(choice.Library, "run", spoilt)
+    monkeypatch.setattr(choice, "_checked_library", choice._checked_library.__wrapped__)
+    with pytest.warns(RuntimeWarning, match="gave wrong results"):
+        assert choose_engine("cpu", "float32").library is None
+
+
+@built
+def test_the_self_check_leaves_the_random_state():
+    before = torch.get_rng_state()
+    assert selfcheck.first_fault(choice.native_library()) is None
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        torch.ones(2, 4),
+        torch.ones(3, 2).T,
+        torch.ones(2, 3).double(),
+        torch.ones(2, 3, device="meta"),
+    ],
+)
+def test_no_wrong_tensor_reaches_a_kernel(tensor):
+    with pytest.raises(ValueError, match="a kernel needs contiguous torch.float32 of shape"):
+        checked(tensor, 2, 3)
+
+
+@pytest.mark.parametrize("wanted", [[-1], [3], [1, 1], [2, 0]])
+def test_no_wrong_position_reaches_a_kernel(wanted):
+    with pytest.raises(ValueError, match="must ascend within 3"):
+        Run(3, wanted)
+
+
+def test_unknown_and_absent_devices_are_refused(monkeypatch):
+    with pytest.raises(InputError, match="'gpu'"):
+        choose_engine("gpu", "float32")
+    for name in ("cuda:99", "meta"):
+        with pytest.raises(UnavailableError, match=name):
+            choose_engine(name, "float32")
+    monkeypatch.setattr(hardware, "_fault_of", lambda device: None)
+    with pytest.raises(InputError, match="only on the CPU"):
+        choose_engine("cuda", "int8")
+
+
+def test_a_default_device_that_does_not_work_is_passed_over(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(hardware, "_fault_of", lambda device: RuntimeError("no Metal"))
+    with pytest.warns(RuntimeWarning, match="offers 'mps'.*no Metal"):
+        assert hardware.resolve_device(None) == CPU
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")]
+)
+def test_running_out_of_memory_gives_advice(error):
+    with (
+        pytest.raises(UnavailableError, match="try dtype='bfloat16'"),
+        make_engine("torch").running(),
+    ):
+        raise error
+
+
+@built
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_variant_compiles_without_a_warning(tmp_path, variant):
+    if variant not in variants_for(platform.machine()):
+        pytest.skip("for another architecture")
+    lanes, flags = VARIANTS[variant]
+    compile_library(tmp_path / "kernels.so", lanes, [*flags, "-Werror"])
+    assert (tmp_path / "kernels.so").stat().st_size
