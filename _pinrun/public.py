@@ -11,7 +11,9 @@ import attrs
 _MOVED = {
     "_pinrun.artifacts": ("_pinrun.files.artifacts", "Artifact"),
     "_pinrun.metrics": ("_pinrun.stats.metrics", "Estimate"),
-    "bio2nl_runtime._catalog": ("bio2nl_runtime", "ModelEntry"),
+    "bio2nl_runtime._catalog": ("bio2nl_runtime._api.old_pickles", "Catalog Claims ModelEntry"),
+    "bio2nl_runtime._config": ("bio2nl_runtime._api.old_pickles", "Gpt2Config"),
+    "bio2nl_runtime._release": ("bio2nl_runtime._api.old_pickles", "Download Release"),
     "bio2nl_runtime._classifier": ("bio2nl_runtime", "PairClassifier"),
     "bio2nl_runtime._evaluation": ("bio2nl_runtime", "Evaluation MixSummary Scores evaluate"),
     "bio2nl_runtime._language_model": ("bio2nl_runtime", "LanguageModel TextScore"),

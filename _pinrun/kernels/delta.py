@@ -26,9 +26,17 @@ LENGTH_EPSILON = 1e-6
 
 @attrs.frozen(eq=False)
 class DeltaLayer:
-    """`taps` is the convolution, [width, channels], and each key head serves some value heads."""
+    """The weights between a layer's projections.
+
+    Attributes:
+        taps: The convolution, [width, channels].
+        decay_scale: For each value head. With a rate r, its decay is exp(scale softplus(r + bias)).
+        key_heads: Each serves a run of neighbouring value heads.
+    """
 
     taps: Tensor
+    decay_scale: Tensor
+    decay_bias: Tensor
     norm: Norm
     key_heads: int
 
@@ -45,8 +53,7 @@ class DeltaRule:
         layer: DeltaLayer,
         inputs: Tensor,
         gates: Tensor,
-        log_decay: Tensor,
-        strength: Tensor,
+        rates: Tensor,
         recent: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
@@ -55,14 +62,13 @@ class DeltaRule:
         Args:
             inputs: [rows, channels]: queries, keys and values, before the convolution.
             gates: [rows, value heads * value size].
-            log_decay: [rows, value heads], as is `strength`.
+            rates: [rows, 2 * value heads]: those of the decays, then the strengths' logits.
             recent: [families, width - 1, channels]: the last inputs of each family's past.
             states: [families, value heads, key size, value size], at the end of each past.
         """
         inputs, recent = inputs.float(), recent.flatten(0, 1)
         if library := self._packing.engine.library:
-            rates = log_decay.exp(), strength.contiguous()
-            return self._native(library, layer, inputs, gates.float(), *rates, recent, states)
+            return self._native(library, layer, inputs, gates.float(), rates, recent, states)
         _, heads, key_size, _ = states.shape
         source, windows = torch.cat([inputs, recent]), self._windows.unbind(1)
         mixed = source[windows[0]] * layer.taps[0]
@@ -74,8 +80,10 @@ class DeltaRule:
         if heads > layer.key_heads:
             pairs = pairs.repeat_interleave(heads // layer.key_heads, 2)
         (queries, keys), values = pairs.unbind(1), mixed[:, boundary:].unflatten(1, (heads, -1))
+        decay, strength = rates.chunk(2, 1)
+        log_decay = layer.decay_scale * F.softplus(decay + layer.decay_bias)
         read, states = self._chunks(
-            queries * key_size**-0.5, keys, values, log_decay, strength, states
+            queries * key_size**-0.5, keys, values, log_decay, strength.sigmoid(), states
         )
         return layer.norm(read).flatten(1).mul_(gates), states
 
@@ -133,8 +141,7 @@ class DeltaRule:
         layer: DeltaLayer,
         inputs: Tensor,
         gates: Tensor,
-        decay: Tensor,
-        strength: Tensor,
+        rates: Tensor,
         recent: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
@@ -149,8 +156,9 @@ class DeltaRule:
             checked(recent, families * (self._width - 1), channels),
             checked(self._windows, rows, self._width, dtype=torch.int64),
             checked(layer.taps, self._width, channels),
-            checked(decay, rows, heads),
-            checked(strength, rows, heads),
+            checked(rates, rows, 2 * heads),
+            checked(layer.decay_scale, heads),
+            checked(layer.decay_bias, heads),
             checked(layer.norm.scale, value_size),
             *map(Checked, self._bounds),
             checked(states, families, heads, key_size, value_size),

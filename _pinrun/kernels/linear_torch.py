@@ -82,14 +82,16 @@ class OneDnnLinear(TorchLinear):
 
     def _slab(self, x: Tensor) -> Tensor:
         spare = next(count for count in self._ROW_COUNTS if count >= len(x)) - len(x)
-        name, form = _ONEDNN_NAMES.get(self._activation, (self._activation, ""))
+        name, form = _FUSED.get(self._activation, ("none", ""))
         y: Tensor = torch.ops.mkldnn._linear_pointwise.default(
             F.pad(x, (0, 0, 0, spare)) if spare else x, self._weight, self._bias, name, [], form
         )
-        return y[: len(x)]
+        y = y[: len(x)]
+        return y if self._activation in _FUSED else ACTIVATIONS[self._activation](y)
 
 
-_ONEDNN_NAMES = {"gelu_tanh": ("gelu", "tanh"), "gelu": ("gelu", "none"), "silu": ("swish", "")}
+# Not ReLU: oneDNN's turns NaN into zero.
+_FUSED = {"gelu_tanh": ("gelu", "tanh"), "gelu": ("gelu", "none"), "silu": ("swish", "")}
 
 
 @attrs.frozen

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import starmap
 
 import attrs
 import torch
@@ -45,10 +46,10 @@ def _attention(engine: Engine) -> Tensor:
 
 
 def _delta_rule(engine: Engine) -> Tensor:
-    layer = DeltaLayer(_numbers(4, 44), Norm(engine, _numbers(11), None, 1e-2), key_heads=1)
-    rates, pasts = _numbers(_ROWS, 2) + 0.5, (_numbers(2, 3, 44), _numbers(2, 2, 11, 11))
-    rule = DeltaRule(Packing(engine, _FAMILIES), 4)
-    results = rule(layer, _numbers(_ROWS, 44), _numbers(_ROWS, 22), -rates, rates, *pasts)
+    norm, decay = Norm(engine, _numbers(11), None, 1e-2), _numbers(2)
+    layer = DeltaLayer(_numbers(4, 44), decay - 1, decay, norm, key_heads=1)
+    rows, pasts = (_numbers(_ROWS, n) for n in (44, 22, 4)), [(2, 3, 44), (2, 2, 11, 11)]
+    results = DeltaRule(Packing(engine, _FAMILIES), 4)(layer, *rows, *starmap(_numbers, pasts))
     return torch.cat([result.flatten() for result in results])
 
 

@@ -18,8 +18,8 @@ typedef struct {
     const float *recent;   /* [any, channels]: the inputs of earlier passes */
     const Index *windows;  /* [rows, width]: what each row convolves; `recent` follows `inputs` */
     const float *taps;     /* [width, channels] */
-    const float *decay;    /* [rows, value_heads] */
-    const float *strength; /* [rows, value_heads] */
+    const float *rates;    /* [rows, 2, value_heads]: for the decay, and for the strength */
+    const float *decay_scale, *decay_bias; /* [value_heads] */
     const float *scale;    /* [value_size]: the norm's */
     const Family *families;
     const Index *bounds;
@@ -65,6 +65,8 @@ static void set_length(float *x, Index size, float length, float epsilon) {
     for (Index i = 0; i < size; i += LANES) store(x + i, load(x + i) * factor);
 }
 
+static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
+
 static void prepare_token(const Delta *d, Index head, Index row, Run *run, Index t) {
     Index size = d->key_size, key_head = head / (d->value_heads / d->key_heads);
     float *query = run->queries + t * run->key_stride, *key = run->keys + t * run->key_stride;
@@ -75,8 +77,9 @@ static void prepare_token(const Delta *d, Index head, Index row, Run *run, Index
     set_length(query, size, 1 / sqrtf(size), d->length_epsilon);
     set_length(key, size, 1, d->length_epsilon);
     run->overlap[t] = dot(query, key, size);
-    run->decay[t] = d->decay[row * d->value_heads + head];
-    run->strength[t] = d->strength[row * d->value_heads + head];
+    const float *rates = d->rates + 2 * row * d->value_heads + head;
+    run->decay[t] = expf(d->decay_scale[head] * softplus(rates[0] + d->decay_bias[head]));
+    run->strength[t] = 1 / (1 + expf(-rates[d->value_heads]));
 }
 
 /* S = decay S;  u = strength (v - k S);  S += k'u;  read = q S, on one slice of the columns. */

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from _pinrun.kernels.attention import Attention
@@ -21,10 +20,14 @@ class DeltaNet:
         # An error in a decay compounds from token to token.
         self._rates = weights.exact().linear("in_proj_a", "in_proj_b")
         self._output = weights.linear("out_proj")
-        self._decay_scale = -weights.floats("A_log").exp()
-        self._decay_bias = weights.floats("dt_bias")
         taps = weights.floats("conv1d.weight")[:, 0].T.contiguous()
-        self._layer = DeltaLayer(taps, weights.norm("norm", shifted=False), shape.key_heads)
+        self._layer = DeltaLayer(
+            taps,
+            -weights.floats("A_log").exp(),
+            weights.floats("dt_bias"),
+            weights.norm("norm", shifted=False),
+            shape.key_heads,
+        )
         zero = taps.new_zeros(())
         self._blank = (
             zero.expand(shape.convolution_width - 1, shape.channels),
@@ -42,11 +45,8 @@ class DeltaNet:
         """The new residual at `attention`'s queries, and the remembered trunks' memories."""
         latest = [past[-1] if past else self._blank for past in pasts]
         recent, states = (torch.stack(parts) for parts in zip(*latest, strict=True))
-        inputs, (decay, strength) = self._input(x), self._rates(x).chunk(2, 1)
-        log_decay = self._decay_scale * F.softplus(decay + self._decay_bias)
-        mixed, states = sweep.delta_rule(
-            self._layer, inputs, self._gate(x), log_decay, strength.sigmoid(), recent, states
-        )
+        inputs, gates, rates = self._input(x), self._gate(x), self._rates(x)
+        mixed, states = sweep.delta_rule(self._layer, inputs, gates, rates, recent, states)
         ends = sweep.delta_rule.last_inputs(inputs, recent), states
         kept = zip(*(sweep.packing.rows_of(y, sweep.remembered) for y in ends), strict=True)
         return self._output(attention.narrowed(mixed), plus=residual), list(kept)

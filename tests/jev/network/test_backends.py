@@ -267,3 +267,18 @@ def test_a_cpu_without_bfloat16_computes_in_float32(monkeypatch, options):
         assert model.dtype == "float32"
         memory = read(model._scorer._backend, [], [1, 2, 3])
         assert {part.dtype for layer in memory.layers for part in layer} == {torch.float32}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@masks
+def test_the_kernels_give_a_reading_the_same_bits_in_any_pass(tmp_path, dtype, causal):
+    """In int8, the least difference could move a number to the next level."""
+    opened = Model(tmp_path, "LFLF").open("torch", causal=causal, dtype=dtype)
+    if not opened._engine.library:
+        pytest.skip("the kernels are not built")
+    state, question = tokens(61), Block(tokens(9, 1), (0, 8))
+    ours = Reading((), Block(state), (question,), False)
+    other = Reading((), Block(tokens(7, 2)), (Block(tokens(3, 3), (1,)),), False)
+    kept = Reading((read(opened, [], state),), Block(()), (Block(tokens(5, 4)), question), False)
+    alone = opened.run([ours]).scores.tolist()
+    assert opened.run([other, ours, kept]).scores[1:].tolist() == alone + alone

@@ -177,13 +177,17 @@ def test_delta_rule(engine, families, key_heads, group, key_size, value_size, se
     channels, rows = 2 * key_heads * key_size + heads * value_size, packing.rows
     taps, scale = draw(width, channels), draw(value_size)
     inputs, recent = draw(rows, channels), draw(len(families), width - 1, channels)
-    rates = -draw(rows, heads).abs() * [0, 0.1, 200][seed % 3], draw(rows, heads).sigmoid()
+    rates, bias = 8 * draw(rows, 2, heads), draw(heads)
+    speed = -draw(heads).abs() * [0, 0.1, 200][seed % 3]
+    log_decay = wide(speed) * np.logaddexp(0, wide(rates[:, 0] + bias))
+    gates, strength = draw(rows, heads * value_size), wide(rates[:, 1].sigmoid())
     states = draw(len(families), heads, key_size, value_size)
-    given = inputs, draw(rows, heads * value_size), *rates, recent, states
-    expected = plain.delta(families, wide(taps), wide(scale), key_heads, *map(wide, given))
+    given = wide(inputs), wide(gates), log_decay, strength, wide(recent), wide(states)
+    expected = plain.delta(families, wide(taps), wide(scale), key_heads, *given)
 
-    rule = DeltaRule(packing, width)
-    found, states = rule(DeltaLayer(taps, Norm(engine, scale, None, 1e-3), key_heads), *given)
+    rule, norm = DeltaRule(packing, width), Norm(engine, scale, None, 1e-3)
+    layer = DeltaLayer(taps, speed, bias, norm, key_heads)
+    found, states = rule(layer, inputs, gates, rates.flatten(1), recent, states)
     assert_close(found[: packing.tokens], expected[0][: packing.tokens], 1e-3)
     assert_close(rule.last_inputs(inputs, recent), expected[1])
     assert_close(states, expected[2], 1e-3)
@@ -196,7 +200,7 @@ def test_int8_levels_are_those_of_the_twin_and_of_hadamard(library, rows, width,
     levels, steps, totals = quantize(library, weight)
     twin_levels, twin_steps = int8.quantize_weights(weight)
     assert_close(steps, wide(twin_steps))
-    assert (wide(levels) != wide(twin_levels)).sum() <= 1 + weight.numel() // 1000  # near ties
+    assert_close(levels.int() - twin_levels, 0, 1)  # a tie may round either way
     assert torch.equal(totals, levels.sum(1).int())
     errors = wide(levels) - plain.rotate(wide(weight)) / wide(steps)[:, None]
     assert (np.abs(errors) < 0.501).all()
