@@ -18,7 +18,7 @@ from jevstyle._pure.questions import Question
 Readings: TypeAlias = tuple[tuple[float, ...], ...]
 
 _FORMAT = "jevstyle-calibration"
-_MAX_BYTES = 1 << 28  # a head of 255 options on the 2B takes 3 MB
+_MAX_BYTES = 1 << 30  # a head of 255 options on the 2B takes 22 MB
 _SHARED = ("temperature", "threshold", "max_error", "coverage")
 _VERSION_1 = (
     *("model_identity", "order_free", "temperature", "threshold"),

@@ -19,6 +19,8 @@ Form: TypeAlias = Literal["nothing", "temperature", "bias", "head"]
 FORMS: tuple[Form, ...] = ("nothing", "temperature", "bias", "head")
 WEIGHT = np.dtype("<f4")
 
+# Part of the file format. Without it a head would grow with the square of the options.
+_MAX_RUNS = 8
 _ESTIMATES = ("before", "after", "gain")
 
 
@@ -38,7 +40,7 @@ class FittedQuestion:
     """What `fit` learned about one question.
 
     An option's score becomes `scale` times the model's, plus its `bias`, plus the product of its
-    `weights` with the model's hidden state at that option and the mean of those at all options.
+    `weights` with the model's final hidden states at the options.
 
     Attributes:
         question: The question.
@@ -122,10 +124,10 @@ def _estimate(fields: Fields) -> Estimate:
 
 
 def head_inputs(hidden: ArrayLike) -> Floats:
-    """What a head reads for an option: its own hidden state, and the mean of all options'."""
-    own = np.asarray(hidden, np.float64)
-    shared = np.broadcast_to(own.mean(axis=-2, keepdims=True), own.shape)
-    return np.concatenate([own, shared], axis=-1)
+    """The options' hidden states, end to end. Many options are first averaged in runs."""
+    states = np.asarray(hidden)
+    runs = np.array_split(states, min(states.shape[-2], _MAX_RUNS), axis=-2)
+    return np.concatenate([run.mean(axis=-2, dtype=np.float64) for run in runs], axis=-1)
 
 
 @attrs.frozen(eq=False)
@@ -142,9 +144,9 @@ class Correction:
         if self.weights is None:
             return self.scale * scores + self.bias
         inputs = head_inputs(np.asarray(hidden))
-        if inputs.shape != self.weights.shape:
+        if len(inputs) != self.weights.shape[1]:
             raise FormatError("the calibration's head is not of this model's size; fit it again")
-        return self.scale * scores + self.bias + np.asarray(np.vecdot(self.weights, inputs))
+        return self.scale * scores + self.bias + self.weights @ inputs
 
 
 def corrected(

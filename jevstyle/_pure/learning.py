@@ -5,11 +5,11 @@ from collections import defaultdict
 import numpy as np
 
 from _pinrun.errors import InputError
-from _pinrun.stats.metrics import share, share_difference
+from _pinrun.stats.metrics import Estimate, share, share_difference
 from jevstyle._pure.fitted import FittedQuestion
 from jevstyle._pure.questions import Question
-from jevstyle._pure.selection import NO_OPTION, Sample, Selection
-from jevstyle._pure.thresholds import Promise, Scored
+from jevstyle._pure.selection import Sample, Selection, as_scored
+from jevstyle._pure.thresholds import Promise
 
 # Unlike a temperature, a head needs as many rows as the test does.
 FITTING_SHARE = 0.5
@@ -35,22 +35,23 @@ def learn(
         correction, tested = selection.correction(), sample.take(held_out or fitting)
         scores = np.array(list(map(correction.apply, tested.scores, tested.hidden)))
         answers = scores.argmax(axis=1)
-        labels = [None if label == NO_OPTION else label for label in tested.labels.tolist()]
-        trials = list(map(Scored, map(tuple, scores.tolist()), labels))
         try:
-            seen = selection.top_probabilities()
+            seen, trials = selection.top_probabilities(), as_scored(scores, tested.labels)
             found = promise.certify(seen, trials, correction.temperature, len(by_state))
             threshold, coverage = found.threshold, found.coverage
         except InputError as error:
             threshold, coverage, refusal = None, 0.0, error
     before, after = tested.scores.argmax(axis=1) == tested.labels, answers == tested.labels
+    gain = Estimate(0.0, 0.0, 0.0)
+    if selection.changes_answers:
+        gain = share_difference(after, before, tested.states, confidence=confidence, seed=seed)
     fitted = FittedQuestion(
         question=question,
         form=selection.form,
         labels=len(sample.labels),
         before=share(before, tested.states, confidence=confidence, seed=seed),
         after=share(after, tested.states, confidence=confidence, seed=seed),
-        gain=share_difference(after, before, tested.states, confidence=confidence, seed=seed),
+        gain=gain,
         threshold=threshold,
         coverage=coverage,
         temperature=correction.temperature,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from _pinrun.stats.metrics import Floats, Integers
 from jevstyle._pure.fitted import FORMS, Correction, Form
 from jevstyle._pure.regression import (
+    NO_OPTION,
     PENALTIES,
     Basis,
     Linear,
@@ -19,8 +20,6 @@ from jevstyle._pure.regression import (
     targets,
 )
 from jevstyle._pure.thresholds import Scored, fit_temperature
-
-NO_OPTION = -1
 
 _FOLDS = 5
 # With fewer states than this, a standard error is itself too noisy to trust.
@@ -54,32 +53,36 @@ class Sample:
         return Sample(*arrays, self.temperature)
 
 
+def as_scored(scores: Floats, labels: Integers) -> list[Scored]:
+    rows = zip(scores.tolist(), labels.tolist(), strict=True)
+    return [Scored(tuple(row), None if label == NO_OPTION else label) for row, label in rows]
+
+
 class Selection:
     """The richest form that clearly beats every simpler one on rows that it was not fitted on."""
 
     def __init__(self, sample: Sample, seed: int) -> None:
         self._sample = sample
-        self._taught = sample.labels != NO_OPTION
         names, state_of = np.unique(sample.states, return_inverse=True)
-        self._enough = len(np.unique(sample.states[self._taught])) >= _FEWEST_STATES
-        # States that teach nothing are dealt last, so that each fold has its share of the others.
-        idle = np.bincount(state_of, self._taught) == 0
-        dealt = np.lexsort([np.random.default_rng(seed).random(len(names)), idle])
-        self._fold_of = (np.argsort(dealt) % _FOLDS)[state_of]
+        self._fold_of = np.random.default_rng(seed).permutation(len(names))[state_of] % _FOLDS
         self._basis = Basis.of(sample.hidden)
         self._logits: dict[frozenset[int], Floats] = {}
-        self._chosen = self._choose()
+        self._chosen = self._choose() if len(names) >= _FEWEST_STATES else _NOTHING
 
     @property
     def form(self) -> Form:
         return _FORM_OF[self._chosen]
+
+    @property
+    def changes_answers(self) -> bool:
+        return self._chosen >= _BIAS
 
     def correction(self) -> Correction:
         """The chosen form, fitted on all rows."""
         no_bias = np.zeros(self._sample.scores.shape[1])
         if self._chosen == _NOTHING:
             return Correction(self._sample.temperature, 1.0, no_bias)
-        linear = self._candidates(self._taught)[self._chosen]
+        linear = self._candidates()[self._chosen]
         if self._chosen == _TEMPERATURE:
             return Correction(1 / linear.scale, 1.0, no_bias)
         return self._basis.correction(linear)
@@ -95,45 +98,46 @@ class Selection:
     def held_out_answers(self) -> Integers:
         """Each row's answer, had both the choosing and the fitting been done without its fold."""
         answers: Integers = self._sample.scores.argmax(axis=1)
-        for fold in range(_FOLDS) if self._chosen >= _BIAS else ():
+        for fold in range(_FOLDS) if self.changes_answers else ():
             rows = self._fold_of == fold
             answers[rows] = self._without({fold})[self._choose(fold), rows].argmax(axis=1)
         return answers
 
-    def _candidates(self, rows: NDArray[np.bool_]) -> list[Linear]:
+    def _candidates(self, *left_out: int) -> list[Linear]:
+        rows = ~np.isin(self._fold_of, left_out)
         scores, labels = self._sample.scores[rows], self._sample.labels[rows]
-        fitted = fit_temperature(list(map(Scored, map(tuple, scores.tolist()), labels.tolist())))
-        no_bias, no_weights = np.zeros(scores.shape[1]), np.empty((scores.shape[1], 0))
+        fitted = fit_temperature(as_scored(scores, labels))
+        no_bias, no_weights = np.zeros(scores.shape[1]), np.empty((0, scores.shape[1]))
         return [
             Linear(1 / self._sample.temperature, no_bias, no_weights),
             Linear(1 / fitted, no_bias, no_weights),
             fit_bias(scores, labels),
-            *fit_heads(scores, self._basis.components[:, rows], labels),
+            *fit_heads(scores, self._basis.components[rows], labels),
         ]
 
     def _without(self, folds: Iterable[int]) -> Floats:
         """Every candidate's logits for every row, when it is fitted without these folds."""
         key = frozenset(folds)
         if key not in self._logits:
-            candidates = self._candidates(self._taught & ~np.isin(self._fold_of, list(key)))
             inputs = self._sample.scores, self._basis.components
-            self._logits[key] = np.array([linear.logits(*inputs) for linear in candidates])
+            self._logits[key] = np.array(
+                [linear.logits(*inputs) for linear in self._candidates(*key)]
+            )
         return self._logits[key]
 
-    def _out_of_fold(self, *hidden_folds: int) -> Floats:
+    def _out_of_fold(self, *left_out: int) -> Floats:
         logits = np.zeros((len(_FORM_OF), *self._sample.scores.shape))
-        for fold in set(range(_FOLDS)).difference(hidden_folds):
+        for fold in set(range(_FOLDS)).difference(left_out):
             rows = self._fold_of == fold
-            logits[:, rows] = self._without({fold, *hidden_folds})[:, rows]
+            logits[:, rows] = self._without({fold, *left_out})[:, rows]
         return logits
 
-    def _choose(self, *hidden_folds: int) -> int:
-        if not self._enough:
-            return _NOTHING
-        rows = self._taught & ~np.isin(self._fold_of, hidden_folds)
-        logits, labels = self._out_of_fold(*hidden_folds)[:, rows], self._sample.labels[rows]
+    def _choose(self, *left_out: int) -> int:
+        rows = ~np.isin(self._fold_of, left_out)
+        logits, labels = self._out_of_fold(*left_out)[:, rows], self._sample.labels[rows]
         _, state_of = np.unique(self._sample.states[rows], return_inverse=True)
-        by_row = -np.vecdot(log_softmax(logits), targets(labels, logits.shape[2]))
+        # The Brier score. Log loss has no bound, so a few wrong labels would drown any gain.
+        by_row = np.square(np.exp(log_softmax(logits)) - targets(labels, logits.shape[2])).sum(2)
         losses = np.array([np.bincount(state_of, loss) for loss in by_row])
         right = (logits.argmax(axis=2) == labels).sum(axis=1)
         best_head = _FIRST_HEAD + int(losses[_FIRST_HEAD:].sum(axis=1).argmin())

@@ -75,14 +75,14 @@ def fit_temperature(answers: Sequence[Scored]) -> float:
     """The temperature of least log loss. The loss is convex in 1/T, so bisect on its slope.
 
     Labels with no mistake would drive it to 0 and round every probability to 1, so a doubt worth
-    half of one label is spread over all options. An answer with no right option has no say.
+    half of one label is spread over all options. Where no option is right, all are alike.
     """
     by_width = defaultdict(list)
     for scores, label in ((answer.scores, answer.label) for answer in answers):
-        if label is not None:
-            by_width[len(scores)].append(np.subtract(scores, scores[label]))
+        right = np.mean(scores) if label is None else scores[label]
+        by_width[len(scores)].append(np.subtract(scores, right))
     tables = [np.array(rows) for rows in by_width.values()]
-    spread = doubt(sum(map(len, tables)))
+    spread = doubt(len(answers))
     margins = [rows - spread * rows.mean(axis=1, keepdims=True) for rows in tables]
     low, high = _TEMPERATURE_RANGE
     for _ in range(20):

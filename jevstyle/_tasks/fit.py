@@ -1,13 +1,12 @@
 """From labelled rows to a `Calibration` that can change answers."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import count
 
 import numpy as np
 
-from _pinrun.checks import brief, require_bool, require_float
+from _pinrun.checks import brief, require_bool, require_float, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
@@ -17,7 +16,8 @@ from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.fitted import FittedQuestion, wording
 from jevstyle._pure.learning import FITTING_SHARE, learn
 from jevstyle._pure.predictions import Prediction, require_own_scores
-from jevstyle._pure.selection import NO_OPTION, Sample
+from jevstyle._pure.regression import NO_OPTION
+from jevstyle._pure.selection import Sample
 from jevstyle._pure.thresholds import Promise
 from jevstyle._tasks.calibrate import MAX_QUESTIONS
 from jevstyle._tasks.intervals import Intervals
@@ -112,7 +112,7 @@ def fit_labelled(
     if len(refusals) == len(fitted):
         raise InputError(refusals[0])
     for message in refusals:
-        warnings.warn(f"{message}. The model will always abstain on it", stacklevel=3)
+        warn(f"{message}. The model will always abstain on it")
     return Calibration(
         model_identity=run.model_identity,
         order_free=run.order_free,

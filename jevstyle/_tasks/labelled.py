@@ -4,7 +4,6 @@ They come as a table beside named questions, or as requests whose questions hold
 All are read before any is scored: some faults show only in a whole column, and none should wait.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,7 @@ from itertools import islice
 
 import attrs
 
-from _pinrun.checks import brief, misspelling
+from _pinrun.checks import brief, misspelling, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import is_missing, parse_cell
 from _pinrun.rows.records import Table, read_table
@@ -75,7 +74,7 @@ def read_labelled(
         cause = next(reader.notes(), None) or next(errors, "no rows")
         raise NothingScoredError(f"nothing was scored: {cause}{reader.advice(cause)}")
     for note in islice(reader.notes(), _MAX_NOTES):
-        warnings.warn(note, stacklevel=3)
+        warn(note)
     return Labelled(rows, are_requests=questions is None)
 
 

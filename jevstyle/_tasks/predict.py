@@ -1,7 +1,6 @@
 """Putting labelled rows to a model."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from _pinrun.checks import brief
+from _pinrun.checks import brief, warn
 from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.batches import batches
 from jevstyle._api import jobs
@@ -83,9 +82,9 @@ def predict(
     if not predictions:
         raise NothingScoredError(f"nothing was scored: {errors[0]}")
     for error in errors[:_MAX_WARNINGS]:
-        warnings.warn(error, stacklevel=3)
+        warn(error)
     if len(errors) > _MAX_WARNINGS:
-        warnings.warn(f"{len(errors):,} rows or labels were left out in all", stacklevel=3)
+        warn(f"{len(errors):,} rows or labels were left out in all")
     return Run(
         model=model.name,
         model_identity=model.identity,

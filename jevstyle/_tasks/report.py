@@ -61,7 +61,8 @@ def describe(title: str, found: Metrics, mistakes: Sequence[Prediction]) -> Iter
         yield from ["", "  surest mistakes"]
     for each in mistakes[:_MISTAKES]:
         said = f"{_short(each.answer)} at {each.top_probability:.3f}, not {_short(each.label)}"
-        yield f"  row {_short(str(each.row))}: {said}: {_short(each.state, 60)}"
+        yield f"  row {_short(str(each.row))}: {said}"
+        yield f"    {_short(each.state, _WIDTH - 4)}"
 
 
 def _rows(found: Metrics) -> list[tuple[str, Mapping[str, int]]]:

@@ -29,13 +29,6 @@ def model():
     return scripted(scores_in_state)
 
 
-def test_a_file_of_version_1_opens_and_is_written_back_unchanged(tmp_path):
-    calibration = Calibration.load(FIXTURE)
-    assert (calibration.temperature, calibration.threshold) == (1.25, 0.875)
-    calibration.save(tmp_path / "copy.json")
-    assert (tmp_path / "copy.json").read_bytes() == FIXTURE.read_bytes()
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -1,0 +1,196 @@
+"""Seeing what goes wrong, and using saved predictions without the model."""
+
+import json
+import pickle
+
+import attrs
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jevstyle
+from jevstyle import Choice, Evaluation
+from jevstyle._cli import main
+from jevstyle._pure.predictions import Run
+from tests.jev.scripted import TICKETS, scores_in_state, scripted, write_rows
+from tests.support import DATA
+
+SAVED = DATA / "formats" / "jevstyle-predictions-v1.json"
+QUESTIONS = {"q": Choice("?", ["a", "b", "c"])}
+
+
+@pytest.fixture(scope="module")
+def rows():
+    generator = np.random.default_rng(0)
+    scores = generator.normal(0, 4, (120, 3)).round(2)
+    labels = (scores + generator.gumbel(size=scores.shape)).argmax(axis=1)
+    return [
+        {"state": dict(zip("abc", row, strict=True)), "q": "abc"[label] if index % 20 else "z"}
+        for index, (row, label) in enumerate(zip(scores.tolist(), labels, strict=True))
+    ]
+
+
+def evaluated(rows, judge=scores_in_state, **options):
+    with pytest.warns(UserWarning, match="not among its options"):
+        return jevstyle.evaluate(scripted(judge, **options), rows, questions=QUESTIONS)
+
+
+@pytest.fixture(scope="module")
+def found(rows):
+    return evaluated(rows)
+
+
+def test_the_table_is_scikit_learns_and_other_labels_count_as_wrong(rows, found):
+    oracle = pytest.importorskip("sklearn.metrics")
+    labels, answers = [r["q"] for r in rows], [max(r["state"], key=r["state"].get) for r in rows]
+    ours = found.questions["q"]
+    table = oracle.confusion_matrix(labels, answers)[:, :3].tolist()
+    precision, recall, *_ = oracle.precision_recall_fscore_support(
+        labels, answers, labels=list("abc")
+    )
+    assert [list(row.values()) for row in ours.confusion.values()] == table
+    assert list(ours.precision.values()) == pytest.approx(precision)
+    assert list(ours.recall.values()) == pytest.approx(recall)
+    assert ours.accuracy.value == pytest.approx(oracle.accuracy_score(labels, answers))
+    assert ours.outside_options == 6
+    printed = [line.split() for line in str(found).splitlines()]
+    assert ["a", *map(str, table[0]), f"{recall[0]:.3f}", f"{precision[0]:.3f}"] in printed
+
+
+def test_mistakes_and_coverage_follow_the_probabilities(rows, found):
+    def sureness(row):
+        weights = np.exp(np.array(list(row["state"].values())) / found.predictions[0].temperature)
+        return weights.max() / weights.sum()
+
+    ranked = sorted(range(120), key=lambda index: -sureness(rows[index]))
+    wrong = [max(rows[i]["state"], key=rows[i]["state"].get) != rows[i]["q"] for i in ranked]
+    assert [each.row for each in found.mistakes] == np.array(ranked)[wrong].tolist()
+    for rate, coverage in found.overall.coverage_at.items():
+        within = [n for n in range(1, 121) if sum(wrong[:n]) / n <= rate]
+        assert coverage == max(within, default=0) / 120
+
+
+@pytest.mark.slow
+def test_the_promise_counts_tickets_for_teams_that_are_no_option():
+    rows = [json.loads(line) for line in TICKETS.read_text().splitlines()]
+    table = [{"state": row["state"], "team": row["questions"]["team"]["label"]} for row in rows]
+    team = Choice("Which team?", ["billing", "shipping", "technical"])
+    with pytest.warns(UserWarning, match="count as wrong"):
+        run = jevstyle.evaluate(jevstyle.load("demo"), table, questions={"team": team})
+        with pytest.raises(jevstyle.InputError, match="too few labels|no threshold"):
+            run.calibrate(max_error=0.05)
+        careful = jevstyle.load("demo", calibration=run.calibrate(max_error=0.15))
+        reported = jevstyle.evaluate(careful, table[:300], questions={"team": team}).overall
+    decisions = [(careful.decide(row["state"], team), row["team"]) for row in table[:300]]
+    truth = np.mean([each.answer != label for each, label in decisions if not each.abstained])
+    assert 0 < reported.accepted_error.value == pytest.approx(truth, abs=0.01)
+
+
+def test_version_1_opens_and_is_written_back_unchanged(tmp_path):
+    loaded = Evaluation.load(SAVED)
+    assert (loaded.overall.accuracy.value, len(loaded.errors)) == (1 / 3, 1)
+    assert [each.to_dict()["label"] for each in loaded.mistakes] == ["sales", "shipping"]
+    pickle.loads(pickle.dumps(loaded)).save(tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == SAVED.read_bytes()
+
+
+@given(st.integers(0, 1200), st.integers(0, 8), st.binary(max_size=4))
+def test_any_edit_gives_predictions_or_a_format_error(tmp_path, start, length, inserted):
+    data = SAVED.read_bytes()
+    (tmp_path / "edited").write_bytes(data[:start] + inserted + data[start + length :])
+    try:
+        assert all(each.top_probability <= 1 for each in Run.load(tmp_path / "edited").predictions)
+    except jevstyle.FormatError as error:
+        assert "edited" in str(error)
+
+
+def test_saved_predictions_give_what_the_model_would(rows, found, tmp_path):
+    found.save(file := tmp_path / "run.json")
+    with pytest.warns(UserWarning, match="not among its options"):
+        model = scripted(scores_in_state)
+        calibration = jevstyle.calibrate(model, rows, questions=QUESTIONS, max_error=0.35)
+    assert Evaluation.load(file).calibrate(max_error=0.35) == calibration
+    strict = attrs.evolve(calibration, threshold=0.8)
+    again = Evaluation.load(file, calibration=strict)
+    assert again == evaluated(rows, calibration=strict)
+    assert 0 < again.overall.coverage.value < 1
+
+
+def test_a_head_cannot_be_applied_without_the_model():
+    with pytest.raises(jevstyle.InputError, match="evaluate it with the model"):
+        Evaluation.load(SAVED, calibration=DATA / "formats/jevstyle-calibration-v2-fitted.json")
+
+
+def test_two_runs_are_paired_by_state_whatever_their_order(rows, found):
+    always_a = evaluated(rows[:19:-1], lambda *_: [1.0, 0.0, 0.0])
+    ours = [each for each in found.predictions if each.row >= 20]
+    comparison = found.compare(always_a)
+    assert (comparison.answers, comparison.unmatched) == (100, 20)
+    assert comparison.agreement.value == np.mean([each.answer == "a" for each in ours])
+    assert comparison.wins == sum(each.correct and each.label != "a" for each in ours)
+    assert comparison.losses == sum(not each.correct and each.label == "a" for each in ours)
+    assert 0 < comparison.difference.low < (comparison.wins - comparison.losses) / 100
+
+
+def test_other_states_are_paired_by_row_only_if_their_labels_agree(rows, found):
+    wider = [row | {"state": row["state"] | {"more": 0}} for row in rows[:21]]
+    assert found.compare(evaluated(wider)).agreement.value == 1
+    with pytest.raises(jevstyle.InputError, match="no answer in common"):
+        found.compare(evaluated(wider[1:]))
+
+
+@pytest.mark.slow
+def test_many_options_are_listed_and_drawn_with_their_names_as_they_are(tmp_path):
+    pytest.importorskip("matplotlib")
+    names = [f"${n}^ to ${n + 1}" for n in range(20)]
+    model = scripted(lambda _, options: [float(option == names[0]) for option in options])
+    rows = [{"state": "x", "q": name} for name in names]
+    found = jevstyle.evaluate(model, rows, questions={"q": Choice("?", names)})
+    assert "$5^ to $6 1 0.000 - $0^ to $1 (1)" in " ".join(str(found).split())
+    found.plot(tmp_path / "picture.svg")
+    assert (tmp_path / "picture.svg").read_text().count("$5^ to $6") == 2
+
+
+@pytest.mark.slow
+def test_the_commands_save_compare_and_calibrate(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_rows(tmp_path / "rows", map(json.loads, TICKETS.read_text().splitlines()[:30]))
+    assert main(["evaluate", "rows", "--model", "demo", "--predictions", "run"]) == 0
+    with_model = capsys.readouterr().out
+    assert main(["evaluate", "run", "--compare", "run", "--out", "figures"]) == 0
+    assert capsys.readouterr().out.startswith(with_model)
+    assert json.loads((tmp_path / "figures").read_text())["comparison"]["agreement"]["value"] == 1
+    assert main(["calibrate", "run", "--max-error", "0.6", "--out", "file"]) == 0
+    assert len(jevstyle.Calibration.load("file").questions) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("evaluate rows --questions other --out other", "also an input"),
+        ("evaluate rows --calibration other --predictions other", "also an input"),
+        ("evaluate rows --compare other --out other", "also an input"),
+        ("evaluate rows --out new.png --plot new.png", "named twice"),
+        ("evaluate rows --predictions -", "needs a file"),
+        ("evaluate rows", "name a model"),
+        ("evaluate other --flips", "name a model"),
+        ("calibrate rows --max-error 0.1 --out rows", "also an input"),
+        ("fit rows --questions other --out other", "also an input"),
+        ("fit rows --out absent/file", "cannot write"),
+        ("fit rows --out new --temperature 2", "its own temperature"),
+    ],
+)
+def test_the_commands_refuse_before_the_work(words, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows").write_text("state,q\n")
+    (tmp_path / "other").write_bytes(SAVED.read_bytes())
+    assert main(words.split()) == 1
+    assert cause in capsys.readouterr().err
+    assert (tmp_path / "other").read_bytes() == SAVED.read_bytes()
+
+
+@pytest.mark.parametrize("content", [b"", b"some prose\n", b"a,b\n1,2\n", b"[]", b"\x00\xff\x01"])
+def test_evaluate_exits_with_2_for_a_file_without_labelled_rows(content, tmp_path):
+    (tmp_path / "rows").write_bytes(content)
+    assert main(["evaluate", str(tmp_path / "rows"), "--model", "demo"]) == 2
