@@ -44,7 +44,7 @@ def test_bad_usage(parser, capsys, words, message):
 def test_the_version(parser, capsys):
     with pytest.raises(SystemExit, match="0"):
         parser.parse_args(["--version"])
-    assert capsys.readouterr().out == f"demo (pinrun {__version__})\n"
+    assert capsys.readouterr().out.startswith(f"demo (pinrun {__version__}; CPU kernels: ")
 
 
 def test_a_command_leaves_the_filters_that_others_set_meanwhile():

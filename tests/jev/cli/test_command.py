@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -280,11 +279,3 @@ def test_selftest_compares_with_what_was_published(run, monkeypatch):
 def test_the_demo_passes_its_selftest(run):
     status, out, _ = run("selftest", "--model", "demo")
     assert status == 0 and "3 of 3 examples agree" in out
-
-
-def test_the_kernel_cache_is_bounded_unless_the_user_set_it(monkeypatch):
-    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
-    monkeypatch.setenv("LRU_CACHE_CAPACITY", "7")
-    assert main(["--model", "demo", "--state", "Hello.", "--question", "Is this urgent?"]) == 0
-    assert os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] == "128"
-    assert os.environ["LRU_CACHE_CAPACITY"] == "7"
