@@ -81,7 +81,6 @@ def english(report: Report, arguments: argparse.Namespace) -> None:
     text = " ".join(arguments.text.read_text("utf-8").split())
     forms: dict[str, LayerMaker] = {
         "int8": partial(linear, choose_engine("cpu", "int8")),
-        "bfloat16": partial(linear, choose_engine("cpu", "bfloat16")),
         GROUPS: grouped_linear,
     }
     for name, repository in MODELS.items():

@@ -1,30 +1,53 @@
-"""Draw the speed targets of the latest results, met and missed alike."""
+"""Draw the latest results: pinrun beside each peer, a panel for each job."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
 
-from _pinrun.stats.plots import figure
-from benchmarks.harness import RESULTS
+from _pinrun.stats.plots import canvas
+from benchmarks.harness import OURS, RESULTS
 
 PICTURE = RESULTS / "performance.png"
-PANELS = {"pairs": "Pairs", "decisions": "Decisions", "dna": "DNA"}
+FAMILIES = ("decisions", "pairs", "dna")
+UNITS = {"tokens/s": "tokens a second", "pairs/s": "pairs a second"}
+
+Races: TypeAlias = dict[tuple[str, str], dict[str, float]]
+
+
+def races(entries: Iterable[Mapping[str, Any]]) -> Races:
+    """By job and unit, the rates of every contestant, wherever pinrun was one."""
+    found: Races = defaultdict(dict)
+    for entry in entries:
+        if entry["unit"] in UNITS:
+            found[entry["work"], entry["unit"]][entry["name"]] = entry["value"]
+    return {job: rates for job, rates in found.items() if any(n.startswith(OURS) for n in rates)}
+
+
+def draw(jobs: Races, picture: Path) -> None:
+    rows = -(-len(jobs) // 2)
+    with canvas(picture, 11, 2.4 * rows) as drawing:
+        for number, ((work, unit), rates) in enumerate(jobs.items(), 1):
+            panel, names = (
+                drawing.add_subplot(rows, 2, number),
+                sorted(rates, key=rates.__getitem__),
+            )
+            values = [rates[name] for name in names]
+            colours = ["tab:blue" if name.startswith(OURS) else "darkgray" for name in names]
+            labels = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values]
+            panel.bar_label(panel.barh(names, values, color=colours), labels, padding=3)
+            panel.set(xlabel=f"{UNITS[unit]} (more is faster)", xticks=[])
+            panel.set_title(work[0].upper() + work[1:], loc="left")
+            panel.margins(x=0.12)
 
 
 def main() -> None:
-    with figure(PICTURE, len(PANELS)) as panels:
-        for panel, (name, title) in zip(panels, PANELS.items(), strict=True):
-            files = sorted(RESULTS.glob(f"{name}-*.json"))
-            entries = [entry for file in files for entry in json.loads(file.read_bytes())]
-            ratios = [entry for entry in entries if entry.get("at_least") and entry["unit"] == "x"]
-            for row, entry in enumerate(ratios):
-                colour = "tab:blue" if entry["met"] else "tab:orange"
-                panel.barh(row, entry["value"], 0.35, color=colour)
-                panel.vlines(entry["at_least"], row - 0.25, row + 0.25, "black")
-                label = f" {entry['work']}, {entry['name']}: {entry['value']:.3g}"
-                panel.text(0, row - 0.28, label, size=8, transform=panel.get_yaxis_transform())
-            panel.set(title=title, xscale="log", yticks=[], ylim=(len(ratios) - 0.5, -0.7))
-            panel.set(xlim=(0.5, None), xlabel="times as fast (black: the target; orange: missed)")
-            panel.xaxis.set_major_formatter("{x:g}")
-            panel.xaxis.set_minor_formatter("")
+    files = [file for family in FAMILIES for file in RESULTS.glob(f"{family}-speed.json")]
+    jobs = races(entry for file in files for entry in json.loads(file.read_bytes()))
+    if not jobs:
+        raise SystemExit(f"{RESULTS} has no results to draw; run a benchmark's speed section first")
+    draw(jobs, PICTURE)
     print(f"wrote {PICTURE}")
 
 

@@ -7,42 +7,49 @@ On a Mac, `--backend mlx --device mps` times MLX against transformers on the sam
 import argparse
 import itertools
 import json
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import attrs
 
+import jevstyle
 from _pinrun.files.artifacts import describe
+from _pinrun.options import Dtype
+from benchmarks.decisions_race import conversion, speed
 from benchmarks.decisions_workload import (
     ALL_LAYERS,
     DEMO,
     QUESTION_TOKENS,
     RandomModel,
+    decide_afresh,
+    open_ours,
+    our_dtypes,
     pieces,
 )
 from benchmarks.harness import (
-    RESULTS,
+    OURS,
     Memory,
     Report,
+    add_models_flag,
     isolated,
+    process_peak,
     race,
     report_profile,
     run_sections,
+    timed,
     watch_memory,
 )
-from jevstyle import Choice, DecisionModel, JevStyleDecision, JevStyleDecisionMLX, Noul
+from jevstyle import Choice, Decision, DecisionModel, Noul
 from jevstyle._pure.config import AttentionShape
 from jevstyle._pure.render import BLOCK_SIZE
 
 LONGEST = 25_600
-LEAD_OVER_TRANSFORMERS = {"float32": 2.3, "bfloat16": 1.4}
-SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5}  # those of the test vectors
-
-_SEEDS = itertools.count(1)
+SHORT_STATES = 64
+MOST_MEGABYTES: dict[Dtype, int] = {"float32": 4800, "int8": 2600}
 
 
 def model_of(arguments: argparse.Namespace, *, narrow: bool = False) -> tuple[RandomModel, Path]:
@@ -50,95 +57,73 @@ def model_of(arguments: argparse.Namespace, *, narrow: bool = False) -> tuple[Ra
     return size, isolated(size.folder, arguments.models)
 
 
-def open_ours(
-    arguments: argparse.Namespace, folder: Path, dtype: str, *, verify: bool = False
-) -> DecisionModel:
-    reduced = dtype == "bfloat16"
-    if arguments.backend == "mlx":
-        return JevStyleDecisionMLX(
-            folder, compute_dtype="bfloat16" if reduced else "float32", verify=verify
-        )
-    return JevStyleDecision(
-        folder, arguments.device, "bfloat16" if reduced else "float32", verify=verify
-    )
-
-
 def blocks_of(tokens: int) -> list[int]:
     return [min(BLOCK_SIZE, tokens - start) for start in range(0, tokens, BLOCK_SIZE)]
 
 
-def in_turn(run: Callable[[int], object], lengths: tuple[int, ...]) -> object:
-    return [run(length) for length in lengths]
+def tickets(count: int) -> list[dict[str, Any]]:
+    return [*map(json.loads, (DEMO / "tickets.jsonl").read_text("utf-8").splitlines()[:count])]
 
 
-def decide_afresh(model: DecisionModel, tokens: int) -> object:
-    """One question on a state that the model has not seen."""
-    return model.score_pieces(pieces(model, tokens - QUESTION_TOKENS, seed=next(_SEEDS)))
+def batch_afresh(model: DecisionModel, states: list[str], question: Choice) -> object:
+    model._scorer._cache.clear()
+    return model.decide_batch(states, {"team": question})
 
 
-def speed(dtype: str, report: Report, arguments: argparse.Namespace) -> None:
-    """A new state and one question, at two lengths; then ten questions on a kept state."""
-    from benchmarks.decisions_peers import Transformers, linear_layers_alone
-
+def batches(report: Report, arguments: argparse.Namespace) -> None:
+    """Many short states in one call, and ten questions on a kept state, against a long state."""
     size, folder = model_of(arguments)
-    ours = open_ours(arguments, folder, dtype)
-    peer = Transformers(size, folder, ours, arguments.device, dtype)
-    alone = linear_layers_alone(size, ours)
-
-    def rate(tokens: int, seconds: float) -> float:
-        return tokens / seconds * size.layers / ALL_LAYERS
-
-    for tokens in (128, 1024):
-        work = f"decisions, {tokens:,} tokens, {dtype}"
-        (piece,) = pieces(ours, tokens - QUESTION_TOKENS)
-        gap = math.dist(ours.score_pieces([piece])[0], peer.score(piece))
-        if not gap <= SCORE_TOLERANCE[dtype]:
-            raise SystemExit(f"{work}: our scores are {gap} from those of transformers")
-        contestants: dict[str, Callable[[], object]] = {
-            "pinrun": partial(decide_afresh, ours, tokens),
-            "transformers": partial(peer.score, piece),
-            "linear layers alone": partial(alone, tokens),
-        }
-        kept = {}
-        if tokens == 128:
-            # We read the state apart from its question, so that a kept one gives the same bits.
-            parts = tokens - QUESTION_TOKENS, QUESTION_TOKENS
-            contestants["linear layers alone, in two passes"] = partial(in_turn, alone, parts)
-        else:
-            ten = pieces(ours, tokens - QUESTION_TOKENS, questions=10)
-            kept["ten"] = partial(ours.score_pieces, ten)
-        rounds = arguments.rounds * (3 if tokens == 128 else 1)
-        seconds = race(contestants | kept, rounds=rounds, warm_up=False)
-
-        for name in contestants:
-            report.figure(work, name, rate(tokens, seconds[name]), "tokens/s")
-        report.figure(work, "distance between our scores and theirs", gap, "logits")
-        lead = seconds["transformers"] / seconds["pinrun"]
-        report.target(work, "against transformers", lead, at_least=LEAD_OVER_TRANSFORMERS[dtype])
-        ceiling = seconds["transformers"] / seconds["linear layers alone"]
-        report.figure(work, "linear layers alone against transformers", ceiling, "x")
-        share = seconds["linear layers alone"] / seconds["pinrun"]
-        report.target(work, "share of linear layers alone", 100 * share, at_least=80, unit="%")
-        if ours.backend == "torch" and ours.device == "cpu":
-            report.figure(work, "transformers' time in linear layers", 100 * peer.linear_share, "%")
-        if kept:
-            work = f"ten questions on a kept state, {dtype}"
-            found = rate(10 * QUESTION_TOKENS, seconds["ten"])
-            report.figure(work, "pinrun", found, "tokens/s")
-            share = found / rate(tokens, seconds["pinrun"])
-            report.target(work, "share of the 1,024-token rate", 100 * share, at_least=85, unit="%")
+    question = Choice("Which team?", ["billing", "shipping", "technical"])
+    states = [f"{number}: {row['state']}" for number, row in enumerate(tickets(SHORT_STATES))]
+    for dtype in our_dtypes(arguments):
+        with open_ours(arguments, folder, dtype) as model:
+            decide_afresh(model, 128)
+            short, kept = f"{SHORT_STATES} short states", "ten questions on a kept state"
+            contestants: dict[str, Callable[[], object]] = {
+                short: partial(batch_afresh, model, states, question),
+                "long": partial(decide_afresh, model, 1024),  # which leaves its state kept
+                kept: partial(
+                    model.score_pieces, pieces(model, 1024 - QUESTION_TOKENS, questions=10)
+                ),
+            }
+            seconds = race(contestants, rounds=arguments.rounds, warm_up=False)
+            short_tokens = sum(model.count_tokens(state, question) for state in states)
+        for name, tokens, bound in [(short, short_tokens, 90), (kept, 10 * QUESTION_TOKENS, 85)]:
+            work, rate = f"{name}, {dtype}", size.rate(tokens, seconds[name])
+            report.figure(work, f"{tokens:,} tokens", rate, "tokens/s")
+            share = 100 * rate / size.rate(1024, seconds["long"])
+            report.target(work, "share of the 1,024-token rate", share, at_least=bound, unit="%")
 
 
 def profile(report: Report, arguments: argparse.Namespace) -> None:
-    if arguments.backend != "torch":
+    if (arguments.backend, arguments.device) != ("torch", "cpu"):
         return
-    kinds = dict.fromkeys(("bmm", "solve"), "small products, mostly the delta rule's")
-    kinds |= dict.fromkeys(("linear", "mm"), "large products")
-    for dtype in LEAD_OVER_TRANSFORMERS:
+    for dtype in our_dtypes(arguments):
         with open_ours(arguments, model_of(arguments)[1], dtype) as model:
+            decide_afresh(model, 128)
             for tokens in (128, 1024):
                 run = partial(decide_afresh, model, tokens)
-                report_profile(report, f"{tokens:,} tokens, {dtype}", run, kinds)
+                report_profile(report, f"{tokens:,} tokens, {dtype}", run)
+
+
+def peak_of_a_decision(folder: Path, dtype: Dtype) -> tuple[float, float]:
+    seconds, model = timed(partial(jevstyle.load, folder, device="cpu", dtype=dtype))
+    decide_afresh(model, 1024)
+    return seconds, process_peak()
+
+
+def memory(report: Report, arguments: argparse.Namespace) -> None:
+    """A whole process on the CPU: a verified load, and a 1,024-token decision."""
+    size, folder = model_of(arguments)
+    work = f"a 1,024-token decision, {size.layers} layers"
+    for dtype, bound in MOST_MEGABYTES.items():
+        seconds, peak = isolated(peak_of_a_decision, folder, dtype)
+        report.figure(work, f"{OURS} {dtype}, verified load", seconds, "s")
+        name = f"{OURS} {dtype}, peak memory"
+        if size == RandomModel(ALL_LAYERS):
+            report.target(work, name, peak, at_most=bound, unit="MB")
+        else:
+            report.figure(work, name, peak, "MB")
 
 
 @contextmanager
@@ -157,7 +142,12 @@ def watch(arguments: argparse.Namespace) -> Iterator[Memory]:
 
 
 def one_job(
-    arguments: argparse.Namespace, folder: Path, dtype: str, state: int, questions: int, length: int
+    arguments: argparse.Namespace,
+    folder: Path,
+    dtype: Dtype,
+    state: int,
+    questions: int,
+    length: int,
 ) -> tuple[float, Memory]:
     model = open_ours(arguments, folder, dtype)
     model.score_pieces(pieces(model, 8, seed=1))
@@ -181,7 +171,7 @@ def kept_megabytes(size: RandomModel, tokens: int) -> float:
     return total / 1e6
 
 
-def memory(report: Report, arguments: argparse.Namespace) -> None:
+def longest(report: Report, arguments: argparse.Namespace) -> None:
     """The longest decision, on all layers or else on one of each kind.
 
     Layers run one at a time, so those that are left out would add only what they keep.
@@ -268,33 +258,37 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def agreement(report: Report, arguments: argparse.Namespace) -> None:
-    """bfloat16 against float32, on the demo's held-out tickets."""
-    exact, reduced = (open_ours(arguments, DEMO, dtype) for dtype in ("float32", "bfloat16"))
-    same, gaps = [], []
-    for line in (DEMO / "tickets.jsonl").read_text("utf-8").splitlines()[:500]:
-        row = json.loads(line)
-        team, urgent = row["questions"]["team"], row["questions"]["urgent"]
-        asked = Choice(team["instructions"], team["criteria"]), Noul(urgent["instructions"])
-        decisions = (model.score_many(row["state"], asked) for model in (exact, reduced))
-        for a, b in zip(*decisions, strict=True):
-            same.append(a.answer == b.answer)
-            gaps += [abs(p - b.probabilities[name]) for name, p in a.probabilities.items()]
-    work = f"bfloat16 on {len(same):,} demo decisions"
-    report.target(work, "same answer", 100 * sum(same) / len(same), at_least=99, unit="%")
-    report.figure(work, "largest probability gap", max(gaps), "")
+    """The reduced types against float32, on the demo's held-out tickets."""
+
+    def decisions(dtype: Dtype) -> Iterator[Decision]:
+        with open_ours(arguments, DEMO, dtype) as model:
+            for row in tickets(500):
+                team, urgent = row["questions"]["team"], row["questions"]["urgent"]
+                asked = Choice(team["instructions"], team["criteria"]), Noul(urgent["instructions"])
+                yield from model.score_many(row["state"], asked)
+
+    exact = list(decisions("float32"))
+    reduced: set[Dtype] = {"bfloat16", *our_dtypes(arguments)[1:]}
+    for dtype in sorted(reduced):
+        both = list(zip(exact, decisions(dtype), strict=True))
+        same = 100 * sum(a.answer == b.answer for a, b in both) / len(both)
+        gap = max(abs(p - b.probabilities[n]) for a, b in both for n, p in a.probabilities.items())
+        work = f"{dtype} on {len(both):,} demo decisions"
+        report.target(work, "same answer", same, at_least=99, unit="%")
+        report.figure(work, "largest probability gap", gap, "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, choices=range(4, ALL_LAYERS + 1, 4), default=4)
     parser.add_argument("--narrow", action="store_true", help="an eighth of the width, throughout")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--backend", choices=("torch", "mlx"), default="torch")
     parser.add_argument("--device", default="cpu", help="for torch, ours and the peer's")
-    parser.add_argument("--models", type=Path, default=RESULTS / "models", help="kept for reuse")
-    sections = {dtype: partial(speed, dtype) for dtype in LEAD_OVER_TRANSFORMERS}
-    others = {each.__name__: each for each in (profile, memory, growing, scaling, load, agreement)}
-    run_sections("decisions", {**sections, **others}, parser)
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="a native build's bin")
+    add_models_flag(parser)
+    sections = [speed, conversion, batches, profile, memory, longest, growing, scaling, load]
+    run_sections("decisions", {each.__name__: each for each in [*sections, agreement]}, parser)
 
 
 if __name__ == "__main__":

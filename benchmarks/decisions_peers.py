@@ -1,28 +1,32 @@
-"""What decisions are timed against: transformers, and the linear layers with nothing between."""
+"""What decisions are timed against in torch: transformers, and our products with nothing between."""
 
-import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
-from safetensors import safe_open
+from torch import Tensor
 
-from _pinrun.kernels.linear import linear
-from benchmarks.decisions_workload import PREFIX, USED_IDS, Piece, RandomModel
-from jevstyle import DecisionModel
+import jevstyle
+from _pinrun.kernels.linear_native import NativeLinear
+from _pinrun.kernels.linear_torch import TorchLinear
+from benchmarks.decisions_workload import (
+    QUESTION_TOKENS,
+    USED_IDS,
+    RandomModel,
+    pieces,
+    stored_tensors,
+)
 from jevstyle._pure.pretokenized import read_pieces
 
 
 class Transformers:
-    """transformers at its best: one pass under a block mask, SDPA, no cache and no logits.
+    """transformers at its best: one pass under a block mask, SDPA, no cache and no logits."""
 
-    Attributes:
-        linear_share: How much of the latest call its linear layers took, on a CPU.
-    """
-
-    def __init__(
-        self, size: RandomModel, folder: Path, ours: DecisionModel, device: str, dtype: str
-    ) -> None:
+    def __init__(self, size: RandomModel, folder: Path, device: str, dtype: str) -> None:
         import transformers
 
         fields = size.config(idle_layer=False) | {"vocab_size": USED_IDS, "use_cache": False}
@@ -30,69 +34,52 @@ class Transformers:
         with torch.device("meta"):
             model = transformers.Qwen3_5TextModel(config).eval()
         model.rotary_emb = type(model.rotary_emb)(config).to(device)
-        wanted, tensors = set(model.state_dict()), {}
-        for file in folder.glob("*.safetensors"):
-            with safe_open(file, "pt", backend="pread") as handle:
-                for name in wanted & {key.removeprefix(PREFIX) for key in handle.offset_keys()}:
-                    rows = USED_IDS if name.startswith("embed_tokens") else None
-                    tensor = handle.get_tensor(PREFIX + name)[:rows]
-                    tensors[name] = tensor.to(device, getattr(torch, dtype), copy=True)
+        tensors = {
+            name: tensor.to(device, getattr(torch, dtype))
+            for name, tensor in stored_tensors(size, folder)
+        }
         model.load_state_dict(tensors, assign=True)
-        for module in model.modules():
-            if isinstance(module, torch.nn.Linear):
-                module.register_forward_pre_hook(lambda *_: self._clock(-1))
-                module.register_forward_hook(lambda *_: self._clock(+1))
+        self._demo = jevstyle.load("demo", device="cpu")  # it lays out text as these models do
+        slot_ids, table = self._demo._settings.release.slot_ids, tensors["embed_tokens.weight"]
+        self._verdict = table[slot_ids["yes"]].float() - table[slot_ids["no"]].float()
+        self._model, self._device = model, device
 
-        slot_ids, embedding = (
-            ours._settings.release.slot_ids,
-            tensors["embed_tokens.weight"].float(),
-        )
-        self._verdict = embedding[slot_ids["yes"]] - embedding[slot_ids["no"]]
-        self._model, self._renderer, self._device = model, ours._renderer, device
-        self._linear_seconds = self.linear_share = 0.0
-
-    def _clock(self, sign: int) -> None:
-        self._linear_seconds += sign * time.perf_counter()
-
-    def score(self, piece: Piece) -> list[float]:
-        start, self._linear_seconds = time.perf_counter(), 0.0
-        prefix, (question,) = read_pieces([piece], USED_IDS)
-        (head,) = self._renderer.layout(question).heads
+    @torch.inference_mode()
+    def decide(self, tokens: int) -> list[float]:
+        """The scores of `decide_afresh`."""
+        prefix, (question,) = read_pieces(pieces(self._demo, tokens - QUESTION_TOKENS), USED_IDS)
+        (head,) = self._demo._renderer.layout(question).heads
         ids = torch.tensor([prefix + head.blocks[0]], device=self._device)
         in_head = torch.arange(ids.shape[1], device=self._device) >= len(prefix)
         mask = (in_head <= in_head[:, None])[None, None]
-        with torch.inference_mode():
-            output = self._model(ids, {"full_attention": mask, "linear_attention": None})
-            final = output.last_hidden_state[0, [len(prefix) + slot for slot in head.slots]]
-            scores: list[float] = (final.float() @ self._verdict).tolist()
-        self.linear_share = self._linear_seconds / (time.perf_counter() - start)
+        output = self._model(ids, {"full_attention": mask, "linear_attention": None})
+        final = output.last_hidden_state[0, [len(prefix) + slot for slot in head.slots]]
+        scores: list[float] = (final.float() @ self._verdict).tolist()
         return scores
 
 
-def linear_layers_alone(size: RandomModel, ours: DecisionModel) -> Callable[[int], object]:
-    """Every matrix product for so many tokens at once, on our backend's own kernel.
+def recording_products(run: Callable[[], list[float]]) -> tuple[list[float], Callable[[], None]]:
+    """`run`'s result, and a function that takes its products again, on the same weights.
 
-    One group of four layers is far larger than any cache, so it stands for the others too.
+    Products of one shape share an input, since a pass finds its inputs in the cache too.
     """
-    shapes = RandomModel(4, size.narrow).matrices()
-    groups, widths = size.layers // 4, {columns for _, columns in shapes}
-    if ours.backend == "mlx":
-        import mlx.core as mx
+    inputs: dict[torch.Size, Tensor] = {}
+    products: list[Callable[[], Tensor]] = []
 
-        kind = getattr(mx, ours.dtype)
-        arrays = [mx.random.normal(shape, kind) for shape in shapes] * groups
-        rows = {width: mx.random.normal((1024, width), kind) for width in widths}
-        return lambda tokens: mx.eval([rows[w.shape[1]][:tokens] @ w.T for w in arrays])
+    def recorder(call: Any) -> Any:
+        def record(layer: object, x: Tensor, **epilogue: object) -> Any:
+            products.append(partial(call, layer, inputs.setdefault(x.shape, x)))
+            return call(layer, x, **epilogue)
 
-    def normal(*shape: int) -> torch.Tensor:
-        return torch.randn(shape, dtype=getattr(torch, ours.dtype), device=ours.device)
+        return record
 
-    layers = [(linear(normal(*shape)), shape[1]) for shape in shapes] * groups
-    inputs = {width: normal(1024, width) for width in widths}
+    @torch.inference_mode()
+    def again() -> None:
+        for product in products:
+            last = product()
+        last[0, 0].item()  # waits for an accelerator
 
-    def run(tokens: int) -> object:
-        for layer, width in layers:
-            last = layer(inputs[width][:tokens])
-        return last[0, 0].item()  # waits for an accelerator
-
-    return run
+    with ExitStack() as stack:
+        for form in (NativeLinear, TorchLinear):
+            stack.enter_context(mock.patch.object(form, "__call__", recorder(form.__call__)))
+        return run(), again

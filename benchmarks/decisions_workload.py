@@ -1,10 +1,13 @@
 """Random models in the format and shape of the 2B release, and inputs of exact lengths."""
 
+import argparse
 import hashlib
 import json
+import math
 import random
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +15,9 @@ import attrs
 
 import jevstyle
 from _pinrun.files.artifacts import describe
+from _pinrun.options import Dtype
 from _pinrun.strict_json import Fields, Json
+from benchmarks.harness import made_once
 from jevstyle._pure.config import Architecture, AttentionShape
 
 if TYPE_CHECKING:
@@ -73,10 +78,24 @@ class RandomModel:
     def architecture(self, *, idle_layer: bool = True) -> Architecture:
         return Architecture.from_config(Fields(self.config(idle_layer=idle_layer), "config.json"))
 
+    def rate(self, tokens: int, seconds: float) -> float:
+        """Tokens a second, as all layers would have it."""
+        return tokens / seconds * self.layers / ALL_LAYERS
+
     def matrices(self) -> list[tuple[int, ...]]:
         """The shapes of the linear layers."""
         shapes = self.architecture(idle_layer=False).tensor_shapes()
         return [shape for name, shape in shapes.items() if "proj" in name]
+
+    def share_without_last_mlp(self) -> float:
+        """Of the whole model's products, for a runtime that skips the last MLP of both."""
+
+        def products(size: RandomModel) -> int:
+            shapes = size.architecture(idle_layer=False).tensor_shapes()
+            skipped = f"layers.{size.layers - 1}.mlp."
+            return sum(math.prod(s) for n, s in shapes.items() if "proj" in n and skipped not in n)
+
+        return products(self) / products(RandomModel(ALL_LAYERS, self.narrow))
 
     def flops(self, blocks: list[int], *, past: int = 0) -> float:
         """What the linear layers and attention need for blocks of these lengths."""
@@ -93,17 +112,17 @@ class RandomModel:
         """Write the release under `root`, unless it is there from an earlier run."""
         config = json.dumps(self.config(), indent=1).encode()
         recipe = hashlib.sha256(config + (DEMO / "tokenizer.json").read_bytes()).hexdigest()[:8]
-        folder = root / f"jev-{self.layers}-layers-{recipe}"
-        if not (folder / "manifest.json").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / "config.json").write_bytes(config)
-            for name in ("tokenizer.json", "readout_config.json"):
-                shutil.copyfile(DEMO / name, folder / name)
-            self._write_weights(folder)
-            files = {file.name: describe(folder, file.name).to_dict() for file in folder.iterdir()}
-            manifest = {"format": "jev-style-manifest-v1", "files": files}
-            (folder / "manifest.json").write_text(json.dumps(manifest, indent=1))
-        return folder
+        return made_once(root / f"jev-{self.layers}-layers-{recipe}", partial(self._write, config))
+
+    def _write(self, config: bytes, folder: Path) -> None:
+        folder.mkdir()
+        (folder / "config.json").write_bytes(config)
+        for name in ("tokenizer.json", "readout_config.json"):
+            shutil.copyfile(DEMO / name, folder / name)
+        self._write_weights(folder)
+        files = {file.name: describe(folder, file.name).to_dict() for file in folder.iterdir()}
+        manifest = {"format": "jev-style-manifest-v1", "files": files}
+        (folder / "manifest.json").write_text(json.dumps(manifest, indent=1))
 
     def _write_weights(self, folder: Path) -> None:
         from safetensors.torch import save_file
@@ -132,6 +151,45 @@ class RandomModel:
                 middle = 1 if "linear_attn.norm" in name else -2 if "A_log" in name else 0
                 spread = shape[-1] ** -0.5 if len(shape) > 1 else 0.4
                 yield name, tensor.normal_(middle, spread, generator=generator)
+
+
+def stored_tensors(size: RandomModel, folder: Path) -> "Iterator[tuple[str, Tensor]]":
+    """What a peer needs: neither the idle layer, nor the embeddings of unused ids."""
+    from safetensors import safe_open
+
+    wanted = size.architecture(idle_layer=False).tensor_shapes().keys()
+    for file in sorted(folder.glob("*.safetensors")):
+        with safe_open(file, "pt", backend="pread") as handle:
+            for key in handle.offset_keys():
+                if (name := key.removeprefix(PREFIX)) in wanted:
+                    tensor = handle.get_tensor(key)
+                    yield name, tensor[:USED_IDS].clone() if "embed_tokens" in name else tensor
+
+
+def open_ours(
+    arguments: argparse.Namespace, folder: Path, dtype: Dtype, *, verify: bool = False
+) -> jevstyle.DecisionModel:
+    if arguments.backend == "mlx":
+        return jevstyle.JevStyleDecisionMLX(
+            folder, compute_dtype="bfloat16" if dtype == "bfloat16" else "float32", verify=verify
+        )
+    return jevstyle.JevStyleDecision(folder, arguments.device, dtype, verify=verify)
+
+
+def our_dtypes(arguments: argparse.Namespace) -> list[Dtype]:
+    """Those that the device computes in. Any other would only be a way of doing without."""
+    from _pinrun.kernels.hardware import has_bfloat16, resolve_device
+
+    device = resolve_device(arguments.device)
+    if arguments.backend == "mlx" or device.type != "cpu":
+        return ["float32", "bfloat16"]
+    return ["float32", "int8", "bfloat16"] if has_bfloat16(device) else ["float32", "int8"]
+
+
+def decide_afresh(model: jevstyle.DecisionModel, tokens: int) -> list[float]:
+    """One question on a state that the model has forgotten."""
+    model._scorer._cache.clear()
+    return model.score_pieces(pieces(model, tokens - QUESTION_TOKENS))[0]
 
 
 def token_ids(count: int, seed: object) -> list[int]:

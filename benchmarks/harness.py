@@ -8,18 +8,19 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
+from unittest import mock
 
 import attrs
 import psutil
 
 RESULTS = Path("build/bench")
+OURS = "pinrun"  # the names of our contestants start with it
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -32,11 +33,15 @@ def race(
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(warm_up + rounds):
         for name, run in contestants.items():
-            time.sleep(0.05)  # the last contestant's threads spin for a moment before they sleep
-            start = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(timed(run)[0])
     return {name: statistics.median(taken[warm_up:]) for name, taken in times.items()}
+
+
+def timed(run: Callable[[], _T]) -> tuple[float, _T]:
+    time.sleep(0.05)  # the last contestant's threads spin for a moment before they sleep
+    start = time.perf_counter()
+    result = run()
+    return time.perf_counter() - start, result
 
 
 @attrs.define
@@ -71,6 +76,17 @@ def watch_memory() -> Iterator[Memory]:
     finally:
         finished.set()
         sampler.join()
+
+
+def process_peak() -> float:
+    """The most megabytes that this process has held. Linux's `ru_maxrss` counts its parent too."""
+    if sys.platform == "linux":
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def isolated(function: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
@@ -165,22 +181,22 @@ class Report:
         self.entries[-1] |= {"unit": unit, "at_least": at_least, "at_most": at_most, "met": met}
 
 
-def report_profile(
-    report: Report, work: str, run: Callable[[], object], kinds: Mapping[str, str]
-) -> None:
-    """Each kind's share of torch's time. The first word found in an operator's name decides."""
-    import torch
+def report_profile(report: Report, work: str, run: Callable[[], object]) -> None:
+    """Each C kernel's share of the time. Torch's profiler does not see them."""
+    from _pinrun.kernels.library import Field, Library
 
-    run()
-    with torch.profiler.profile() as trace:
-        for _ in range(3):
-            run()
-    spent = Counter[str]()
-    for event in trace.key_averages():
-        kind = next((kinds[word] for word in kinds if word in event.key), "other operators")
-        spent[kind] += event.self_cpu_time_total
-    for kind, taken in spent.most_common():
-        report.figure(f"profile, {work}", kind, 100 * taken / spent.total(), "%")
+    spent, untimed = dict[str, float](), Library.run
+
+    def timing(library: Library, kernel: str, *fields: Field) -> None:
+        start = time.perf_counter()
+        untimed(library, kernel, *fields)
+        spent[kernel] = spent.get(kernel, 0) + time.perf_counter() - start
+
+    with mock.patch.object(Library, "run", timing):
+        whole, _ = timed(run)
+    shares = {f"the {kernel} kernel": spent[kernel] for kernel in sorted(spent)}
+    for name, taken in (shares | {"torch and Python": whole - sum(spent.values())}).items():
+        report.figure(f"profile, {work}", name, 100 * taken / whole, "%")
 
 
 Section = Callable[[Report, argparse.Namespace], None]

@@ -6,6 +6,7 @@ the right, where causal attention hides it, and a mask would only slow them down
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from _pinrun.kernels.hardware import is_x86
+from benchmarks.harness import made_once
 from benchmarks.pairs_workload import CONFIG, END, SHAPE, Release, input_ids
 
 # Both libraries report their use unless told otherwise before they are imported.
@@ -94,11 +97,12 @@ class _Traceable(torch.nn.Module):
 def openvino(release: Release, dtype: str) -> Peer:
     import openvino as ov
 
-    graph = release.root / "openvino.xml"
-    if not graph.exists():
+    def convert(folder: Path) -> None:
         model = _Traceable(transformers_model(release, "float32")).eval()
         traced = ov.convert_model(model, example_input=torch.ones(2, 8).long(), input=[[-1, -1]])
-        ov.save_model(traced, graph, compress_to_fp16=False)
+        ov.save_model(traced, folder / "model.xml", compress_to_fp16=False)
+
+    graph = made_once(release.root / "openvino", convert) / "model.xml"
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[dtype],
@@ -108,17 +112,37 @@ def openvino(release: Release, dtype: str) -> Peer:
     return lambda ids: request.infer(ids)[0]
 
 
-def onnx_runtime(release: Release) -> Peer:
-    """In float32 only: its CPU kernels have no bfloat16."""
+def onnx_runtime(release: Release, dtype: str) -> Peer:
+    """In float32 or int8: its CPU kernels have no bfloat16."""
     import onnxruntime
 
-    graph = release.root / "model.onnx"
-    if not graph.exists():
-        _write_fused_graph(release, graph)
+    graph = made_once(release.root / "float32.onnx", partial(_write_fused_graph, release))
+    if dtype == "int8":
+        bits = 7 if _byte_products_saturate() else 8
+        graph = made_once(release.root / f"int{bits}.onnx", partial(_quantize, graph, bits))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(graph, options)
     return lambda ids: session.run(None, {"ids": ids})[0]
+
+
+def _byte_products_saturate() -> bool:
+    features = torch.cpu.get_capabilities()
+    return is_x86() and not any(features.get(name) for name in ("avx512_vnni", "avx_vnni"))
+
+
+def _quantize(graph: Path, bits: int, file: Path) -> None:
+    from onnx import TensorProto
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(
+        graph,
+        file,
+        op_types_to_quantize=["MatMul", "Attention"],
+        per_channel=True,
+        reduce_range=bits == 7,
+        extra_options={"DefaultTensorType": TensorProto.FLOAT},
+    )
 
 
 def _write_fused_graph(release: Release, file: Path) -> None:

@@ -1,7 +1,6 @@
 """A release of the published size with random weights, and texts of known length for it."""
 
 import random
-import tempfile
 from functools import cache
 from itertools import islice, product
 from pathlib import Path
@@ -12,8 +11,10 @@ import attrs
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from _pinrun.options import Dtype
+from _pinrun.files.artifacts import describe
+from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Fields
+from benchmarks.harness import made_once
 from bio2nl_runtime import PairClassifier
 from bio2nl_runtime._pure.config import Gpt2Config
 from scripts.bio2nl_release import SPECIAL_TOKENS, ReleaseWriter
@@ -43,19 +44,15 @@ class Release:
     def checkpoint(self) -> Path:
         return self.root / "checkpoints/source/EP/pt0/ft0/best.pt"
 
-    def load(self, dtype: Dtype = "float32") -> PairClassifier:
+    def load(self, dtype: Dtype = "float32", device: Device = "cpu") -> PairClassifier:
         return PairClassifier.from_catalog(
             self.root / "model_catalog.json",
             catalog_sha256=self.sha256,
             artifact_root=self.root,
             model_id="EP-pt0-ft0",
+            device=device,
             dtype=dtype,
         )
-
-
-@cache
-def scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="pinrun-pairs-")
 
 
 @cache
@@ -76,28 +73,31 @@ def tokenizer() -> Any:
     return built
 
 
-@cache
-def release() -> Release:
+def release(models: Path) -> Release:
+    root = made_once(models / "bio2nl", _write_release)
+    return Release(root, describe(root, "model_catalog.json").sha256)
+
+
+def _write_release(root: Path) -> None:
     torch.manual_seed(0)
     backbone = {name: torch.randn(shape) * 0.02 for name, shape in SHAPE.shapes().items()}
     for name, tensor in backbone.items():
         tensor += "ln_" in name and name.endswith("weight")
-    root = Path(scratch().name) / "release"
     writer = ReleaseWriter(root, CONFIG, tokenizer().to_str())
     writer.add_language_model("EP", 0, backbone)
     writer.add_classifier("EP", 0, backbone, torch.randn(2, SHAPE.width) * 0.05)
-    return Release(root, writer.finish("benchmark"))
+    writer.finish("benchmark")
 
 
 def text(rng: random.Random, tokens: int) -> str:
     return "".join(f" {word}" for word in rng.choices(_WORDS, k=tokens))
 
 
-def make_pairs(workload: str, times: int = 1) -> list[tuple[str, str]]:
+def make_pairs(workload: str) -> list[tuple[str, str]]:
     """Pairs whose lengths are spread evenly over the workload's range, in random order."""
     count, shortest, longest = WORKLOADS[workload]
     rng = random.Random(0)
-    lengths = [shortest + (longest - shortest) * i // (count - 1) for i in range(count)] * times
+    lengths = [shortest + (longest - shortest) * i // (count - 1) for i in range(count)]
     rng.shuffle(lengths)
     return [(text(rng, n // 2 - 1), text(rng, n - n // 2 - 1)) for n in lengths]
 

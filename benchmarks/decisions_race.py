@@ -1,0 +1,176 @@
+"""A new state and one question, in pinrun and in each peer.
+
+They take turns. With all layers, each turn is a process of its own that loads its model again, so
+only one is in memory at a time.
+"""
+
+import argparse
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+
+from _pinrun.options import Dtype
+from benchmarks.decisions_workload import (
+    ALL_LAYERS,
+    RandomModel,
+    decide_afresh,
+    open_ours,
+    our_dtypes,
+    stored_tensors,
+    token_ids,
+)
+from benchmarks.harness import OURS, Report, isolated, timed
+
+LENGTHS = (128, 1024)
+WARM_UP_TOKENS = 48
+# The first two are those of the test vectors.
+SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5, "int8": 0.5}
+# Random weights quantise worse than trained ones. A wrong conversion gives about 0.
+LEAST_CORRELATION = {"Q8_0": 0.99, "Q4_K_M": 0.7}
+
+
+@attrs.frozen
+class Lap:
+    """One decision: its time, its scores where they can be had, and its products' time alone."""
+
+    seconds: float
+    scores: list[float] | None = None
+    products: float | None = None
+
+
+Runner: TypeAlias = Callable[[int], Lap]
+Contestant: TypeAlias = Callable[[], Runner]
+
+
+def enter_ours(arguments: argparse.Namespace, folder: Path, dtype: Dtype) -> Runner:
+    from benchmarks.decisions_peers import recording_products
+
+    model = open_ours(arguments, folder, dtype)
+    decide_afresh(model, WARM_UP_TOKENS)
+
+    def run(tokens: int) -> Lap:
+        decide = partial(decide_afresh, model, tokens)
+        if (model.backend, dtype) != ("torch", "float32"):
+            return Lap(*timed(decide))
+        seconds, (scores, products) = timed(partial(recording_products, decide))
+        return Lap(seconds, scores, timed(products)[0])
+
+    return run
+
+
+def enter_transformers(size: RandomModel, folder: Path, device: str, dtype: Dtype) -> Runner:
+    from benchmarks.decisions_peers import Transformers
+
+    model = Transformers(size, folder, device, dtype)
+    model.decide(WARM_UP_TOKENS)
+    return lambda tokens: Lap(*timed(partial(model.decide, tokens)))
+
+
+def enter_llama_cpp(arguments: argparse.Namespace, size: RandomModel, quantization: str) -> Runner:
+    """It skips the last MLP, which would flatter a short model, so that time is put back."""
+    from benchmarks.llama_cpp import LlamaCpp, best_settings
+
+    peer = LlamaCpp(arguments.llama_cpp, arguments.models)
+    file = peer.file(size, quantization)
+    stretch = size.layers / ALL_LAYERS / size.share_without_last_mlp()
+    best = {tokens: best_settings(peer, size.narrow, quantization, tokens) for tokens in LENGTHS}
+    for tokens, settings in best.items():
+        print(f"llama.cpp {quantization} reads {tokens:,} tokens best with", *settings.flags())
+    return lambda tokens: Lap(stretch * min(peer.seconds(file, tokens, best[tokens]).values()))
+
+
+def laps(run: Runner) -> list[tuple[int, Lap]]:
+    """A short lap is cheap and noisy, so there are more of them."""
+    short, long = LENGTHS
+    return [(tokens, run(tokens)) for tokens in (short, long, short)]
+
+
+def enter_and_run(enter: Contestant) -> list[tuple[int, Lap]]:
+    return laps(enter())
+
+
+def speed(report: Report, arguments: argparse.Namespace) -> None:
+    size = RandomModel(arguments.layers, arguments.narrow)
+    folder = isolated(size.folder, arguments.models)
+    contestants: dict[str, Contestant] = {}
+    for dtype in our_dtypes(arguments):
+        contestants[f"{OURS} {dtype}"] = partial(enter_ours, arguments, folder, dtype)
+        if dtype != "int8":
+            enter = partial(enter_transformers, size, folder, arguments.device, dtype)
+            contestants[f"transformers {dtype}"] = enter
+    turns: dict[str, Callable[[], list[tuple[int, Lap]]]] = {
+        name: partial(isolated, enter_and_run, enter)
+        if size.layers == ALL_LAYERS
+        else partial(laps, enter())
+        for name, enter in contestants.items()
+    }
+    if not arguments.llama_cpp:
+        print("llama.cpp is left out: name the folder of a build with --llama-cpp.")
+    for kind in LEAST_CORRELATION if arguments.llama_cpp else ():
+        turns[f"llama.cpp {kind}"] = partial(laps, enter_llama_cpp(arguments, size, kind))
+
+    results: dict[int, dict[str, list[Lap]]] = {tokens: defaultdict(list) for tokens in LENGTHS}
+    for _ in range(arguments.rounds):
+        for name, turn in turns.items():
+            for tokens, lap in turn():
+                results[tokens][name].append(lap)
+    for tokens, by_name in results.items():
+        work = f"decisions, {tokens:,} tokens, {size.layers} layers"
+        seconds = {name: statistics.median(lap.seconds for lap in by_name[name]) for name in turns}
+        for name, taken in seconds.items():
+            report.figure(work, name, size.rate(tokens, taken), "tokens/s")
+        report_leads(report, work, seconds)
+        exact = by_name[f"{OURS} float32"]
+        if shares := [100 * lap.products / lap.seconds for lap in exact if lap.products]:
+            name = "float32, share of our products alone"
+            report.target(work, name, statistics.median(shares), at_least=90, unit="%")
+        for name, (lap, *_) in by_name.items():
+            if lap.scores and lap is not exact[0]:
+                gap = float(np.abs(np.array(lap.scores) - exact[0].scores).max())
+                bound = SCORE_TOLERANCE[name.split()[-1]]
+                report.figure(work, f"{name}, largest gap", gap, "logits")
+                if not gap <= bound:
+                    raise SystemExit(f"{work}: {name} is more than {bound} from our float32 scores")
+
+
+def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
+    builds = [name for name in seconds if name.startswith("llama.cpp")]
+    for dtype, peer, bound in [
+        ("float32", "transformers float32", 1.35),
+        ("int8", "transformers float32", 3),
+        ("int8", min(builds, key=seconds.__getitem__, default=""), 2),
+        ("bfloat16", "transformers bfloat16", 1.4),
+    ]:
+        if peer in seconds and (ours := seconds.get(f"{OURS} {dtype}")):
+            report.target(work, f"{dtype} against {peer}", seconds[peer] / ours, at_least=bound)
+
+
+def conversion(report: Report, arguments: argparse.Namespace) -> None:
+    """That llama.cpp runs the same model. It attends causally, so here ours does too."""
+    from _pinrun.kernels.choice import choose_engine
+    from benchmarks.llama_cpp import LlamaCpp
+    from jevstyle._network.backend import Block, Reading
+    from jevstyle._network.torch import TorchBackend
+
+    if not arguments.llama_cpp:
+        return
+    size, ids = RandomModel(arguments.layers, arguments.narrow), token_ids(64, seed=0)
+    folder, peer = size.folder(arguments.models), LlamaCpp(arguments.llama_cpp, arguments.models)
+    files, engine = sorted(folder.glob("*.safetensors")), choose_engine("cpu", "float32")
+    ours = TorchBackend(size.architecture(), files, yes=0, no=1, causal=True, engine=engine)
+    (hidden,) = ours.run([Reading((), Block(ids, [len(ids) - 1]), (), remember=False)]).hidden
+    ours.close()
+    table = next(tensor for name, tensor in stored_tensors(size, folder) if "embed_tokens" in name)
+    expected = table.float().numpy() @ hidden
+    for kind, bound in LEAST_CORRELATION.items():
+        found = isolated(peer.logits, peer.file(size, kind), ids)
+        work, correlation = f"llama.cpp {kind}", float(np.corrcoef(expected, found)[0, 1])
+        report.figure(work, "correlation of its logits with ours", correlation, "")
+        if not correlation >= bound:
+            raise SystemExit(f"{work} does not run the same model as we do")

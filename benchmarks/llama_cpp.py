@@ -1,0 +1,167 @@
+"""The random decision model in llama.cpp: its GGUF files, its speed, and its logits."""
+
+import ctypes
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from benchmarks.decisions_workload import USED_IDS, RandomModel, stored_tensors
+from benchmarks.harness import made_once
+
+QUANTIZATIONS = ("Q8_0", "Q4_K_M")
+MICRO_BATCHES = (256, 512, 1024)
+
+
+@attrs.frozen
+class Settings:
+    flash_attention: tuple[str, ...]
+    micro_batch: tuple[int, ...]
+
+    def flags(self) -> list[str]:
+        return ["-fa", ",".join(self.flash_attention), "-ub", ",".join(map(str, self.micro_batch))]
+
+
+@attrs.frozen
+class LlamaCpp:
+    """A build whose `llama-bench`, `llama-quantize` and shared library are in `programs`."""
+
+    programs: Path
+    models: Path
+
+    def file(self, size: RandomModel, quantization: str) -> Path:
+        folder = size.folder(self.models)
+
+        def write(target: Path) -> None:
+            target.mkdir()
+            with tempfile.TemporaryDirectory(dir=target) as scratch:
+                source = Path(scratch) / "F16.gguf"
+                _write_gguf(size, folder, source)
+                for kind in QUANTIZATIONS:
+                    self._run("llama-quantize", source, target / f"{kind}.gguf", kind)
+
+        return made_once(self.models / f"{folder.name}-gguf", write) / f"{quantization}.gguf"
+
+    def seconds(self, file: Path, tokens: int, settings: Settings) -> dict[Settings, float]:
+        """To read a prompt, for each combination of settings. Loading is not timed."""
+        warm_up = min(tokens, 32) - 1  # its own warm-up would be a whole prompt
+        flags = ["-p", f"{warm_up},{tokens}", "-n", 0, "-r", 1, "--no-warmup", "-o", "json"]
+        flags += ["-m", file, "-t", torch.get_num_threads(), "-ngl", 0, *settings.flags()]
+        return {
+            Settings(("on" if row["flash_attn"] else "off",), (row["n_ubatch"],)): row["avg_ns"]
+            / 1e9
+            for row in json.loads(self._run("llama-bench", *flags))
+            if row["n_prompt"] == tokens
+        }
+
+    def logits(self, file: Path, ids: Sequence[int]) -> NDArray[np.float32]:
+        """Of the last token. Call it in a process of its own: nothing is freed."""
+        suffix = "dylib" if sys.platform == "darwin" else "so"
+        library = ctypes.CDLL(str(self.programs / f"libllama.{suffix}"))
+
+        def call(name: str, returns: Any, *arguments: object) -> Any:
+            function = getattr(library, f"llama_{name}")
+            function.restype = returns
+            return function(*arguments)
+
+        silent = ctypes.CFUNCTYPE(None)(lambda: None)
+        call("log_set", None, silent, None)
+        call("backend_init", None)
+        options = call("model_default_params", _Opaque)
+        model = call("model_load_from_file", _Handle, bytes(file), options)
+        context = model and call(
+            "init_from_model", _Handle, model, call("context_default_params", _Opaque)
+        )
+        tokens = (ctypes.c_int32 * len(ids))(*ids)
+        batch = call("batch_get_one", _Opaque, tokens, len(ids))
+        if not context or call("decode", ctypes.c_int, context, batch):
+            raise SystemExit(f"llama.cpp cannot run {file}")
+        found = call("get_logits_ith", ctypes.POINTER(ctypes.c_float), context, -1)
+        logits = np.array(found[:USED_IDS], np.float32)
+        call("log_set", None, None, None)
+        return logits
+
+    def _run(self, program: str, *arguments: object) -> str:
+        command = [str(self.programs.absolute() / program), *map(str, arguments)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True)
+        except OSError as error:
+            raise SystemExit(f"cannot run {command[0]}: {error.strerror}") from None
+        if done.returncode:
+            raise SystemExit(f"{program} failed:\n{done.stderr[-2000:]}")
+        return done.stdout
+
+
+class _Opaque(ctypes.Structure):
+    """Room for any of the library's structs. They are only handed back, so no layout is needed."""
+
+    _fields_ = (("room", ctypes.c_uint64 * 128),)
+
+
+class _Handle(ctypes.c_void_p):
+    """Unlike its base, it is not turned into an integer when a function returns it."""
+
+
+@cache
+def best_settings(peer: LlamaCpp, narrow: bool, quantization: str, tokens: int) -> Settings:
+    """Found on four layers, since every four are alike."""
+    sizes = tuple(size for size in MICRO_BATCHES if size <= max(tokens, MICRO_BATCHES[0]))
+    file = peer.file(RandomModel(4, narrow), quantization)
+    seconds = peer.seconds(file, tokens, Settings(("on", "off"), sizes))
+    return min(seconds, key=seconds.__getitem__)
+
+
+def _write_gguf(size: RandomModel, folder: Path, file: Path) -> None:
+    """With only the ids that we use, which spares it the logits that a decision does not need."""
+    import gguf
+
+    config: dict[str, Any] = size.config(idle_layer=False)
+    rope, heads = config["rope_parameters"], config["linear_num_value_heads"]
+    writer = gguf.GGUFWriter(file, "qwen35", use_temp_file=True)
+    writer.add_block_count(size.layers)
+    writer.add_context_length(32_768)
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_key_length(config["head_dim"])
+    writer.add_value_length(config["head_dim"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(rope["rope_theta"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * rope["partial_rotary_factor"]))
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_ssm_conv_kernel(config["linear_conv_kernel_dim"])
+    writer.add_ssm_state_size(config["linear_key_head_dim"])
+    writer.add_ssm_group_count(config["linear_num_key_heads"])
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_inner_size(heads * config["linear_value_head_dim"])
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(USED_IDS)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, size.layers)
+    for name, tensor in stored_tensors(size, folder):
+        source = "model." + name.replace("dt_bias", "dt_proj.bias")
+        target = names.get_name(source, (".weight", ".bias"))
+        writer.add_tensor(target, _converted(name, tensor).numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _converted(name: str, tensor: Tensor) -> Tensor:
+    if tensor.ndim == 2:
+        return tensor.half()
+    if name.endswith("A_log"):
+        return -tensor.float().exp()
+    is_shifted = name.endswith("norm.weight") and "linear_attn" not in name
+    return tensor.float().squeeze() + is_shifted
