@@ -1,4 +1,4 @@
-"""What decisions are timed against in torch: transformers, and our products with nothing between."""
+"""What decisions are timed against in torch: transformers, and our own products alone."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -134,9 +134,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
             if lap.scores and lap is not exact[0]:
                 gap = float(np.abs(np.array(lap.scores) - exact[0].scores).max())
                 bound = SCORE_TOLERANCE[name.split()[-1]]
-                report.figure(work, f"{name}, largest gap", gap, "logits")
-                if not gap <= bound:
-                    raise SystemExit(f"{work}: {name} is more than {bound} from our float32 scores")
+                report.target(work, f"{name}, largest gap", gap, at_most=bound, unit="logits")
 
 
 def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
@@ -152,7 +150,7 @@ def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
 
 
 def conversion(report: Report, arguments: argparse.Namespace) -> None:
-    """That llama.cpp runs the same model. It attends causally, so here ours does too."""
+    """That llama.cpp runs the same model, on four layers. It attends causally, so here ours does too."""
     from _pinrun.kernels.choice import choose_engine
     from benchmarks.llama_cpp import LlamaCpp
     from jevstyle._network.backend import Block, Reading
@@ -160,7 +158,7 @@ def conversion(report: Report, arguments: argparse.Namespace) -> None:
 
     if not arguments.llama_cpp:
         return
-    size, ids = RandomModel(arguments.layers, arguments.narrow), token_ids(64, seed=0)
+    size, ids = RandomModel(4, arguments.narrow), token_ids(64, seed=0)
     folder, peer = size.folder(arguments.models), LlamaCpp(arguments.llama_cpp, arguments.models)
     files, engine = sorted(folder.glob("*.safetensors")), choose_engine("cpu", "float32")
     ours = TorchBackend(size.architecture(), files, yes=0, no=1, causal=True, engine=engine)

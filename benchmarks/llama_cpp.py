@@ -21,6 +21,7 @@ from benchmarks.harness import made_once
 
 QUANTIZATIONS = ("Q8_0", "Q4_K_M")
 MICRO_BATCHES = (256, 512, 1024)
+_LONG_PROMPT = 256
 
 
 @attrs.frozen
@@ -54,8 +55,9 @@ class LlamaCpp:
 
     def seconds(self, file: Path, tokens: int, settings: Settings) -> dict[Settings, float]:
         """To read a prompt, for each combination of settings. Loading is not timed."""
-        warm_up = min(tokens, 32) - 1  # its own warm-up would be a whole prompt
-        flags = ["-p", f"{warm_up},{tokens}", "-n", 0, "-r", 1, "--no-warmup", "-o", "json"]
+        flags = ["-p", tokens, "-n", 0, "-r", 1, "-o", "json"]
+        if tokens > _LONG_PROMPT:  # its own warm-up is the whole prompt, and a short one will do
+            flags = ["-p", 32, *flags, "--no-warmup"]
         flags += ["-m", file, "-t", torch.get_num_threads(), "-ngl", 0, *settings.flags()]
         return {
             Settings(("on" if row["flash_attn"] else "off",), (row["n_ubatch"],)): row["avg_ns"]

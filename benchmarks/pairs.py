@@ -83,7 +83,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
         print("This CPU has no bfloat16, so that race is left out.")
     ways = {(name, dtype): variants(files, name, dtype) for name, dtype in contestants}
     for workload in WORKLOADS:
-        work, pairs = f"pairs, {workload}", make_pairs(workload)[: arguments.pairs]
+        work, pairs = f"pairs, {workload}", make_pairs(workload, arguments.pairs)
         runs: dict[str, Callable[[], object]] = {}
         expected = None
         for (name, dtype), own in ways.items():
@@ -123,7 +123,7 @@ def profile(report: Report, arguments: argparse.Namespace) -> None:
     for dtype in ("float32", "int8"):
         classifier = release(arguments.models).load(dtype)
         for workload in WORKLOADS:
-            pairs = make_pairs(workload)[: arguments.pairs]
+            pairs = make_pairs(workload, arguments.pairs)
             classifier.predict(pairs[:1])
             report_profile(report, f"{workload}, {dtype}", partial(classifier.predict, pairs))
 
@@ -190,11 +190,11 @@ def memory(report: Report, arguments: argparse.Namespace) -> None:
         report.figure("pairs, peak memory", f"{name} {dtype}", peak, "MB")
 
 
-def seconds_and_peaks(files: Release, most: int | None) -> list[tuple[float, float]]:
+def seconds_and_peaks(files: Release, count: int | None) -> list[tuple[float, float]]:
     classifier, results = files.load(), []
     classifier.predict(make_pairs("sentences")[:8])
     for times in (1, 1, 10, 1, 1):  # short runs on both sides, against the machine's drift
-        pairs = make_pairs("sentences")[:most] * times
+        pairs = make_pairs("sentences", count) * times
         with watch_memory() as memory:
             start = time.perf_counter()
             classifier.predict(pairs)
@@ -215,6 +215,6 @@ if __name__ == "__main__":
     sections = [speed, profile, compare, load, memory, scaling, agreement]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--pairs", type=int, help="at most this many, for a quick check")
+    parser.add_argument("--pairs", type=int, help="this many in each job, for a quick check")
     add_models_flag(parser)
     run_sections("pairs", {section.__name__: section for section in sections}, parser)

@@ -93,11 +93,11 @@ def text(rng: random.Random, tokens: int) -> str:
     return "".join(f" {word}" for word in rng.choices(_WORDS, k=tokens))
 
 
-def make_pairs(workload: str) -> list[tuple[str, str]]:
+def make_pairs(workload: str, count: int | None = None) -> list[tuple[str, str]]:
     """Pairs whose lengths are spread evenly over the workload's range, in random order."""
-    count, shortest, longest = WORKLOADS[workload]
-    rng = random.Random(0)
-    lengths = [shortest + (longest - shortest) * i // (count - 1) for i in range(count)]
+    usual, shortest, longest = WORKLOADS[workload]
+    count, rng = count or usual, random.Random(0)
+    lengths = [shortest + (longest - shortest) * i // max(1, count - 1) for i in range(count)]
     rng.shuffle(lengths)
     return [(text(rng, n // 2 - 1), text(rng, n - n // 2 - 1)) for n in lengths]
 
