@@ -35,9 +35,9 @@ LayerMaker: TypeAlias = Callable[[Tensor, Tensor | None], Layer]
 
 def in_groups(x: Tensor) -> Tensor:
     """Rounded as Q8_0 rounds: 32 neighbours share a float16 step."""
-    groups = x.unflatten(-1, (-1, 32))
+    groups = x.reshape(-1, 32)
     steps = groups.abs().amax(-1, keepdim=True) / 127
-    return ((groups / steps).nan_to_num().round() * steps.half()).flatten(-2)
+    return ((groups / steps).nan_to_num().round() * steps.half()).view(x.shape)
 
 
 def grouped_linear(weight: Tensor, bias: Tensor | None) -> Layer:
@@ -52,9 +52,11 @@ def replaced_layers(backbone: torch.nn.Module, make: LayerMaker) -> Iterator[Non
 
     def forward(module: Any, x: Tensor) -> Tensor:
         weight = module.weight.T if isinstance(module, Conv1D) else module.weight
-        return make(weight, module.bias)(x.flatten(0, -2)).float().unflatten(0, x.shape[:-1])
+        return make(weight, module.bias)(x.flatten(0, -2)).view(*x.shape[:-1], -1)
 
-    layers = [each for each in backbone.modules() if isinstance(each, torch.nn.Linear | Conv1D)]
+    layers: list[Any] = [
+        each for each in backbone.modules() if isinstance(each, torch.nn.Linear | Conv1D)
+    ]
     for layer in layers:
         layer.forward = partial(forward, layer)
     try:

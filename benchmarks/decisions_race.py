@@ -150,7 +150,7 @@ def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
 
 
 def conversion(report: Report, arguments: argparse.Namespace) -> None:
-    """That llama.cpp runs the same model, on four layers. It attends causally, so here ours does too."""
+    """That llama.cpp runs the same four layers. It attends causally, so here ours does too."""
     from _pinrun.kernels.choice import choose_engine
     from benchmarks.llama_cpp import LlamaCpp
     from jevstyle._network.backend import Block, Reading

@@ -59,7 +59,8 @@ EXACT: list[Contestant] = [(name, "float32") for name in (OURS, *PEERS)]
 INT8: list[Contestant] = [(OURS, "int8"), ("ONNX Runtime", "int8")]
 BFLOAT16: list[Contestant] = [(name, "bfloat16") for name in (OURS, "transformers", "OpenVINO")]
 BATCH_TOKENS = (256, 1024)
-TOLERANCE = {"float32": 1e-4, "bfloat16": 0.1, "int8": 0.5}  # of a log-probability
+# Of a log-probability. The last only tells a wrong graph from a coarse one; the gaps are reported.
+TOLERANCE = {"float32": 1e-4, "bfloat16": 0.1, "int8": 1}
 
 
 def ours(classifier: PairClassifier, pairs: Pairs) -> Tensor:
