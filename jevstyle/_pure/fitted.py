@@ -12,7 +12,7 @@ from _pinrun.errors import FormatError, InputError
 from _pinrun.stats.metrics import Estimate, Floats
 from _pinrun.strict_json import Fields, Json
 from jevstyle._pure.forms import as_question
-from jevstyle._pure.questions import Question
+from jevstyle._pure.questions import Choice, Question
 
 Form: TypeAlias = Literal["nothing", "temperature", "bias", "head"]
 
@@ -27,6 +27,19 @@ _ESTIMATES = ("before", "after", "gain")
 def plain(question: object) -> Question:
     """The question as a file holds it, with no tie to the caller's own types."""
     return as_question(as_question(question).to_dict())
+
+
+def read_question(fields: Fields) -> Question:
+    """A file's `question`. The list `options` has a choice's order, which tools lose in objects."""
+    question, listed = plain(fields.child("question").raw), fields.array("options")
+    names = [name for name in listed if isinstance(name, str)]
+    known = set(question.names if isinstance(question, Choice) else names)
+    if not len(listed) == len(known.intersection(names)) == len(question.names):
+        fields.refuse("options", "a list of the question's options, each once")
+    if isinstance(question, Choice):
+        described = question.options
+        return Choice(question.instructions, {name: described[name] for name in names})
+    return question
 
 
 def wording(question: Question, *, any_order: bool) -> tuple[object, ...]:
@@ -92,19 +105,20 @@ class FittedQuestion:
             **attrs.asdict(self),
             "question": self.question.to_dict(),
             "bias": list(self.bias),
+            "options": list(self.question.names),
             "weights": base64.b64encode(self.weights).decode(),
         }
 
     @classmethod
     def _read(cls, fields: Fields) -> Self:
-        fields.only(attrs.fields_dict(cls))
+        fields.only(["options", *attrs.fields_dict(cls)])
         try:
             weights = base64.b64decode(fields.text("weights"), validate=True)
         except ValueError:
             fields.refuse("weights", "base64 text")
         before, after, gain = (_estimate(fields.child(name)) for name in _ESTIMATES)
         return cls(
-            question=fields.child("question").raw,
+            question=read_question(fields),
             form=fields.choice("form", *FORMS),
             labels=fields.integer("labels"),
             before=before,

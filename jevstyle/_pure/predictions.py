@@ -14,7 +14,7 @@ from _pinrun.strict_json import Fields, Json, dump_json
 from jevstyle._pure.calibration import Calibration, apply_calibration, check_fit, needs_hidden
 from jevstyle._pure.decision import softmax
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.fitted import plain
+from jevstyle._pure.fitted import read_question
 from jevstyle._pure.questions import Question
 
 _FORMAT = "jevstyle-predictions"
@@ -121,7 +121,7 @@ class Run:
         fields.choice("version", 1)
         fields.only(["format", "version", "questions", *attrs.fields_dict(cls)])
         try:
-            asked = [_read_question(each) for each in fields.children("questions")]
+            asked = [(read_question(q), _texts(q, "options")) for q in fields.children("questions")]
             found = tuple(_read_prediction(each, asked) for each in fields.children("predictions"))
         except (InputError, NonFiniteScoreError) as error:
             raise FormatError(f"{file}: {error}") from None
@@ -175,13 +175,6 @@ def _calibrated(prediction: Prediction, calibration: Calibration) -> Prediction:
 def _texts(fields: Fields, key: str) -> tuple[str, ...]:
     texts = tuple(each for each in fields.array(key) if isinstance(each, str))
     return texts if len(texts) == len(fields.array(key)) else fields.refuse(key, "a list of texts")
-
-
-def _read_question(fields: Fields) -> tuple[Question, tuple[str, ...]]:
-    question, options = plain(fields.child("question").raw), _texts(fields, "options")
-    if not len(options) == len(set(options)) == len(question.names):
-        fields.refuse("options", f"{len(question.names)} different names")
-    return question, options
 
 
 def _read_prediction(fields: Fields, asked: list[tuple[Question, tuple[str, ...]]]) -> Prediction:

@@ -35,6 +35,12 @@ def test_each_version_opens_and_is_written_back_unchanged(file, tmp_path):
     assert {pickle.loads(pickle.dumps(calibration))} == {calibration}
 
 
+def test_reordering_the_keys_of_a_file_does_not_move_its_weights(tmp_path):
+    document = json.loads(FITTED.read_bytes(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    (tmp_path / "file").write_text(json.dumps(document))
+    assert Calibration.load(tmp_path / "file") == Calibration.load(FITTED)
+
+
 def test_version_1_applies_to_any_question_in_silence():
     found = applied(Calibration.load(FIRST), Noul("Late?"))
     assert attrs.astuple(found, recurse=False) == (((2.0, 4.0),), 1.25, 0.875, None, None)
@@ -105,6 +111,8 @@ def test_a_threshold_is_either_shared_or_each_questions_own(file, threshold):
         {"weights": "AADAfwAAwH8="},  # two NaNs
         {"weights": ""},
         {"form": "bias"},
+        {"options": ["billing", "billing"]},
+        {"options": ["billing", "sales"]},
         {"bias": [1.0]},
         {"bias": [1.0, "2"]},
         {"threshold": -0.1},
