@@ -1,6 +1,7 @@
 """`jevstyle evaluate`."""
 
 import argparse
+from typing import Self
 
 import attrs
 
@@ -13,8 +14,7 @@ from _pinrun.strict_json import Json
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments, has_model, run_of
 from jevstyle._cli.options import add_model_arguments
 from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.predictions import Run
-from jevstyle._tasks.compare import Comparison, compare
+from jevstyle._tasks.compare import Comparison
 from jevstyle._tasks.evaluate import Evaluation
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import NothingScoredError
@@ -25,14 +25,24 @@ class _Compared:
     """The report of an evaluation, followed by its comparison with another run."""
 
     evaluation: Evaluation
-    comparison: Comparison
-    other: str
+    overall: Comparison
+    questions: dict[str, Comparison]
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, other: Evaluation, seed: int) -> Self:
+        shared = (name for name in evaluation.questions if name in other.questions)
+        by_name = {name: evaluation.compare(other, question=name, seed=seed) for name in shared}
+        return cls(evaluation, evaluation.compare(other, seed=seed), by_name)
 
     def __str__(self) -> str:
-        return f"{self.evaluation}\n\ncompared with {self.other}\n\n{self.comparison}"
+        blocks = [("all questions", self.overall)] if len(self.questions) != 1 else []
+        texts = (f"{title}: {found}" for title, found in [*blocks, *self.questions.items()])
+        return "\n\n".join([str(self.evaluation), "compared with the other run", *texts])
 
     def to_dict(self) -> Json:
-        return self.evaluation.to_dict() | {"comparison": self.comparison.to_dict()}
+        by_name = {name: found.to_dict() for name, found in self.questions.items()}
+        comparison: Json = {"overall": self.overall.to_dict(), "questions": by_name}
+        return self.evaluation.to_dict() | {"comparison": comparison}
 
     def plot(self, path: StrPath, /) -> None:
         self.evaluation.plot(path)
@@ -64,7 +74,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     if arguments.predictions is not None and is_standard_output(arguments.predictions):
         raise InputError("--predictions needs a file, since the report goes to standard output")
     check_label_arguments(arguments)
-    other = None if arguments.compare is None else Run.load(arguments.compare)
+    other = None if arguments.compare is None else Evaluation.load(arguments.compare)
     found = run_of(arguments)
     if arguments.calibration is not None and not has_model(arguments):
         found = found.calibrated(Calibration.load(arguments.calibration))
@@ -75,7 +85,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     report = evaluation = Evaluation._of(found, intervals)
     try:
         if other is not None:
-            comparison = compare(found.predictions, other.predictions, intervals)
-            report = _Compared(evaluation, comparison, arguments.compare)
+            report = _Compared.of(evaluation, other, arguments.seed)
     finally:  # runs that cannot be compared do not cost the evaluation
         write_report(report, arguments.out, arguments.plot)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import attrs
 
 from _pinrun.checks import StrPath, brief, require_float, require_path
-from _pinrun.errors import FormatError, InputError
+from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.strict_json import Fields, Json, dump_json
@@ -140,6 +141,13 @@ class Run:
         require_own_scores(fitted=self.fitted)
         changed = tuple(_calibrated(each, calibration) for each in self.predictions)
         return attrs.evolve(self, predictions=changed, fitted=bool(calibration.fitted))
+
+
+def is_saved_run(file: StrPath) -> bool:
+    """Whether a regular file starts as those that `Run.save` writes."""
+    start = dump_json({"format": _FORMAT}).removesuffix("}").encode()
+    with file_access("read", file), Path(file).open("rb") as handle:
+        return handle.read(len(start)) == start
 
 
 def require_own_scores(*, fitted: bool) -> None:

@@ -1,7 +1,7 @@
 """Two runs on the same rows, side by side."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -11,7 +11,6 @@ from _pinrun.stats.metrics import Estimate, share_difference
 from _pinrun.strict_json import Json
 from jevstyle._pure.predictions import Prediction
 from jevstyle._tasks.intervals import Intervals
-from jevstyle._tasks.measure import by_question
 
 _Pair: TypeAlias = tuple[Prediction, Prediction]
 
@@ -29,7 +28,6 @@ class Comparison:
         difference: The first minus the second. If its interval holds 0, it may be chance.
         wins: How many only this run got right.
         losses: How many only the other run got right.
-        questions: The same for each question, by name.
     """
 
     answers: int
@@ -40,23 +38,19 @@ class Comparison:
     difference: Estimate
     wins: int
     losses: int
-    questions: Mapping[str, "Comparison"] = attrs.field(factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Json]:
         """Every field, ready for JSON."""
         return attrs.asdict(self)
 
     def __str__(self) -> str:
-        blocks = [("all questions", self)] if len(self.questions) != 1 else []
-        lines = []
-        for title, found in [*blocks, *self.questions.items()]:
-            lines += ["", f"{title}: {found.answers:,} answers in both runs"]
-            for name in ("agreement", "accuracy", "other_accuracy", "difference"):
-                lines += [f"  {name:<16}{getattr(found, name)}"]
-            lines += [f"  right in this run only: {found.wins:,}; in the other: {found.losses:,}"]
+        lines = [f"{self.answers:,} answers in both runs"]
+        for name in ("agreement", "accuracy", "other_accuracy", "difference"):
+            lines += [f"  {name:<16}{getattr(self, name)}"]
+        lines += [f"  right in this run only: {self.wins:,}; in the other: {self.losses:,}"]
         if self.unmatched:
-            lines += ["", f"answers that only one run has: {self.unmatched:,}"]
-        return "\n".join(lines[1:])
+            lines += [f"  answers that only one run has: {self.unmatched:,}"]
+        return "\n".join(lines)
 
 
 def compare(
@@ -72,10 +66,7 @@ def compare(
             "the two runs have no answer in common; they need the same rows, "
             "and the same names for their questions"
         )
-    asked = Counter(each.name for each in (*ours, *theirs))
-    groups = by_question(pairs, lambda pair: pair[0].name)
-    questions = {name: _measure(group, asked[name], intervals) for name, group in groups.items()}
-    return attrs.evolve(_measure(pairs, asked.total(), intervals), questions=questions)
+    return _measure(pairs, len(ours) + len(theirs), intervals)
 
 
 def _paired(

@@ -19,8 +19,7 @@ from jevstyle._tasks.calibrate import calibration_of
 from jevstyle._tasks.compare import Comparison, compare
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import read_labelled
-from jevstyle._tasks.measure import Metrics as Metrics
-from jevstyle._tasks.measure import by_question, measure
+from jevstyle._tasks.measure import Metrics, by_question, measure
 from jevstyle._tasks.predict import predict, require_model
 
 
@@ -88,12 +87,25 @@ class Evaluation:
         """What `jevstyle.calibrate` would find on these rows, without the model."""
         return calibration_of(self._run(), max_error, confidence, seed)
 
-    def compare(self, other: "Evaluation", *, seed: int = 0) -> Comparison:
-        """This run against another on the same rows: another wording, model or dtype."""
+    def compare(
+        self, other: "Evaluation", *, question: str | None = None, seed: int = 0
+    ) -> Comparison:
+        """This run against another on the same rows: another wording, model or dtype.
+
+        Args:
+            other: The other run.
+            question: The name of the one question to compare; by default all together.
+            seed: Seeds the resampling of the intervals.
+        """
         if not isinstance(other, Evaluation):
             raise InputTypeError(f"other must be an Evaluation, not {brief(other)}")
-        intervals = Intervals.checked(self.confidence, seed)
-        return compare(self._run().predictions, other._run().predictions, intervals)
+        ours, theirs = (
+            [each for each in found._run().predictions if question in (None, each.name)]
+            for found in (self, other)
+        )
+        if not ours:
+            raise InputError(f"no question is called {brief(question)}")
+        return compare(ours, theirs, Intervals.checked(self.confidence, seed))
 
     def to_dict(self) -> dict[str, Json]:
         """The figures and the errors, ready for JSON."""
@@ -127,7 +139,7 @@ class Evaluation:
 
     @classmethod
     def _of(cls, run: Run, intervals: Intervals) -> Self:
-        groups = by_question(run.predictions, lambda each: each.name)
+        groups = by_question(run.predictions)
         overall = measure(run.predictions, intervals)
         return cls(
             model=run.model,

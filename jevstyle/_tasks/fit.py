@@ -66,14 +66,15 @@ def fit(
         >>> import json, jevstyle
         >>> from importlib.resources import files
         >>> lines = (files("jevstyle") / "_demo/tickets.jsonl").read_text().splitlines()
+        >>> desks = dict(billing="north", technical="north", shipping="south", account="south")
         >>> rows = [
-        ...     {"state": row["state"], "lane": "B" if row["questions"]["urgent"]["label"] else "A"}
-        ...     for row in map(json.loads, lines[:120])
+        ...     dict(state=row["state"], desk=desks.get(row["questions"]["team"]["label"], "west"))
+        ...     for row in map(json.loads, lines[:100])
         ... ]
-        >>> lane = jevstyle.Choice("Which lane?", ["A", "B"])
-        >>> learned = jevstyle.fit(jevstyle.load("demo"), rows, questions={"lane": lane})
-        >>> jevstyle.load("demo", calibration=learned).decide("It is an emergency.", lane).value
-        'B'
+        >>> desk = jevstyle.Choice("Which desk?", ["north", "south", "west"])
+        >>> learned = jevstyle.fit(jevstyle.load("demo"), rows, questions={"desk": desk})
+        >>> jevstyle.load("demo", calibration=learned).decide("My parcel is late.", desk).value
+        'south'
     """
     require_model(model)
     intervals = Intervals.checked(confidence, seed)

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
 
 import attrs
 
@@ -18,8 +17,6 @@ ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 _MAX_QUESTIONS = 50
 # Nor would a table of the options, where each row has its own.
 _MAX_OPTIONS = 500
-
-_T = TypeVar("_T")
 
 
 @attrs.frozen(kw_only=True)
@@ -64,11 +61,11 @@ class Metrics:
         return attrs.asdict(self) | {"coverage_at": by_rate}
 
 
-def by_question(items: Iterable[_T], name_of: Callable[[_T], str]) -> dict[str, list[_T]]:
-    """The items of the commonest questions."""
+def by_question(predictions: Iterable[Prediction]) -> dict[str, list[Prediction]]:
+    """The predictions of the commonest questions."""
     groups = defaultdict(list)
-    for item in items:
-        groups[name_of(item)].append(item)
+    for each in predictions:
+        groups[each.name].append(each)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1]))[:_MAX_QUESTIONS])
 
 

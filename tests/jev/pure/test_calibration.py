@@ -129,11 +129,14 @@ def test_a_damaged_fit_is_refused_by_name(change, tmp_path):
         Calibration.load(tmp_path / "bad.json")
 
 
-@given(st.integers(0, 1100), st.integers(0, 8), st.binary(max_size=4))
-def test_any_edit_gives_a_calibration_or_a_format_error(tmp_path, start, length, inserted):
-    data = FITTED.read_bytes()
+@given(
+    st.sampled_from([FIRST, FITTED]), st.integers(0, 1100), st.integers(0, 8), st.binary(max_size=4)
+)
+def test_any_edit_gives_a_calibration_or_a_format_error(tmp_path, file, start, length, inserted):
+    data = file.read_bytes()
+    start %= len(data)
     (tmp_path / "edited").write_bytes(data[:start] + inserted + data[start + length :])
     try:
-        assert len(Calibration.load(tmp_path / "edited").fitted) == 1
+        assert bool(Calibration.load(tmp_path / "edited").fitted) == (file == FITTED)
     except FormatError as error:
         assert "edited" in str(error)

@@ -69,6 +69,11 @@ def test_a_flawless_sample_does_not_round_every_probability_to_one():
     assert answer(2, wrong=False).top_probability(found.temperature) < found.threshold < 1
 
 
+def test_answers_with_no_right_option_count_against_the_budget():
+    assert certified(flawless(400), 0.05)
+    assert certified(flawless(400) + [[Scored((4.0, 0.0), None)]] * 40, 0.05) is None
+
+
 def test_a_tie_is_not_a_right_answer():
     assert Scored((1.0, 1.0), 0).wrong
     assert not Scored((1.0, 0.5), 0).wrong

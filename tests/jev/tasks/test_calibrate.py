@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import jevstyle
 from jevstyle import Calibration
@@ -48,16 +46,6 @@ def test_a_damaged_file_is_refused_by_name(change, tmp_path):
     (tmp_path / "bad.json").write_text(json.dumps(json.loads(FIXTURE.read_text()) | change))
     with pytest.raises(jevstyle.FormatError, match=r"bad\.json"):
         Calibration.load(tmp_path / "bad.json")
-
-
-@given(st.integers(0, 260), st.integers(0, 8), st.binary(max_size=4))
-def test_any_edit_gives_a_calibration_or_a_format_error(tmp_path, start, length, inserted):
-    data = FIXTURE.read_bytes()
-    (tmp_path / "edited").write_bytes(data[:start] + inserted + data[start + length :])
-    try:
-        assert 0 < Calibration.load(tmp_path / "edited").threshold <= 1
-    except jevstyle.FormatError as error:
-        assert "edited" in str(error)
 
 
 def test_labels_drawn_at_temperature_2_give_it_back(model):

@@ -95,6 +95,14 @@ def test_version_1_opens_and_is_written_back_unchanged(tmp_path):
     assert (tmp_path / "copy").read_bytes() == SAVED.read_bytes()
 
 
+def test_a_released_pickle_prints_and_says_that_it_has_no_predictions(tmp_path):
+    values = pickle.loads((DATA / "pickles/jevstyle-a063435.pickle").read_bytes())["values"]
+    old = next(value for value in values.values() if isinstance(value, Evaluation))
+    assert str(old.overall.accuracy) in str(old)
+    with pytest.raises(jevstyle.InputError, match="without its predictions"):
+        old.save(tmp_path / "run")
+
+
 @given(st.integers(0, 1200), st.integers(0, 8), st.binary(max_size=4))
 def test_any_edit_gives_predictions_or_a_format_error(tmp_path, start, length, inserted):
     data = SAVED.read_bytes()
@@ -160,7 +168,9 @@ def test_the_commands_save_compare_and_calibrate(tmp_path, monkeypatch, capsys):
     with_model = capsys.readouterr().out
     assert main(["evaluate", "run", "--compare", "run", "--out", "figures"]) == 0
     assert capsys.readouterr().out.startswith(with_model)
-    assert json.loads((tmp_path / "figures").read_text())["comparison"]["agreement"]["value"] == 1
+    comparison = json.loads((tmp_path / "figures").read_text())["comparison"]
+    assert comparison["overall"]["agreement"]["value"] == 1
+    assert [each["answers"] for each in comparison["questions"].values()] == [30, 30]
     assert main(["calibrate", "run", "--max-error", "0.6", "--out", "file"]) == 0
     assert len(jevstyle.Calibration.load("file").questions) == 2
 
@@ -174,6 +184,7 @@ def test_the_commands_save_compare_and_calibrate(tmp_path, monkeypatch, capsys):
         ("evaluate rows --out new.png --plot new.png", "named twice"),
         ("evaluate rows --predictions -", "needs a file"),
         ("evaluate rows", "name a model"),
+        ("evaluate other --model demo", "holds predictions, not rows"),
         ("evaluate other --flips", "name a model"),
         ("calibrate rows --max-error 0.1 --out rows", "also an input"),
         ("fit rows --questions other --out other", "also an input"),
