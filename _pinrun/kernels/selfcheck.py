@@ -11,11 +11,13 @@ from torch import Tensor
 from _pinrun.kernels.activations import ACTIVATIONS
 from _pinrun.kernels.attention import Attention
 from _pinrun.kernels.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.dots import dots
 from _pinrun.kernels.engine import Engine, Precision
 from _pinrun.kernels.library import Library
 from _pinrun.kernels.linear import gated_linear, linear
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
+from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
 
 _FAMILIES = (Family(Run(19), (Run(3), Run(1)), past=41), Family(Run(2)))
 _ROWS, _PAST = 25, 41
@@ -53,12 +55,23 @@ def _delta_rule(engine: Engine) -> Tensor:
     return torch.cat([result.flatten() for result in results])
 
 
+def _dna_step(engine: Engine) -> Tensor:
+    x, weight = _numbers(5, 21), _numbers(84, 21)
+    norm, up = Norm(engine, x[0], x[1], 1e-5), gated_linear(engine, weight[:9], weight[9:18])
+    project, out, down = (linear(engine, w) for w in (weight, weight[:21], weight[:21, :9]))
+    stack = RecurrentStack(engine, [RecurrentLayer(norm, project, x[2], out, norm, up, down)] * 2)
+    tables = _numbers(3, 77), (8 * _numbers(3, 77)).to(torch.int8)
+    results = *stack(x, x[3:], 2), *(dots(engine, table, _numbers(77)) for table in tables)
+    return torch.cat([result.flatten() for result in results])
+
+
 CHECKS: dict[str, tuple[Callable[[Engine], Tensor], Precision]] = {
     "products": (_products, "float32"),
     "int8 products": (_products, "int8"),
     "norms": (_norms, "float32"),
     "attention": (_attention, "float32"),
     "the delta rule": (_delta_rule, "float32"),
+    "the DNA step": (_dna_step, "float32"),
 }
 
 # In int8, a number on the edge of two levels may round either way.

@@ -1,0 +1,123 @@
+/* A stack of gated recurrent layers. recurrent.py gives the formulas, and is this file's twin.
+ *
+ * One token's products are so brief that calling each from Python would take much of the time. */
+#include <stdlib.h>
+
+#include "activations.h"
+#include "norm.h"
+#include "product.h"
+
+enum { ROWS_TO_A_TASK = 32, NUMBERS_TO_A_TASK = 16384 };
+
+typedef struct {
+    const float *scale, *bias; /* [width] */
+    double epsilon;
+} LayerNorm;
+
+typedef struct {
+    LayerNorm norm1, norm2;
+    Matrix project, out, up, down;
+    const float *decay; /* [width] */
+} Layer;
+
+typedef struct {
+    float *x;     /* [rows, width]: the inputs, and then in its last `keep` rows the outputs */
+    float *state; /* [count, width], updated in place */
+    Index rows, keep, width, count;
+    Layer layers[]; /* and after them, the threads */
+} Stack;
+
+/* One layer's work. `narrow` has `width` numbers to a row, and `wide` has as many as are needed. */
+typedef struct {
+    const Layer *layer;
+    const LayerNorm *norm;
+    float *x, *state, *narrow, *wide;
+    Index rows, width, columns_to_a_task, threads;
+} Work;
+
+static void normalize_rows(const void *job, Index number, void *scratch) {
+    (void)scratch;
+    const Work *w = job;
+    Index first = number * ROWS_TO_A_TASK;
+    for (Index row = first; row < least(first + ROWS_TO_A_TASK, w->rows); row++) {
+        normalize(w->x + row * w->width, w->narrow + row * w->width, w->width, w->norm->scale,
+                  w->norm->bias, w->norm->epsilon, true);
+    }
+}
+
+static Status norm(Work *w, const LayerNorm *norm) {
+    w->norm = norm;
+    return run_tasks(normalize_rows, w, pieces(w->rows, ROWS_TO_A_TASK), 0, w->threads);
+}
+
+/* Columns are independent, so a task takes some of them through all the rows. */
+static void recur_columns(const void *job, Index number, void *scratch) {
+    (void)scratch;
+    const Work *w = job;
+    Index width = w->width, first = number * w->columns_to_a_task;
+    for (Index row = 0; row < w->rows; row++) {
+        for (Index i = first; i < least(first + w->columns_to_a_task, width); i += LANES) {
+            Index count = width - i;
+            const float *quarters = w->wide + row * 4 * width + i;
+            Vector candidate = 2 * sigmoid(2 * load_some(quarters, count)) - 1; /* tanh */
+            Vector update = sigmoid(load_some(quarters + width, count));
+            Vector read = sigmoid(load_some(quarters + 2 * width, count));
+            Vector forget = sigmoid(load_some(quarters + 3 * width, count) +
+                                    load_some(w->layer->decay + i, count));
+            Vector state = candidate + forget * (load_some(w->state + i, count) - candidate);
+            store_some(w->state + i, state, count);
+            store_some(w->narrow + row * width + i, read * state * update, count);
+        }
+    }
+}
+
+static Status recur(Work *w) {
+    Index tasks = least(w->threads, pieces(w->rows * w->width, NUMBERS_TO_A_TASK));
+    w->columns_to_a_task = round_up(pieces(w->width, tasks), LANES);
+    return run_tasks(recur_columns, w, pieces(w->width, w->columns_to_a_task), 0, w->threads);
+}
+
+static Status multiply(const Work *w, const Matrix *matrix, const float *x, float *y) {
+    return pinrun_product(&(Product){
+        .matrix = *matrix,
+        .x = x,
+        .plus = y == w->x ? y : NULL, /* the residual stream is only ever added to */
+        .y = y,
+        .rows = w->rows,
+        .activation = matrix->gated ? SILU : NONE,
+        .threads = w->threads,
+    });
+}
+
+static Status run_layer(Work w, Index keep) {
+    const Layer *layer = w.layer;
+    if (norm(&w, &layer->norm1) || multiply(&w, &layer->project, w.narrow, w.wide) || recur(&w)) {
+        return OUT_OF_MEMORY;
+    }
+    Index skipped = (w.rows - keep) * w.width;
+    w.x += skipped, w.narrow += skipped, w.rows = keep;
+    return multiply(&w, &layer->out, w.narrow, w.x) || norm(&w, &layer->norm2) ||
+           multiply(&w, &layer->up, w.narrow, w.wide) || multiply(&w, &layer->down, w.wide, w.x);
+}
+
+EXPORT Status pinrun_recurrent(const Stack *s) {
+    if (!s->rows) return DONE;
+    Index widest = 4 * s->width;
+    for (Index i = 0; i < s->count; i++) {
+        if (s->layers[i].up.outputs > widest) widest = s->layers[i].up.outputs;
+    }
+    Work work = {.x = s->x, .rows = s->rows, .width = s->width};
+    work.threads = *(const Index *)(s->layers + s->count);
+    if (!(work.narrow = allocate(s->rows * (s->width + widest) * sizeof(float)))) {
+        return OUT_OF_MEMORY;
+    }
+    work.wide = work.narrow + s->rows * s->width;
+
+    Status status = DONE;
+    for (Index i = 0; i < s->count && status == DONE; i++) {
+        work.layer = s->layers + i, work.state = s->state + i * s->width;
+        status = run_layer(work, i + 1 < s->count ? s->rows : s->keep);
+    }
+    free(work.narrow);
+    return status;
+}

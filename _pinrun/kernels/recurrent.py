@@ -1,0 +1,100 @@
+"""DNA-DiskChat's stack of gated recurrent layers. c/recurrent.c runs all of it in one call."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+import torch
+from torch import Tensor
+
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.library import Field, checked
+from _pinrun.kernels.linear import Linear
+from _pinrun.kernels.linear_native import NativeLinear
+from _pinrun.kernels.norm import Norm
+
+
+@attrs.frozen(eq=False)
+class RecurrentLayer:
+    """`up` is a gated layer, and the other three are plain. A state is one row."""
+
+    norm1: Norm
+    project: Linear
+    decay: Tensor
+    out: Linear
+    norm2: Norm
+    up: Linear
+    down: Linear
+
+    def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
+        """The outputs of the last `keep` tokens, and the state after the last."""
+        candidate, update, read, forget = self.project(self.norm1(x)).float().chunk(4, 1)
+        states = blend(torch.sigmoid(forget + self.decay), torch.tanh(candidate), state)
+        gated = read[-keep:].sigmoid() * states[-keep:] * update[-keep:].sigmoid()
+        x = self.out(gated, plus=x[-keep:])
+        return self.down(self.up(self.norm2(x)), plus=x), states[-1].clone()
+
+
+def blend(forget: Tensor, candidates: Tensor, state: Tensor) -> Tensor:
+    """The state after each token: `forget * state + (1 - forget) * candidate`."""
+    states = (1 - forget) * candidates
+    states[0].addcmul_(forget[0], state)
+    _scan(forget, states)
+    return states
+
+
+def _scan(gates: Tensor, values: Tensor) -> None:
+    """In place, `values[t] += gates[t] * values[t - 1]` for every `t` in turn.
+
+    Each odd step absorbs the even one before it, which leaves the same problem at half the
+    length. That takes a few dozen operations rather than one for each token.
+    """
+    if len(values) > 1:
+        values[1::2].addcmul_(gates[1::2], values[:-1:2])
+        _scan(gates[1::2] * gates[:-1:2], values[1::2])
+        values[2::2].addcmul_(gates[2::2], values[1:-1:2])
+
+
+class RecurrentStack:
+    """Takes the kernel if every product is a native one, and otherwise each layer in turn."""
+
+    def __init__(self, engine: Engine, layers: Sequence[RecurrentLayer]) -> None:
+        self._layers = layers
+        self._width = len(layers[0].decay)
+        native = all(isinstance(part, NativeLinear) for each in layers for part in _products(each))
+        self._library = engine.library if native else None
+        if self._library:
+            self._fields = [field for layer in layers for field in _fields(layer, self._width)]
+
+    def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
+        """The outputs of the last `keep` rows of `x`, and the new state: a row for each layer."""
+        rows, count = len(x), len(self._layers)
+        if not 1 <= keep <= rows:
+            raise ValueError(f"cannot keep {keep} of {rows} rows")
+        if self._library is None:
+            states = list(state)
+            for index, layer in enumerate(self._layers):
+                x, states[index] = layer(x, state[index], keep if index == count - 1 else rows)
+            return x, torch.stack(states)
+        x, state = x.clone(), state.clone()
+        buffers = checked(x, rows, self._width), checked(state, count, self._width)
+        self._library.run("recurrent", *buffers, rows, keep, self._width, count, *self._fields)
+        return x[-keep:], state
+
+
+def _products(layer: RecurrentLayer) -> tuple[Linear, ...]:
+    return layer.project, layer.out, layer.up, layer.down
+
+
+def _fields(layer: RecurrentLayer, width: int) -> Iterator[Field]:
+    """The C struct `Layer`, once the sizes of its parts fit each other."""
+    project, out, up, down = (part for part in _products(layer) if isinstance(part, NativeLinear))
+    sizes = [(part.inputs, part.outputs) for part in (project, out, up, down)]
+    if sizes != [(width, 4 * width), (width, width), (width, up.outputs), (up.outputs, width)]:
+        raise ValueError(f"products of sizes {sizes} do not make a layer of width {width}")
+    for norm in (layer.norm1, layer.norm2):
+        if norm.bias is None:
+            raise ValueError("a recurrent layer needs layer norms, which have a bias")
+        yield from (checked(norm.scale, width), checked(norm.bias, width), norm.epsilon)
+    for part in (project, out, up, down):
+        yield from part.matrix
+    yield checked(layer.decay, width)
