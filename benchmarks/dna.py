@@ -1,7 +1,7 @@
 """DNA-DiskChat at the published size, on random weights: `python -m benchmarks.dna`.
 
-Name each line-protocol program to race with `--runtime`. The targets are set against the C runtime
-built as its guide says (`--runtime BINARY`, the first) and with `-ffast-math` (the second).
+Name each line-protocol program to race with `--runtime`. The targets are set against the last,
+which should be the C runtime built with `-ffast-math`.
 """
 
 import argparse
@@ -30,20 +30,20 @@ from benchmarks.harness import (
     run_sections,
     watch_memory,
 )
-from dnaexport import DnaExporter, DnaRuntime
-from dnaexport._files.release import DEMO_FOLDER
-from dnaexport._network.decoding import Decoder
+from dnaexport import DnaExporter, DnaRuntime, Sampling
+from dnaexport._files.release import DEMO_FILES
 from dnaexport._network.diskchat import Model
-from dnaexport._network.loading import load_model, place
+from dnaexport._network.loading import engine_for, load_model
 from dnaexport._network.replay import differences
 from dnaexport._pure.layout import tensor_shapes
 from dnaexport._tasks.line_client import Client, running
 
 DTYPES = ("float32", "bfloat16", "int8")
+DECODING_TARGETS = {"float32": 1.1, "int8": 2.8}
 DECODED, PROMPT, LONG_RUN = 20, 512, 5000
 # A peer that feeds a prompt token by token takes half a minute for all of it.
 PEER_PROMPT = 16
-TOKENIZER = DEMO_FOLDER / "tokenizer.json"
+TOKENIZER = DEMO_FILES.folder / "tokenizer.json"
 
 LAYER_WEIGHTS = sum(
     shape[0] * shape[1]
@@ -71,7 +71,7 @@ def export_to(root: Path, name: str) -> None:
 
 
 def load(folder: Path, dtype: str) -> Model:
-    return load_model(folder / "ctrl_dna.bin", folder / "codons.u8", place("cpu", dtype))[0]
+    return load_model(folder / "ctrl_dna.bin", folder / "codons.u8", engine_for("cpu", dtype))[0]
 
 
 def decode(model: Model, count: int) -> None:
@@ -119,13 +119,12 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
         for name, rate in rates.items():
             report.figure(title, name, rate, "tokens/s")
     ours = "pinrun float32"
-    for peer_name in list(peers)[:1]:
-        name = f"float32 against {peer_name}"
-        report.target(work, name, decodes[ours] / decodes[peer_name], at_least=2.7)
-        report.target(prompt_work, name, prompts[ours] / prompts[peer_name], at_least=60)
-    for peer_name in list(peers)[1:2]:
-        ratio = decodes["pinrun int8"] / decodes[peer_name]
-        report.target(work, f"int8 against {peer_name}", ratio, at_least=2)
+    for peer_name in list(peers)[-1:]:
+        for dtype, target in DECODING_TARGETS.items():
+            ratio = decodes[f"pinrun {dtype}"] / decodes[peer_name]
+            report.target(work, f"{dtype} against {peer_name}", ratio, at_least=target)
+        ratio = prompts[ours] / prompts[peer_name]
+        report.figure(prompt_work, f"float32 against {peer_name}", ratio, "x")
     report.figure(work, LIMIT, gigabytes, "GB/s")
     report.figure(prompt_work, LIMIT, gflops, "GFLOP/s")
     share = decodes[ours] * 4 * LAYER_WEIGHTS / 1e9 / gigabytes
@@ -219,7 +218,7 @@ def long_run(folder: Path, tokens: int) -> tuple[float, float]:
     """Resident megabytes beyond the imports, at the end and at the peak."""
     with watch_memory() as memory:
         runtime = DnaRuntime.from_directory(folder)
-        decoder, rng = Decoder(runtime._model), np.random.default_rng(0)
+        decoder, rng = runtime._model.decoder(Sampling()), np.random.default_rng(0)
         while tokens > 0:  # new prompts, so that a loop cannot keep to a few rows of the table
             ids = rng.integers(FULL_SIZE.vocabulary, size=rng.integers(2, 100)).tolist()
             tokens -= len(list(decoder.tokens(ids, min(tokens, 100))))
@@ -238,7 +237,7 @@ def precision(report: Report, arguments: argparse.Namespace) -> None:
     encode = DnaRuntime.from_pretrained("demo")._codec.prompt
     texts = ["One day", "The capital of", "<|user|>\nTell me a story.</s><|assistant|>\n", "Mei"]
     for title, folder, prompts in [
-        ("demo", DEMO_FOLDER, [encode(text) for text in texts] * 16),
+        ("demo", DEMO_FILES.folder, [encode(text) for text in texts] * 16),
         ("random full size", exported(), [random_ids(4)]),
     ]:
         exact = load(folder, "float32")

@@ -8,6 +8,7 @@ Examples:
 """
 
 from _pinrun import __version__ as __version__
+from _pinrun.checks import StrPath
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -17,7 +18,9 @@ from _pinrun.errors import (
     VerificationError,
 )
 from _pinrun.files.artifacts import Artifact
+from _pinrun.options import Device, Dtype
 from _pinrun.public import publish as _publish
+from _pinrun.strict_json import Json
 from dnaexport._api.exporter import DnaExporter, ExportReport
 from dnaexport._api.runtime import Chat, DnaRuntime
 from dnaexport._pure.generation import Generation
@@ -27,16 +30,20 @@ from dnaexport._pure.sampling import Sampling
 __all__ = [
     "Artifact",
     "Chat",
+    "Device",
     "Dimensions",
     "DnaExporter",
     "DnaRuntime",
+    "Dtype",
     "ExportReport",
     "FileAccessError",
     "FormatError",
     "Generation",
     "InputError",
+    "Json",
     "PinrunError",
     "Sampling",
+    "StrPath",
     "UnavailableError",
     "VerificationError",
 ]

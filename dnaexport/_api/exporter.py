@@ -1,27 +1,32 @@
 """From a checkpoint to the files that the C runtime and `DnaRuntime` read."""
 
-from __future__ import annotations
-
 import struct
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import Literal
 
 import attrs
 
 from _pinrun.checks import StrPath, require_bool, require_choice, require_path
 from _pinrun.errors import InputError
-from _pinrun.files.artifacts import Artifact, require_digest, verified
+from _pinrun.files.artifacts import Artifact, read_document, require_digest
 from _pinrun.strict_json import Json
-from dnaexport._files import release as _release
-from dnaexport._files.replacement import refuse_to_destroy, replacing_export
+from dnaexport._files.destination import check_destination
+from dnaexport._files.release import DEMO, DEMO_CHECKPOINT_SHA256, DEMO_FILES, in_directory
+from dnaexport._files.replacement import replacing_export
 from dnaexport._pure.generation import Generation, generation_of
 from dnaexport._pure.layout import Dimensions
-from dnaexport._pure.manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER, dump_manifest
-from dnaexport._pure.text import Codec, read_codec
-
-if TYPE_CHECKING:
-    from dnaexport._files.checkpoint import Checkpoint
+from dnaexport._pure.manifest import (
+    CONTROLLERS,
+    MANIFEST,
+    PROMPT,
+    TABLE,
+    TOKENIZER,
+    Layout,
+    dump_manifest,
+)
+from dnaexport._pure.text import Codec
 
 DEFAULT_PROMPT = "The capital of France is"
 
@@ -72,19 +77,21 @@ class DnaExporter:
         ['ctrl_dna.bin', 'codons.u8', 'prompt.u16', 'tokenizer.json']
     """
 
-    def __init__(self, checkpoint: Checkpoint, *, is_demo: bool) -> None:
-        self.dimensions: Dimensions = checkpoint.dimensions
-        self._checkpoint = checkpoint
+    def __init__(self, file: Path, sha256: str | None, *, is_demo: bool) -> None:
+        from dnaexport._files.checkpoint import read_checkpoint
+
+        self._checkpoint = read_checkpoint(file, sha256)
         self._is_demo = is_demo
+        self.dimensions: Dimensions = self._checkpoint.dimensions
 
     @classmethod
-    def from_checkpoint(cls, path: StrPath, *, sha256: str | None = None) -> DnaExporter:
+    def from_checkpoint(cls, path: StrPath, *, sha256: str | None = None) -> "DnaExporter":
         """Open a checkpoint without running code from it, and check its tensors.
 
-        The tensors stay on disk, so the file must not change while the exporter is in use.
+        The tensors stay on disk, so `export` stops if the file has changed since.
 
         Args:
-            path: A `torch.save` dict with the state dict under `model`, or `"demo"`.
+            path: A `torch.save` file with the state dict, alone or among other things, or `"demo"`.
             sha256: If given, the digest that the file must have before it is opened.
 
         Raises:
@@ -95,16 +102,11 @@ class DnaExporter:
             >>> print(DnaExporter.from_checkpoint("demo").dimensions)
             V=564 D=64 L=3 FF=128 A=32 B=32
         """
-        from dnaexport._files.checkpoint import read_checkpoint
-
         if sha256 is not None:
             require_digest("sha256", sha256)
-        if is_demo := path == _release.DEMO:
-            path = _release.DEMO_FOLDER / "checkpoint.pt"
-            sha256 = sha256 or _release.DEMO_CHECKPOINT_SHA256
-        file = require_path("the checkpoint", path)
-        with verified(file.parent, [_release.pin(file, sha256)] if sha256 else []):
-            return cls(read_checkpoint(file), is_demo=is_demo)
+        if is_demo := path == DEMO:
+            sha256 = sha256 or DEMO_CHECKPOINT_SHA256
+        return cls(_checkpoint_file(path), sha256, is_demo=is_demo)
 
     def export(
         self,
@@ -118,7 +120,7 @@ class DnaExporter:
         """Write the model's files, check them against the checkpoint, and put them in place.
 
         An export already in the folder is replaced as a whole, or not at all. Until then the
-        disk needs room for both.
+        disk needs room for both. A second export into the same folder is refused meanwhile.
 
         Args:
             out_dir: The folder to write to. Files that are no part of an export are left alone.
@@ -132,13 +134,19 @@ class DnaExporter:
             >>> exporter.export("model-dna2b", layout="drive").sample.text
             ' Paris.'
         """
-        from dnaexport._files.writer import compare, write_files
+        from dnaexport._files.writer import write_files
+        from dnaexport._network.comparison import compare
 
         folder = require_path("out_dir", out_dir)
         controller = CONTROLLERS[require_choice("layout", layout, CONTROLLERS)]
         total = self.dimensions.controller_bytes + self.dimensions.table_bytes
         require_bool("progress", progress)
-        codec = self._codec(tokenizer)
+        tokenizer_file = _tokenizer_file(tokenizer, is_demo=self._is_demo)
+        vocabulary = self.dimensions.vocabulary
+        if tokenizer is None:
+            codec = in_directory(DEMO).codec(vocabulary)
+        else:
+            codec = Codec(read_document(tokenizer_file), str(tokenizer_file), vocabulary)
         ids = codec.prompt(prompt)
         contents: dict[str, Iterable[bytes | memoryview]] = {
             controller: self._checkpoint.controller_pieces(),
@@ -146,22 +154,13 @@ class DnaExporter:
             PROMPT: [self._pack_prompt(ids)],
             TOKENIZER: [codec.data],
         }
-        refuse_to_destroy(folder, controller)
-        with replacing_export(folder) as staged:
-            artifacts = write_files(staged, contents, total if progress else None)
-            (manifest,) = write_files(staged, {MANIFEST: [dump_manifest(artifacts)]})
+        check_destination(folder, controller, self._checkpoint.file, tokenizer_file, size=total)
+        with replacing_export(folder) as staged, self._checkpoint.unchanged():
+            artifacts = write_files(staged, folder, contents, total if progress else None)
+            (manifest,) = write_files(staged, folder, {MANIFEST: [dump_manifest(artifacts)]})
             tokens = compare(self._checkpoint, staged / controller, staged / TABLE, ids)
             sample = generation_of(tokens, codec)
         return ExportReport(self.dimensions, tuple(artifacts), manifest, sample)
-
-    def _codec(self, tokenizer: StrPath | None) -> Codec:
-        if tokenizer is not None:
-            return read_codec(require_path("tokenizer", tokenizer), self.dimensions.vocabulary)
-        if not self._is_demo:
-            raise InputError("name the model's tokenizer.json with tokenizer= (--tokenizer)")
-        demo = _release.in_directory(_release.DEMO)
-        with demo.verified():
-            return read_codec(demo.tokenizer, self.dimensions.vocabulary)
 
     def _pack_prompt(self, ids: list[int]) -> bytes:
         if max(ids) > _MAX_PROMPT_ID:
@@ -176,3 +175,23 @@ class DnaExporter:
                 stacklevel=3,
             )
         return struct.pack(f"<{len(ids)}H", *ids)
+
+
+def check_paths(checkpoint: str, out_dir: str, tokenizer: str | None, layout: Layout) -> None:
+    """What `export` would refuse about its paths, found before the checkpoint is read."""
+    inputs = _checkpoint_file(checkpoint), _tokenizer_file(tokenizer, is_demo=checkpoint == DEMO)
+    check_destination(require_path("out_dir", out_dir), CONTROLLERS[layout], *inputs)
+
+
+def _checkpoint_file(path: StrPath) -> Path:
+    if path == DEMO:
+        return DEMO_FILES.folder / "checkpoint.pt"
+    return require_path("the checkpoint", path)
+
+
+def _tokenizer_file(path: StrPath | None, *, is_demo: bool) -> Path:
+    if path is not None:
+        return require_path("tokenizer", path)
+    if not is_demo:
+        raise InputError("name the model's tokenizer.json with tokenizer= (--tokenizer)")
+    return DEMO_FILES.folder / TOKENIZER

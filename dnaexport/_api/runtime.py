@@ -1,34 +1,43 @@
 """Text from an exported model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+from typing import Literal, Self, TypedDict
 
-from _pinrun.checks import StrPath, brief, require_choice, require_int
-from _pinrun.errors import InputError, InputTypeError
-from dnaexport._files import release as _release
-from dnaexport._network.decoding import Decoder
+import attrs
+
+from _pinrun.checks import StrPath, require_choice, require_int, require_path
+from _pinrun.errors import InputError
+from _pinrun.files.artifacts import read_document
+from _pinrun.files.atomic import atomic_write
+from _pinrun.files.pinned import PinnedFiles
+from _pinrun.options import Device, Dtype
+from _pinrun.strict_json import Json
+from dnaexport._api.tokens import TokenModel
+from dnaexport._files.chat_file import keeping_chat
+from dnaexport._files.release import DEMO, PUBLISHED_CONTROLLERS, Release, in_directory, on_hub
 from dnaexport._pure.generation import Generation, generation_of
 from dnaexport._pure.layout import END_TOKEN, Dimensions
 from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
-from dnaexport._pure.text import Codec
-
-if TYPE_CHECKING:
-    from _pinrun.options import Device
-    from dnaexport._network.loading import Placement
-
-Dtype: TypeAlias = Literal["float32", "bfloat16", "int8", "auto"]
+from dnaexport._pure.saved_chat import dump_chat, parse_chat
 
 DEFAULT_TOKENS = 32
 DEFAULT_REPLY_TOKENS = 256
+
+
+class _Pickled(TypedDict):
+    files: dict[str, Json]
+    paths: tuple[str, str, str]
+    device: str
+    dtype: str
+    attributes: dict[str, object]
 
 
 class DnaRuntime:
     """A model with its controller in memory and its codon table on disk.
 
     Build one with `from_directory` or `from_pretrained`. Threads can share it. It keeps the
-    table open until `close` or the end of a `with` block.
+    table open until `close` or the end of a `with` block. Its pickle holds no weights, but the
+    place and the digests of its files, which are verified and loaded again.
 
     Attributes:
         dimensions: The model's dimensions.
@@ -42,13 +51,16 @@ class DnaRuntime:
         ' Paris.'
     """
 
-    def __init__(self, release: _release.Release, placement: Placement) -> None:
-        from dnaexport._network.loading import load_release
-
-        self._model, self._table, self._codec = load_release(release, placement)
+    def __init__(self, release: Release, device: Device, dtype: str) -> None:
+        self._model = TokenModel(release, device, dtype)
+        try:
+            self._codec = self._model.codec()
+        except BaseException:
+            self.close()
+            raise
         self.dimensions: Dimensions = self._model.dimensions
-        self.device: str = str(placement.device)
-        self.dtype: str = placement.dtype
+        self.device: str = self._model.device
+        self.dtype: str = self._model.dtype
 
     @classmethod
     def from_directory(
@@ -77,10 +89,8 @@ class DnaRuntime:
             >>> DnaRuntime.from_directory("demo", dtype="int8").dtype
             'int8'
         """
-        from dnaexport._network.loading import place
-
-        release = _release.in_directory(directory, verify=verify, manifest_sha256=manifest_sha256)
-        return cls(release, place(device, dtype))
+        release = in_directory(directory, verify=verify, manifest_sha256=manifest_sha256)
+        return cls(release, device, dtype)
 
     @classmethod
     def from_pretrained(
@@ -114,15 +124,12 @@ class DnaRuntime:
             >>> DnaRuntime.from_pretrained("demo").dimensions.layers
             3
         """
-        from dnaexport._network.loading import place
-
-        require_choice("name", name, [*_release.PUBLISHED_CONTROLLERS, _release.DEMO])
-        placement = place(device, dtype)
-        if name == _release.DEMO:
+        require_choice("name", name, [*PUBLISHED_CONTROLLERS, DEMO])
+        if name == DEMO:
             if sha256 is not None:
                 raise InputError("the demo is pinned by the package; drop sha256=")
-            return cls(_release.in_directory(name), placement)
-        release = _release.on_hub(
+            return cls(in_directory(name), device, dtype)
+        release = on_hub(
             name,
             sha256=sha256,
             allow_unverified=allow_unverified,
@@ -130,7 +137,7 @@ class DnaRuntime:
             cache_dir=cache_dir,
             offline=offline,
         )
-        return cls(release, placement)
+        return cls(release, device, dtype)
 
     def generate(
         self, prompt: str, *, max_tokens: int = DEFAULT_TOKENS, sampling: Sampling = GREEDY
@@ -145,7 +152,7 @@ class DnaRuntime:
             >>> runtime.generate("The capital of Peru is", max_tokens=1).text
             ' Lima'
         """
-        tokens = self._decoder(sampling).tokens(self._codec.prompt(prompt), _limit(max_tokens))
+        tokens = self._continuation(prompt, max_tokens, sampling)
         return generation_of(tokens, self._codec)
 
     def stream(
@@ -157,10 +164,10 @@ class DnaRuntime:
             >>> list(DnaRuntime.from_pretrained("demo").stream("The capital of Peru is"))
             [' Lima', '.']
         """
-        tokens = self._decoder(sampling).tokens(self._codec.prompt(prompt), _limit(max_tokens))
+        tokens = self._continuation(prompt, max_tokens, sampling)
         return self._codec.stream(token for token in tokens if token != END_TOKEN)
 
-    def chat(self, *, sampling: Sampling = CONVERSATIONAL) -> Chat:
+    def chat(self, *, sampling: Sampling = CONVERSATIONAL) -> "Chat":
         """Start a conversation.
 
         Greedy replies of the published model loop, so the default is temperature 0.7, top-k 40,
@@ -172,11 +179,37 @@ class DnaRuntime:
             >>> chat.send("What is the capital of Italy?").text
             'The capital of Italy is Rome.'
         """
-        return Chat(self._decoder(sampling), self._codec)
+        return Chat(self, sampling)
+
+    def resume(self, path: StrPath, *, sampling: Sampling | None = None) -> "Chat":
+        """Go on with a conversation that `Chat.save` wrote, in any dtype and on any device.
+
+        Args:
+            path: The saved chat.
+            sampling: Takes the place of the saved one. If its seed is the same, the draws go on
+                from where they were.
+
+        Raises:
+            InputError: The chat was held with another model.
+            FormatError: The file is damaged, or is not a saved chat.
+
+        Examples:
+            >>> from dnaexport import Sampling
+            >>> chat = DnaRuntime.from_pretrained("demo").chat(sampling=Sampling())
+            >>> chat.send("My name is Anna.").text
+            'Hello, Anna.'
+            >>> chat.save("anna.json")
+            >>> DnaRuntime.from_pretrained("demo").resume("anna.json").send("What is my name?").text
+            'Your name is Anna.'
+        """
+        file = require_path("path", path)
+        chat = Chat(self, GREEDY)
+        chat._restore(read_document(file), str(file), sampling)
+        return chat
 
     def close(self) -> None:
         """Close the codon table, so that its drive can be removed."""
-        self._table.close()
+        self._model.close()
 
     def __enter__(self) -> Self:
         return self
@@ -184,17 +217,37 @@ class DnaRuntime:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _decoder(self, sampling: Sampling) -> Decoder:
-        if not isinstance(sampling, Sampling):
-            raise InputTypeError(f"sampling must be a Sampling, not {brief(sampling)}")
-        return Decoder(self._model, sampling)
+    def __getstate__(self) -> _Pickled:
+        release = self._model.release
+        loaded = ("_model", "_codec", "dimensions", "device", "dtype")
+        return {
+            "files": release.files.description(),
+            "paths": (release.controller, release.table, release.tokenizer),
+            "device": self.device,
+            "dtype": self.dtype,
+            "attributes": {key: value for key, value in vars(self).items() if key not in loaded},
+        }
+
+    def __setstate__(self, state: _Pickled) -> None:
+        release = Release(PinnedFiles.from_description(state["files"]), *state["paths"])
+        DnaRuntime.__init__(self, release, state["device"], state["dtype"])
+        vars(self).update(state["attributes"])
+
+    def __copy__(self) -> Self:
+        """Shares the weights, where the default would load them again."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def _continuation(self, prompt: str, max_tokens: int, sampling: Sampling) -> Iterator[int]:
+        return self._model.decoder(sampling).tokens(self._codec.prompt(prompt), _limit(max_tokens))
 
 
 class Chat:
     """A conversation on a kept state, so a turn costs the same however many came before it.
 
-    Get one from `DnaRuntime.chat`. It takes one turn at a time. What the user types never becomes
-    a control token.
+    Get one from `DnaRuntime.chat` or `DnaRuntime.resume`. It takes one turn at a time. What the
+    user types never becomes a control token. `copy.copy` branches it, and it can be pickled.
 
     Examples:
         >>> from dnaexport import DnaRuntime, Sampling
@@ -205,9 +258,10 @@ class Chat:
         'Your name is Anna.'
     """
 
-    def __init__(self, decoder: Decoder, codec: Codec) -> None:
-        self._decoder = decoder
-        self._codec = codec
+    def __init__(self, runtime: DnaRuntime, sampling: Sampling) -> None:
+        self._runtime = runtime
+        self._codec = runtime._codec
+        self._decoder = runtime._model.decoder(sampling)
 
     def send(self, message: str, *, max_tokens: int = DEFAULT_REPLY_TOKENS) -> Generation:
         """Take a turn, and return the reply."""
@@ -222,6 +276,36 @@ class Chat:
     def reset(self) -> None:
         """Forget the conversation, and start the seed's draws again."""
         self._decoder.reset()
+
+    def save(self, path: StrPath) -> None:
+        """Write the conversation to a file, for `DnaRuntime.resume`.
+
+        The file holds the model's state and not the text, so its size does not grow with the
+        turns. It replaces an earlier saved chat as a whole, and no file of any other kind.
+        """
+        file = require_path("path", path)
+        with keeping_chat(file), atomic_write(file) as handle:
+            handle.write(self._saved())
+
+    def __getstate__(self) -> tuple[DnaRuntime, bytes]:
+        return self._runtime, self._saved()
+
+    def __setstate__(self, state: tuple[DnaRuntime, bytes]) -> None:
+        runtime, saved = state
+        Chat.__init__(self, runtime, GREEDY)
+        self._restore(saved, "the pickled chat", None)
+
+    def _saved(self) -> bytes:
+        identity = self._runtime._model.identity
+        return dump_chat(self._decoder.position(), self._decoder.sampling, identity)
+
+    def _restore(self, data: bytes, where: str, sampling: Sampling | None) -> None:
+        model = self._runtime._model
+        position, saved = parse_chat(data, where, model.dimensions, model.identity)
+        self._decoder = model.decoder(saved if sampling is None else sampling)
+        if self._decoder.sampling.seed != saved.seed:
+            position = attrs.evolve(position, draws=None)
+        self._decoder.move_to(position)
 
 
 def _limit(max_tokens: int) -> int:

@@ -3,27 +3,28 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
-from _pinrun.command import positive_int
+from _pinrun.command import Parser, positive_int
+from _pinrun.options import DTYPES
 from dnaexport._api.exporter import DEFAULT_PROMPT
 from dnaexport._api.runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
 from dnaexport._cli import commands
 from dnaexport._pure.manifest import CONTROLLERS
 from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
 
+SERVE_FLAGS = "DNAEXPORT_SERVE_FLAGS"
+
 _DEFAULT = "(default: %(default)s)"
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = Parser(
         "dnaexport",
         description="Export DNA-DiskChat checkpoints to DNA1 files, check them, and run them.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(run: Callable[[Namespace], int]) -> ArgumentParser:
-        command = subcommands.add_parser(
-            run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
-        )
+        command = subcommands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
         command.set_defaults(run=run)
         return command
 
@@ -43,11 +44,16 @@ def build_parser() -> ArgumentParser:
     generate = add(commands.generate)
     _add_directory(generate)
     generate.add_argument("prompt", metavar="PROMPT")
-    _add_sampling(generate, GREEDY, DEFAULT_TOKENS)
+    _add_writing(generate, GREEDY, DEFAULT_TOKENS)
 
     chat = add(commands.chat)
     _add_directory(chat)
-    _add_sampling(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
+    chat.add_argument(
+        "--session",
+        metavar="FILE",
+        help="resume this chat, and save it after each turn",
+    )
+    _add_writing(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
 
     add(commands.inspect).add_argument("directory", metavar="DIR", help="an export, or 'demo'")
 
@@ -62,23 +68,45 @@ def build_parser() -> ArgumentParser:
     _add_count(parity, "--max-tokens", DEFAULT_TOKENS, "tokens to compare for each prompt")
     _add_count(parity, "--timeout", 180, "seconds to wait for each line")
 
-    serve = add(commands.serve)
-    serve.add_argument("controller", metavar="CONTROLLER", help="a DNA1 file, or 'demo'")
-    serve.add_argument("codons", metavar="CODONS", nargs="?", help="required, except for the demo")
-    serve.add_argument("ignored", metavar="IGNORED", nargs="?", help="as in the C runtime")
-    serve.add_argument("threads", metavar="THREADS", nargs="?", type=positive_int)
-
-    for command in (generate, chat):
-        command.add_argument("--threads", metavar="N", type=positive_int, help="CPU threads")
-    for command in (generate, chat, serve):
-        command.add_argument("--device", default="cpu", help=f"a torch device {_DEFAULT}")
-        command.add_argument(
-            "--dtype",
-            choices=["float32", "bfloat16", "int8", "auto"],
-            default="float32",
-            help=f"the precision of the layers' weights {_DEFAULT}",
-        )
+    _add_serving(add(commands.serve))
     return parser
+
+
+def build_serve_parser() -> ArgumentParser:
+    parser = Parser(
+        "dnaexport-serve",
+        description=commands.serve.__doc__,
+        epilog=f"Flags are also read from the environment variable {SERVE_FLAGS}.",
+    )
+    parser.set_defaults(run=commands.serve)
+    _add_serving(parser)
+    return parser
+
+
+def _add_serving(command: ArgumentParser) -> None:
+    command.add_argument("controller", metavar="CONTROLLER", help="a DNA1 file, or 'demo'")
+    command.add_argument("codons", metavar="CODONS", nargs="?", help="the table; not for the demo")
+    command.add_argument("ignored", metavar="IGNORED", nargs="?", help="as in the C runtime")
+    command.add_argument("threads", metavar="THREADS", nargs="?", type=positive_int)
+    _add_sampling(command, GREEDY)
+    _add_placement(command)
+
+
+def _add_writing(command: ArgumentParser, sampling: Sampling, tokens: int) -> None:
+    _add_count(command, "--max-tokens", tokens, "the most tokens to write")
+    _add_sampling(command, sampling)
+    command.add_argument("--threads", metavar="N", type=positive_int, help="CPU threads")
+    _add_placement(command)
+
+
+def _add_placement(command: ArgumentParser) -> None:
+    command.add_argument("--device", default="cpu", help=f"a torch device {_DEFAULT}")
+    command.add_argument(
+        "--dtype",
+        choices=DTYPES,
+        default="float32",
+        help=f"the precision of the layers' weights {_DEFAULT}",
+    )
 
 
 def _add_count(command: ArgumentParser, flag: str, default: int, meaning: str) -> None:
@@ -94,8 +122,7 @@ def _add_directory(command: ArgumentParser) -> None:
     trust.add_argument("--manifest-sha256", metavar="DIGEST", help="as printed by export")
 
 
-def _add_sampling(command: ArgumentParser, defaults: Sampling, tokens: int) -> None:
-    _add_count(command, "--max-tokens", tokens, "the most tokens to write")
+def _add_sampling(command: ArgumentParser, defaults: Sampling) -> None:
     for flag, kind, meaning in [
         ("--temperature", float, "0 is greedy"),
         ("--top-k", int, "draw from this many of the likeliest tokens"),

@@ -4,24 +4,27 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from _pinrun.checks import brief, require_int, require_path
 from _pinrun.command import FAILED, tell
 from _pinrun.errors import InputError
 from _pinrun.rows.text_files import Line, scan, whole_lines
-from dnaexport._api.exporter import DnaExporter
+from dnaexport._api.exporter import DnaExporter, check_paths
 from dnaexport._api.runtime import DnaRuntime
-from dnaexport._files import release as _release
+from dnaexport._api.tokens import TokenModel
+from dnaexport._files.chat_file import has_content, keeping_chat
 from dnaexport._pure.sampling import GREEDY, Sampling
 from dnaexport._tasks.inspection import findings
+from dnaexport._tasks.line_server import Server
 
 _MAX_COMPARED_TOKENS = 1024  # their logits are held all at once
 
 
 def export(arguments: Namespace) -> int:
     """Write a checkpoint's DNA1 files, and check them against it."""
+    check_paths(arguments.checkpoint, arguments.out, arguments.tokenizer, arguments.layout)
     exporter = DnaExporter.from_checkpoint(arguments.checkpoint, sha256=arguments.sha256)
     report = exporter.export(
         arguments.out,
@@ -49,8 +52,15 @@ def generate(arguments: Namespace) -> int:
 def chat(arguments: Namespace) -> int:
     """Reply to each line of standard input; the line /reset starts afresh."""
     sampling, status = _sampling(arguments), 0
-    with _runtime(arguments) as runtime:
-        conversation = runtime.chat(sampling=sampling)
+    file = None if arguments.session is None else require_path("--session", arguments.session)
+    with ExitStack() as stack:
+        if file:
+            stack.enter_context(keeping_chat(file))
+        runtime = stack.enter_context(_runtime(arguments))
+        if file and has_content(file):
+            conversation = runtime.resume(file, sampling=sampling)
+        else:
+            conversation = runtime.chat(sampling=sampling)
         for line in _inviting(whole_lines(scan("-"))):
             message = line.text.removesuffix("\n")
             try:
@@ -63,14 +73,14 @@ def chat(arguments: Namespace) -> int:
             except InputError as error:
                 tell(f"dnaexport: error: line {line.number} was not sent: {error}")
                 status = FAILED
+            if file:
+                conversation.save(file)
     return status
 
 
 def inspect(arguments: Namespace) -> int:
     """Show an export's dimensions and sizes, and whether it matches its manifest."""
-    directory = arguments.directory
-    pinned = directory == _release.DEMO or _release.has_manifest(require_path("DIR", directory))
-    for subject, finding in findings(_release.in_directory(directory, verify=pinned)):
+    for subject, finding in findings(arguments.directory):
         print(f"{subject:<12}{finding}", flush=True)
     return 0
 
@@ -79,46 +89,36 @@ def parity(arguments: Namespace) -> int:
     """Compare the tokens of a line-protocol program, such as the C runtime, with ours."""
     from dnaexport._tasks.parity import PROMPTS, check_parity
 
-    release = _release.in_directory(
+    program, status = _command_line(arguments.runtime), 0
+    limit = require_int("--max-tokens", arguments.max_tokens, maximum=_MAX_COMPARED_TOKENS)
+    timeout = require_int("--timeout", arguments.timeout, maximum=24 * 3600)
+    model = TokenModel.from_directory(
         arguments.directory,
         verify=not arguments.no_verify,
         manifest_sha256=arguments.manifest_sha256,
     )
-    status = 0
-    for outcome in check_parity(
-        release,
-        _command_line(arguments.runtime),
-        arguments.prompt or PROMPTS,
-        limit=require_int("--max-tokens", arguments.max_tokens, maximum=_MAX_COMPARED_TOKENS),
-        timeout=require_int("--timeout", arguments.timeout, maximum=24 * 3600),
-    ):
-        print(f"{outcome.verdict:<9}{brief(outcome.prompt)}: {outcome.detail}", flush=True)
-        if outcome.verdict == "FAULT":
-            status = FAILED
+    with closing(model):
+        prompts = arguments.prompt or PROMPTS
+        for outcome in check_parity(model, program, prompts, limit=limit, timeout=timeout):
+            print(f"{outcome.verdict:<9}{brief(outcome.prompt)}: {outcome.detail}", flush=True)
+            if outcome.verdict == "FAULT":
+                status = FAILED
     return status
 
 
 def serve(arguments: Namespace) -> int:
     """Speak the C runtime's line protocol on standard input and output."""
     from _pinrun.kernels.hardware import use_threads
-    from dnaexport._network.loading import load_model, place
-    from dnaexport._tasks.line_server import Server
 
     if sys.stdin is None:
         raise InputError("standard input is closed, and the requests come from there")
-    if arguments.controller == _release.DEMO and arguments.codons in (None, _release.DEMO):
-        release = _release.in_directory(_release.DEMO)
-    elif arguments.codons is None:
-        raise InputError("name the codon table after the controller: serve CONTROLLER CODONS")
-    else:
-        controller = require_path("CONTROLLER", arguments.controller)
-        release = _release.from_pair(controller, require_path("CODONS", arguments.codons))
+    sampling = _sampling(arguments)
     use_threads(arguments.threads)
-    placement = place(arguments.device, arguments.dtype)
-    with release.verified():
-        model, table = load_model(release.controller, release.table, placement)
-    with closing(table):
-        for reply in Server(model, table).replies(sys.stdin.buffer):
+    model = TokenModel.from_files(
+        arguments.controller, arguments.codons, arguments.device, arguments.dtype
+    )
+    with closing(model):
+        for reply in Server(model, sampling).replies(sys.stdin.buffer):
             print(reply, flush=True)
     return 0
 

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import attrs
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from _pinrun.checks import brief
 from _pinrun.errors import FormatError, InputError
-from _pinrun.files.checkpoints import is_finite, map_checkpoint, require_tensors
+from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
+from _pinrun.files.watched import WatchedFile, using
 from dnaexport._pure.layout import (
     FLOAT,
     Dimensions,
@@ -29,13 +31,25 @@ _CODON_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _PIECE_ELEMENTS = 1 << 20
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, getstate_setstate=False)
 class Checkpoint:
-    """Tensors that are known to make a valid export, and the bytes of that export."""
+    """Tensors that are known to make a valid export, and the bytes of that export.
+
+    They are mapped from `source`, and so would follow a write to it. A pickle holds a copy.
+    """
 
     dimensions: Dimensions
     weights: Mapping[str, Tensor]
     codons: Tensor
+    source: WatchedFile | None = None
+
+    @property
+    def file(self) -> Path | None:
+        return self.source.file if self.source else None
+
+    def unchanged(self) -> AbstractContextManager[None]:
+        """Around every use of the tensors: they are still the ones that were checked."""
+        return using([self.source] if self.source else [])
 
     def controller_pieces(self) -> Iterator[memoryview]:
         yield memoryview(pack_header(self.dimensions))
@@ -50,11 +64,29 @@ class Checkpoint:
     def row(self, key: int) -> NDArray[np.uint8]:
         return self.codons[key].to(torch.uint8).numpy()
 
+    def __getstate__(self) -> dict[str, object]:
+        with self.unchanged():
+            weights = {key: weight.clone() for key, weight in self.weights.items()}
+            return {
+                "dimensions": self.dimensions,
+                "weights": weights,
+                "codons": self.codons.clone(),
+            }
 
-def read_checkpoint(file: Path) -> Checkpoint:
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name in attrs.fields_dict(Checkpoint):
+            object.__setattr__(self, name, state.get(name))
+
+
+def read_checkpoint(file: Path, sha256: str | None) -> Checkpoint:
     """Make every check that does not depend on the tokenizer."""
-    name = str(file)
-    tensors = _state_dict(file)
+    source = WatchedFile(file.absolute(), sha256)
+    with source.open() as handle:
+        tensors = find_state_dict(load_checkpoint(handle, str(file), mapped=True), str(file))
+        return attrs.evolve(_checked(tensors, str(file)), source=source)
+
+
+def _checked(tensors: Mapping[str, Tensor], name: str) -> Checkpoint:
     dimensions = _dimensions(tensors, name)
     shapes = tensor_shapes(dimensions)
     rows, row_bytes = table_shape(dimensions)
@@ -78,22 +110,6 @@ def _pieces(tensor: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
     """The tensor's rows in order, a few megabytes at a time."""
     for piece in torch.split(tensor, max(1, _PIECE_ELEMENTS // tensor[0].numel())):
         yield piece.to(dtype).contiguous()
-
-
-def _state_dict(file: Path) -> dict[str, Tensor]:
-    payload = map_checkpoint(file)
-    if "model" not in payload:
-        raise FormatError(
-            f"{file} has no 'model' entry, only {brief(list(payload))}; "
-            "save it as {'model': state_dict}"
-        )
-    tensors = {}
-    for stored, tensor in require_tensors(payload["model"], f"{file}: 'model'").items():
-        key = stored.replace("_orig_mod.", "")  # torch.compile adds it
-        if key in tensors:
-            raise FormatError(f"{file} holds {key} twice, with and without '_orig_mod.'")
-        tensors[key] = tensor
-    return tensors
 
 
 def _dimensions(tensors: Mapping[str, Tensor], name: str) -> Dimensions:
@@ -140,5 +156,5 @@ def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) ->
         warnings.warn(
             f"{name}: {len(unknown)} tensors have no place in DNA1 and are left out: "
             f"{brief(unknown)}; if the model uses them, the export will not match it",
-            stacklevel=4,
+            stacklevel=6,
         )

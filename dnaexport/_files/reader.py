@@ -1,22 +1,26 @@
 """Reading the controller and the codon table. No size is trusted before it is checked."""
 
+import hashlib
 import math
 import os
 import threading
 import weakref
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.errors import FormatError, UnavailableError, VerificationError, file_access
-from _pinrun.files.artifacts import open_regular
+from _pinrun.files.artifacts import open_regular, refuse_pointer
 from dnaexport._pure.layout import (
     FLOAT,
     FLOAT_BYTES,
     HEADER,
     PAGE_BYTES,
     Dimensions,
+    check_family,
     check_size,
     parse_header,
     table_shape,
@@ -24,12 +28,25 @@ from dnaexport._pure.layout import (
 )
 
 
+def refuse_other_family(controller: Path) -> None:
+    with file_access("read", controller):
+        if controller.is_file():
+            with controller.open("rb") as handle:
+                check_family(handle.read(HEADER.size), str(controller))
+
+
+def _open(file: Path) -> BinaryIO:
+    with open_regular(file) as handle, file_access("read", file):
+        refuse_pointer(handle.read(64), file)
+    return open_regular(file)
+
+
 class ControllerFile:
     """An open controller, whose tensors are read one at a time."""
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._handle = open_regular(file)
+        self._handle = _open(file)
         self.close = weakref.finalize(self, self._handle.close)
         with file_access("read", file):
             size = os.fstat(self._handle.fileno()).st_size
@@ -63,35 +80,59 @@ class ControllerFile:
 
 
 class TableFile:
-    """The codon table, left on disk and read in whole pages. Safe to share between threads."""
+    """The codon table, left on disk and read in whole pages. Threads and forks can share it.
 
-    def __init__(self, file: Path, dimensions: Dimensions) -> None:
+    It is hashed only before it is opened, so every read is followed by a look for later writes.
+    """
+
+    def __init__(self, file: Path, dimensions: Dimensions, sha256: str | None = None) -> None:
         self.bytes_read = 0
         self._file = file
-        self._handle = open_regular(file)
+        self._sha256 = sha256
+        self._handle = _open(file)
         self.close = weakref.finalize(self, self._handle.close)
-        self._lock = threading.Lock()
+        self._seeking = threading.Lock()
         _, self._row_bytes = table_shape(dimensions)
-        self._opened = os.fstat(self._handle.fileno())
-        check_size(str(file), self._opened.st_size, dimensions.table_bytes, dimensions)
+        self._seen = os.fstat(self._handle.fileno())
+        check_size(str(file), self._seen.st_size, dimensions.table_bytes, dimensions)
+        with suppress(AttributeError, OSError):  # or the system reads far beyond each page
+            os.posix_fadvise(self._descriptor(), 0, 0, os.POSIX_FADV_RANDOM)
 
     def row(self, key: int) -> NDArray[np.uint8]:
         page, skip = divmod(key * self._row_bytes, PAGE_BYTES)
-        with self._lock, file_access("read", self._file):
-            if self._handle.closed:
-                raise UnavailableError("this runtime is closed; load it again")
-            size = math.ceil((skip + self._row_bytes) / PAGE_BYTES) * PAGE_BYTES
+        size = math.ceil((skip + self._row_bytes) / PAGE_BYTES) * PAGE_BYTES
+        with file_access("read", self._file):
             pages = self._read(page * PAGE_BYTES, size)
-            self.bytes_read += len(pages)
-            now = os.fstat(self._handle.fileno())
-        # The digest was checked once, at loading; this notices a later write in place.
-        if (now.st_size, now.st_mtime_ns) != (self._opened.st_size, self._opened.st_mtime_ns):
-            raise VerificationError(f"{self._file} has changed since it was loaded; load it again")
+            self._require_unchanged()
+        self.bytes_read += len(pages)
         return np.frombuffer(pages, np.uint8, self._row_bytes, skip)
 
+    def _descriptor(self) -> int:
+        try:
+            return self._handle.fileno()
+        except ValueError:
+            raise UnavailableError("this runtime is closed; load it again") from None
+
     def _read(self, start: int, size: int) -> bytes:
-        # Forked processes share the handle's position. Windows has neither pread nor fork.
+        # A fork would share the handle's position, and could inherit the lock while it is held.
         if hasattr(os, "pread"):
-            return os.pread(self._handle.fileno(), size, start)
-        self._handle.seek(start)
-        return self._handle.read(size)
+            return os.pread(self._descriptor(), size, start)
+        with self._seeking:  # Windows, which has no fork either
+            os.lseek(self._descriptor(), start, os.SEEK_SET)
+            return os.read(self._descriptor(), size)
+
+    def _require_unchanged(self) -> None:
+        now, seen = os.fstat(self._descriptor()), self._seen
+        same = (now.st_size, now.st_mtime_ns) == (seen.st_size, seen.st_mtime_ns)
+        # A writer can put its time back, but not this one. A rename moves it too, so hash again.
+        if same and now.st_ctime_ns != seen.st_ctime_ns and self._sha256:
+            same = self._digest() == self._sha256
+        if not same:
+            raise VerificationError(f"{self._file} has changed since it was loaded; load it again")
+        self._seen = now
+
+    def _digest(self) -> str:
+        digest, piece = hashlib.sha256(), 1 << 20
+        for start in range(0, self._seen.st_size, piece):
+            digest.update(self._read(start, piece))
+        return digest.hexdigest()

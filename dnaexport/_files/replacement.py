@@ -10,6 +10,7 @@ The folder may hold other things, so it cannot be swapped as a whole. Instead:
 Wherever a process is killed, the current export is whole: its files are beside `ready` if that
 exists, else in `old`, and the rest are in the folder. `locate` reads by that rule. The controller
 leaves first and arrives last, so the C runtime, which knows none of this, never sees a mixed set.
+A lock keeps a second export out for the whole time.
 """
 
 import os
@@ -19,12 +20,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from _pinrun.errors import FileAccessError, InputError, file_access
-from _pinrun.files.artifacts import read_document
-from dnaexport._pure.manifest import CONTROLLERS, FORMAT, MANIFEST, PROMPT, TABLE, TOKENIZER
+from _pinrun.errors import file_access
+from _pinrun.files.lock import only_writer
+from dnaexport._pure.manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
 
-_WORK = ".dnaexport"
-_ARRIVAL_ORDER = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())
+WORK = ".dnaexport"
+NAMES = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())  # in the order of arrival
 
 
 def locate(folder: Path, name: str) -> Path:
@@ -34,63 +35,49 @@ def locate(folder: Path, name: str) -> Path:
         return displaced if displaced.exists() else folder / name
 
 
-def refuse_to_destroy(folder: Path, controller: str) -> None:
-    """Refuse to remove a file that has one of an export's names, but that no export replaces."""
-    file = locate(folder, MANIFEST)
-    manifest = read_document(file) if file.is_file() else b""
-    if manifest and FORMAT.encode() not in manifest:
-        raise InputError(f"{file} is not the manifest of an export; move it, or export elsewhere")
-    for layout, name in CONTROLLERS.items():
-        if name != controller and locate(folder, name).exists() and name.encode() not in manifest:
-            raise InputError(
-                f"{folder / name} would not fit the new table; move it, or replace it with "
-                f"layout={layout!r} (--layout {layout})"
-            )
-
-
 @contextmanager
 def replacing_export(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, whose files replace the export if the block ends without an error."""
-    staged = folder / _WORK / f"new-{secrets.token_hex(4)}"
+    staged = folder / WORK / f"new-{secrets.token_hex(4)}"
     with file_access("write", folder):
-        for name in _ARRIVAL_ORDER:
-            if (folder / name).is_dir():
-                raise FileAccessError(f"cannot write {folder / name}: it is a folder")
-        _settle(folder)
-        try:
-            staged.mkdir(parents=True)
-            yield staged
-            _swap(folder, staged)
-        finally:
-            with suppress(OSError):  # what cannot be tidied now is still read correctly
-                _settle(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Inside the folder, which may be the root of a drive.
+        with only_writer(folder / MANIFEST):
+            _settle(folder)
+            try:
+                staged.mkdir(parents=True)
+                yield staged
+                _swap(folder, staged)
+            finally:
+                with suppress(OSError):  # what cannot be tidied now is still read correctly
+                    _settle(folder)
 
 
 def _overlay(folder: Path) -> Path:
-    ready = next((folder / _WORK).glob("new-*/ready"), None)
-    return ready.parent if ready else folder / _WORK / "old"
+    ready = next((folder / WORK).glob("new-*/ready"), None)
+    return ready.parent if ready else folder / WORK / "old"
 
 
 def _swap(folder: Path, staged: Path) -> None:
     old, ready = staged.with_name("old"), staged / "ready"
     old.mkdir()
-    _move(folder, old, _ARRIVAL_ORDER[::-1])
+    _move(folder, old, NAMES[::-1])
     try:
         ready.write_bytes(b"")
         _flush(staged)
-        _move(staged, folder, _ARRIVAL_ORDER)
+        _move(staged, folder, NAMES)
     except BaseException:
         if ready.exists():  # go back to before step 3, so that a failure means "nothing changed"
-            _move(folder, staged, _ARRIVAL_ORDER[::-1])
+            _move(folder, staged, NAMES[::-1])
             ready.unlink()
         raise
 
 
 def _settle(folder: Path) -> None:
     """Bring the current export's files home, and delete everything else of ours."""
-    work = folder / _WORK
+    work = folder / WORK
     if work.exists():
-        _move(_overlay(folder), folder, _ARRIVAL_ORDER)
+        _move(_overlay(folder), folder, NAMES)
         if (work / "old").exists():  # before `ready`, or it would become the current export again
             shutil.rmtree(work / "old")
         shutil.rmtree(work)

@@ -1,140 +1,135 @@
 """DNA-DiskChat: gated recurrent layers, then a product-key memory that is read from disk."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
+import attrs
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dnaexport._network.head import Head, require_finite
-from dnaexport._network.matrices import Kernel, Matrix
+from _pinrun.kernels.activations import Activation
+from _pinrun.kernels.dots import UnpackedLinear
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.linear import Linear, gated_linear, linear
+from _pinrun.kernels.linear_torch import Gated
+from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
+from dnaexport._network.decoding import State, blank_state
+from dnaexport._network.head import Head, ScreenedHead, require_finite
 from dnaexport._pure.layout import FRAMES, NUMBERS_PER_CODON, Dimensions
 from dnaexport._pure.routing import Route, route
 from dnaexport._pure.sampling import Scores
 
-Weights: TypeAlias = Callable[[str], Tensor]
-State: TypeAlias = tuple[Tensor, ...]
-"""One row for each layer. It is never changed in place, so any state can be taken up again."""
-
 # Tokens in one pass through the layers: enough for matrix products to reach full speed, and a
 # bound on the memory of a prompt of any length.
 CHUNK = 512
+
+_EPSILON = 1e-5
 
 
 class Table(Protocol):
     def row(self, key: int) -> NDArray[np.uint8]: ...
 
 
-class Norm:
-    def __init__(self, weights: Weights, name: str) -> None:
-        self._weight = weights(f"{name}.weight").float()
-        self._bias = weights(f"{name}.bias").float()
-        self._shape = self._weight.shape
+@attrs.frozen
+class Weights:
+    """Makes the network's parts from its tensors, which `read` gives by name.
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.layer_norm(x, self._shape, self._weight, self._bias, 1e-5)
-
-
-class Layer:
-    def __init__(self, weights: Weights, name: str, kernel: Kernel) -> None:
-        self._norm1, self._norm2 = Norm(weights, f"{name}.n1"), Norm(weights, f"{name}.n2")
-        self._proj, self._out, self._up, self._down = (
-            kernel(weights(f"{name}.{part}.weight")) for part in ("proj", "o", "up", "down")
-        )
-        self._decay = weights(f"{name}.decay").float()
-
-    def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
-        """The outputs of the last `keep` tokens, and the state after the last."""
-        x, state = self._recur(x, state, keep)
-        value, gate = self._up(self._norm2(x)).chunk(2, 1)
-        return self._down(F.silu(gate, inplace=True).mul_(value), x), state
-
-    def _recur(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
-        candidate, update, read, forget = self._proj(self._norm1(x)).chunk(4, 1)
-        forget.add_(self._decay).sigmoid_()
-        candidate.tanh_()
-        if x.shape[0] == 1:
-            states = state = torch.lerp(candidate, state, forget)
-        else:
-            states = torch.addcmul(candidate, candidate, forget, value=-1)
-            states[:1].addcmul_(forget[:1], state)
-            scan(forget, states)
-            state = states[-1:].clone()
-            x, states, update, read = x[-keep:], states[-keep:], update[-keep:], read[-keep:]
-        return self._out(read.sigmoid_().mul_(states).mul_(update.sigmoid_()), x), state
-
-
-def scan(gates: Tensor, values: Tensor) -> None:
-    """In place, `values[t] += gates[t] * values[t - 1]` for every `t` in turn.
-
-    Each odd step absorbs the even one before it, which leaves the same problem at half the
-    length. That takes a few dozen operations rather than one for each token.
+    Unless `packed`, every matrix is used where it lies: slower, but it needs next to no memory.
     """
-    if len(values) > 1:
-        values[1::2].addcmul_(gates[1::2], values[:-1:2])
-        scan(gates[1::2] * gates[:-1:2], values[1::2])
-        values[2::2].addcmul_(gates[2::2], values[1:-1:2])
+
+    engine: Engine
+    read: Callable[[str], Tensor]
+    packed: bool = True
+
+    def exact(self) -> "Weights":
+        return attrs.evolve(self, engine=self.engine.exact())
+
+    def tensor(self, name: str) -> Tensor:
+        return self.read(name).to(self.engine.device)
+
+    def norm(self, name: str) -> Norm:
+        return Norm(self.engine, self.read(f"{name}.weight"), self.read(f"{name}.bias"), _EPSILON)
+
+    def linear(self, name: str, activation: Activation = "none") -> Linear:
+        return self._linear(self.read(f"{name}.weight"), activation)
+
+    def stacked(self, *names: str) -> Linear:
+        return self._linear(torch.cat([self.read(f"{name}.weight").float() for name in names]))
+
+    def gated(self, name: str) -> Linear:
+        value, gate = self.read(f"{name}.weight").chunk(2)
+        if self.packed:
+            return gated_linear(self.engine, gate, value)
+        return Gated(self._linear(gate, "silu"), self._linear(value))
+
+    def head(self, embedding: Tensor) -> Head:
+        screened = self.packed and self.engine.library
+        return (ScreenedHead if screened else Head)(self.engine, embedding)
+
+    def _linear(self, weight: Tensor, activation: Activation = "none") -> Linear:
+        if self.packed:
+            return linear(self.engine, weight, None, activation)
+        return UnpackedLinear(self.engine, weight, activation)
+
+
+def _layer(weights: Weights, name: str) -> RecurrentLayer:
+    return RecurrentLayer(
+        norm1=weights.norm(f"{name}.n1"),
+        project=weights.linear(f"{name}.proj"),
+        decay=weights.tensor(f"{name}.decay").float(),
+        out=weights.linear(f"{name}.o"),
+        norm2=weights.norm(f"{name}.n2"),
+        up=weights.gated(f"{name}.up"),
+        down=weights.linear(f"{name}.down"),
+    )
 
 
 class Model:
     """Holds no state of its own, so threads can share one.
 
-    The kernels say how matrices are kept: one for the layers, which `dtype` governs, and one for
-    the memory, which stays float32. By default every weight is used where it lies.
+    The engine's precision is that of the layers. Routing, memory and head stay float32.
+    `step` is a whole step; call its parts inside `engine.running()`.
     """
 
-    def __init__(
-        self,
-        dimensions: Dimensions,
-        weights: Weights,
-        table: Table,
-        *,
-        layer_kernel: Kernel = Matrix,
-        memory_kernel: Kernel = Matrix,
-        head: type[Head] = Head,
-    ) -> None:
+    def __init__(self, dimensions: Dimensions, weights: Weights, table: Table) -> None:
         self.dimensions: Dimensions = dimensions
+        self.engine = weights.engine
+        self.blank = blank_state(dimensions)
         self._table = table
-        self._embedding = weights("embed.weight")
-        self.head: Head = head(self._embedding)
-        self._layers = [
-            Layer(weights, f"blocks.{index}", layer_kernel) for index in range(dimensions.layers)
-        ]
-        self._norm = Norm(weights, "norm")
-        self._router = memory_kernel(
-            torch.cat([weights("ra.weight"), weights("rb.weight")]).float()
-        )
-        self._offsets_a, self._offsets_b = weights("ca"), weights("cb")
-        self._expand = memory_kernel(weights("expand.weight"))
-        self._contract = memory_kernel(weights("contract.weight"))
-        self._codebook = weights("codebook").float().cpu().numpy()
+        with self.engine.running():
+            layers = [_layer(weights, f"blocks.{index}") for index in range(dimensions.layers)]
+            self._layers = RecurrentStack(self.engine, layers)
+            exact = weights.exact()
+            self._router = exact.stacked("ra", "rb")
+            self._expand, self._contract = exact.linear("expand", "silu"), exact.linear("contract")
+            self._offsets_a, self._offsets_b = exact.tensor("ca"), exact.tensor("cb")
+            self._norm = exact.norm("norm")
+            self._embedding = exact.tensor("embed.weight")
+            self.head = exact.head(self._embedding)
+            self._codebook = weights.read("codebook").float().numpy()
         self._frames = np.arange(dimensions.width // NUMBERS_PER_CODON) % FRAMES
-        blank = torch.zeros(1, dimensions.width, dtype=torch.float32, device=self._embedding.device)
-        self.blank: State = (blank,) * dimensions.layers
 
-    @torch.inference_mode()
     def step(self, state: State, ids: Sequence[int], count: int | None) -> tuple[State, Scores]:
         """Feed tokens; return the new state and at least the `count` largest next logits."""
-        state, x = self.feed(state, ids)
-        return state, self.head.best(self.recall(x, route(*self.key_scores(x))), count)
+        with self.engine.running():
+            state, x = self.feed(state, ids)
+            return state, self.head.best(self.recall(x, route(*self.key_scores(x))), count)
 
-    @torch.inference_mode()
     def feed(self, state: State, ids: Sequence[int], last: int = 1) -> tuple[State, Tensor]:
         """Run the layers; return the new state and the outputs of the `last` final tokens."""
-        states, outputs = list(state), []
-        for start in range(0, len(ids), CHUNK):
-            chunk = ids[start : start + CHUNK]
-            x = F.embedding(torch.tensor(chunk, device=self._embedding.device), self._embedding)
-            x = x.float()
-            wanted = max(1, start + len(chunk) - (len(ids) - last))
-            for index, layer in enumerate(self._layers):
-                keep = wanted if layer is self._layers[-1] else CHUNK
-                x, states[index] = layer(x, states[index], keep)
-            outputs.append(x)
-        return tuple(states), torch.cat(outputs)[-last:]
+        device, outputs = self.engine.device, []
+        states = torch.from_numpy(state).to(device)
+        for start, end in self._chunks(len(ids)):
+            x = F.embedding(torch.tensor(ids[start:end], device=device), self._embedding).float()
+            wanted = end - max(start, len(ids) - last)
+            x, states = self._layers(x, states, max(1, wanted))
+            if wanted > 0:
+                outputs.append(x)
+        return states.cpu().numpy(), torch.cat(outputs)
 
     def key_scores(self, x: Tensor) -> tuple[Scores, Scores]:
         """For one token's output, the score of each first and each second half-key."""
@@ -146,6 +141,13 @@ class Model:
         first, second = (self._codebook[self._frames, self._table.row(key)] for key in chosen.rows)
         mixed = chosen.weights[0] * first + chosen.weights[1] * second
         memory = torch.from_numpy(mixed.reshape(1, -1)).to(x.device)
-        x = self._contract(F.silu(self._expand(memory), inplace=True), x)
-        x.add_(self._offsets_a[chosen.a].float()).add_(self._offsets_b[chosen.b].float())
-        return self._norm(x)
+        x = self._contract(self._expand(memory), plus=x)
+        return self._norm(x + self._offsets_a[chosen.a].float() + self._offsets_b[chosen.b].float())
+
+    def _chunks(self, length: int) -> Iterator[tuple[int, int]]:
+        """Padding would enter the state, so a device that wants few shapes gets powers of two."""
+        start = 0
+        while start < length:
+            size = min(CHUNK, length - start)
+            size = 1 << (size.bit_length() - 1) if self.engine.few_shapes else size
+            yield start, (start := start + size)

@@ -1,22 +1,29 @@
 """The output head: float32 logits, without reading the rows that cannot win."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from _pinrun.errors import FormatError
-from dnaexport._network.matrices import Int8Matrix, Matrix
+from _pinrun.kernels.dots import UnpackedLinear, dots
+from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.memory import lasting
 from dnaexport._pure.sampling import Scores
+
+_LEVELS = 127
+_ROWS_AT_ONCE = 512
+_FLOAT32 = torch.finfo(torch.float32)
 
 
 class Head:
     """Logits as the product with the whole embedding."""
 
-    def __init__(self, embedding: Tensor) -> None:
-        self._matrix = Matrix(embedding)
+    def __init__(self, engine: Engine, embedding: Tensor) -> None:
+        self._product = UnpackedLinear(engine, embedding)
 
     def logits(self, features: Tensor) -> Scores:
         """One row of logits for each row of features."""
-        return require_finite(self._matrix(features))
+        return require_finite(self._product(features))
 
     def best(self, feature: Tensor, count: int | None) -> Scores:
         """The logits of one row. Those outside the `count` largest may be minus infinity."""
@@ -31,28 +38,31 @@ class ScreenedHead(Head):
     logit, so no true contender is missed and the result is that of `Head`.
     """
 
-    def __init__(self, embedding: Tensor) -> None:
-        super().__init__(embedding)
-        self._embedding = embedding
-        self._estimate = Int8Matrix(embedding)
-        # Per input: half a step of the widest grid, which padding may stretch to 0, and a
-        # little more for the rounding of float32 sums.
-        span = embedding.amax(0).clamp(min=0) - embedding.amin(0).clamp(max=0)
-        self._weight_error = (span * (0.5 / 255 + 1e-4)).numpy()
+    def __init__(self, engine: Engine, embedding: Tensor) -> None:
+        super().__init__(engine, embedding)
+        self._engine, self._embedding = engine, embedding
+        self._levels = lasting(*embedding.shape, dtype=torch.int8)
+        largest = torch.maximum(embedding.amax(1), -embedding.amin(1))
+        steps = (largest / _LEVELS).clamp_(min=_FLOAT32.tiny)
+        for first in range(0, len(embedding), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            self._levels[rows] = (embedding[rows] / steps[rows, None]).round_()
+        self._steps = steps.numpy()
+        # A weight is off by at most half a step. The rest covers the rounding of both sums.
+        self._error = 0.5 + _LEVELS * (embedding.shape[1] + 4) * _FLOAT32.eps
 
     def best(self, feature: Tensor, count: int | None) -> Scores:
-        vocabulary = len(self._embedding)
+        vocabulary, x = len(self._embedding), feature[0]
         if count is None or count >= vocabulary:
             return super().best(feature, count)
-        estimates = require_finite(self._estimate(feature))[0]
-        error = (np.abs(feature.numpy()[0]) * self._weight_error).sum()
-        cut = estimates.max() if count == 1 else np.partition(estimates, -count)[-count]
-        rows = np.flatnonzero(estimates >= cut - 2 * error)
-        if len(rows) > vocabulary // 8:  # gathering them would cost more than it saves
-            return super().best(feature, count)
+        estimates = require_finite(dots(self._engine, self._levels, x))  # in each row's steps
+        error = self._error * float(np.abs(x.numpy()).sum())
+        with np.errstate(over="ignore"):  # a logit that overflows is refused below
+            least, most = (estimates - error) * self._steps, (estimates + error) * self._steps
+        cut = least.max() if count == 1 else np.partition(least, -count)[-count]
+        rows = np.flatnonzero(most >= cut)
         logits = np.full(vocabulary, -np.inf, np.float32)
-        # Not a matrix product, whose rounding could vary with a row's place and so break a tie.
-        logits[rows] = (self._embedding.numpy()[rows] * feature.numpy()).sum(1)
+        logits[rows] = require_finite(dots(self._engine, self._embedding, x, rows))
         return logits
 
 

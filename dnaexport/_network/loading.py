@@ -1,74 +1,48 @@
 """Building a model from its files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import attrs
 import torch
+from torch import Tensor
 
-from _pinrun.checks import require_choice
-from _pinrun.errors import InputError
-from _pinrun.kernels.allocator import return_freed_memory
-from _pinrun.kernels.hardware import dtype_name, resolve_device, resolve_dtype
+from _pinrun.kernels.choice import choose_engine
+from _pinrun.kernels.engine import Engine
 from _pinrun.options import Device
 from dnaexport._files.reader import ControllerFile, TableFile
-from dnaexport._files.release import Release
-from dnaexport._network import matrices as _matrices
-from dnaexport._network.diskchat import Model
-from dnaexport._network.head import Head, ScreenedHead
-from dnaexport._pure.text import Codec, read_codec
+from dnaexport._network.diskchat import Model, Table, Weights
+from dnaexport._pure.layout import Dimensions
 
 
-@attrs.frozen
-class Placement:
-    """The `device` and `dtype` options, resolved."""
-
-    device: torch.device
-    dtype: str
+def engine_for(device: Device, dtype: str) -> Engine:
+    """Decoding is many small products, which only our own kernels can join into one call."""
+    engine = choose_engine(device, dtype)
+    return attrs.evolve(engine, products="native") if engine.library else engine
 
 
-def place(device: Device, dtype: str) -> Placement:
-    require_choice("dtype", dtype, ("float32", "bfloat16", "int8", "auto"))
-    resolved = resolve_device(device)
-    if dtype != "int8":
-        return Placement(resolved, dtype_name(resolve_dtype(dtype, resolved)))
-    if resolved.type != "cpu":
-        raise InputError(f"dtype 'int8' runs only on the CPU, not on '{resolved}'")
-    return Placement(resolved, dtype)
-
-
-def load_release(release: Release, placement: Placement) -> tuple[Model, TableFile, Codec]:
-    with release.verified():
-        # The tokenizer first, so that a wrong one is refused before the weights are read.
-        with closing(ControllerFile(release.controller)) as file:
-            codec = read_codec(release.tokenizer, file.dimensions.vocabulary)
-        return *load_model(release.controller, release.table, placement), codec
-
-
-def load_model(controller: Path, table: Path, placement: Placement) -> tuple[Model, TableFile]:
+def load_model(
+    controller: Path, table: Path, engine: Engine, table_sha256: str | None = None
+) -> tuple[Model, TableFile]:
     """Read the controller a tensor at a time into its fastest form; the caller closes the table."""
-    device = placement.device
     with closing(ControllerFile(controller)) as file:
-        rows = TableFile(table, file.dimensions)
-        model = Model(
-            file.dimensions,
-            lambda key: torch.from_numpy(file.read(key)).to(device),
-            rows,
-            layer_kernel=_matrices.choose_kernel(placement.dtype, device),
-            memory_kernel=_matrices.choose_kernel("float32", device),
-            head=ScreenedHead if device.type == "cpu" and _matrices.int8_works() else Head,
-        )
-    return_freed_memory()
-    return model, rows
+        rows = TableFile(table, file.dimensions, table_sha256)
+        weights = Weights(engine, lambda key: torch.from_numpy(file.read(key)))
+        return Model(file.dimensions, weights, rows), rows
+
+
+def unpacked_model(dimensions: Dimensions, read: Callable[[str], Tensor], table: Table) -> Model:
+    """A slower float32 model on the CPU, which leaves its tensors where they are."""
+    return Model(dimensions, Weights(engine_for("cpu", "float32"), read, packed=False), table)
 
 
 @contextmanager
 def mapped_model(controller: Path, table: Path) -> Iterator[Model]:
-    """A slower model that leaves the controller on disk too, and so needs next to no heap."""
+    """A model that leaves the controller on disk too, and so needs next to no heap."""
     with (
         closing(ControllerFile(controller)) as file,
         closing(TableFile(table, file.dimensions)) as rows,
     ):
         arrays = file.map()
-        yield Model(file.dimensions, lambda key: torch.from_numpy(arrays[key]), rows)
+        yield unpacked_model(file.dimensions, lambda key: torch.from_numpy(arrays[key]), rows)

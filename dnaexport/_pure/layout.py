@@ -52,8 +52,9 @@ class Dimensions:
     keys_b: int
 
     def __attrs_post_init__(self) -> None:
-        for letter, value, smallest in zip(_LETTERS, attrs.astuple(self), _SMALLEST, strict=True):
-            require_int(letter, value, minimum=smallest, maximum=2**31 - 1)
+        for name, letter, smallest in zip(attrs.asdict(self), _LETTERS, _SMALLEST, strict=True):
+            size = require_int(letter, getattr(self, name), minimum=smallest, maximum=2**31 - 1)
+            object.__setattr__(self, name, size)  # NumPy's integers would overflow in the sums
         if self.width % NUMBERS_PER_CODON:
             raise InputError(f"D must be a multiple of {NUMBERS_PER_CODON}, not {self.width}")
 
@@ -128,6 +129,7 @@ def pack_header(dimensions: Dimensions) -> bytes:
 
 def parse_header(header: bytes, file_bytes: int, name: str) -> Dimensions:
     """The dimensions of a controller, once they account for every byte of the file."""
+    check_family(header, name)
     if len(header) < HEADER.size:
         raise FormatError(f"{name} has {len(header)} bytes, too few for a DNA1 header")
     magic, *numbers = HEADER.unpack(header)
@@ -139,6 +141,14 @@ def parse_header(header: bytes, file_bytes: int, name: str) -> Dimensions:
         raise FormatError(f"{name} has a damaged header: {error}") from None
     check_size(name, file_bytes, dimensions.controller_bytes, dimensions)
     return dimensions
+
+
+def check_family(start: bytes, name: str) -> None:
+    if start.startswith(b"DCR2"):
+        raise FormatError(
+            f"{name} is a DCR2 controller, as MONKE's default 0.5B model has. That is another "
+            "model family: dnaexport runs DNA-DiskChat, whose controllers start with DNA1"
+        )
 
 
 def check_size(name: str, found: int, wanted: int, dimensions: Dimensions) -> None:

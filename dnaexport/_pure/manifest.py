@@ -28,7 +28,7 @@ def dump_manifest(artifacts: Iterable[Artifact]) -> bytes:
 
 
 def parse_manifest(data: bytes, where: str) -> dict[str, Artifact]:
-    """The four files of an export by name, the controller first."""
+    """The four files of an export by name: controller, table, tokenizer and prompt."""
     fields = Fields.parse(data, where)
     fields.choice("format", FORMAT)
     fields.choice("version", _VERSION)
@@ -39,7 +39,7 @@ def parse_manifest(data: bytes, where: str) -> dict[str, Artifact]:
         listed.append(artifact_from(entry))
     by_name = {artifact.path: artifact for artifact in listed}
     for controller in CONTROLLERS.values():
-        names = [controller, TABLE, PROMPT, TOKENIZER]
+        names = [controller, TABLE, TOKENIZER, PROMPT]
         if sorted(names) == sorted(artifact.path for artifact in listed):
             return {name: by_name[name] for name in names}
     raise FormatError(

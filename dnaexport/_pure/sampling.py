@@ -42,13 +42,17 @@ class Sampling:
     seed: int | None = None
 
     def __attrs_post_init__(self) -> None:
-        require_float("temperature", self.temperature, minimum=0)
-        require_float("top_p", self.top_p, above=0, maximum=1)
-        require_float("repetition_penalty", self.repetition_penalty, minimum=1, maximum=100)
-        if self.top_k is not None:
-            require_int("top_k", self.top_k, minimum=1)
-        if self.seed is not None:
-            require_int("seed", self.seed)
+        plain = {  # NumPy's numbers become Python's
+            "temperature": require_float("temperature", self.temperature, minimum=0),
+            "top_k": None if self.top_k is None else require_int("top_k", self.top_k, minimum=1),
+            "top_p": require_float("top_p", self.top_p, above=0, maximum=1),
+            "repetition_penalty": require_float(
+                "repetition_penalty", self.repetition_penalty, minimum=1, maximum=100
+            ),
+            "seed": None if self.seed is None else require_int("seed", self.seed),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
 
     def to_dict(self) -> dict[str, Json]:
         """The five fields, ready for JSON."""

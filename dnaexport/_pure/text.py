@@ -3,11 +3,9 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 
 from _pinrun.checks import require_text
 from _pinrun.errors import FormatError, InputError
-from _pinrun.files.artifacts import read_document
 from _pinrun.tokenizer import Tokenizer
 from dnaexport._pure.layout import END_TOKEN
 
@@ -69,10 +67,6 @@ class Codec:
             return self._raw.to_bytes([token])
         except InputError:  # an embedding may be padded with rows that no text has
             return _NO_SUCH_TOKEN
-
-
-def read_codec(file: Path, vocabulary: int) -> Codec:
-    return Codec(read_document(file), str(file), vocabulary)
 
 
 def _bounded(name: str, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -10,9 +11,9 @@ import attrs
 
 from _pinrun.checks import brief, suggestion
 from _pinrun.errors import InputError
-from dnaexport._files.reader import TableFile
-from dnaexport._network.diskchat import Model
+from dnaexport._api.tokens import TokenModel
 from dnaexport._pure.layout import END_TOKEN
+from dnaexport._pure.sampling import PENALTY_WINDOW, Sampling
 
 MAX_LINE_BYTES = 8 << 20
 
@@ -22,10 +23,9 @@ _INTEGER = re.compile("[+-]?[0-9]{1,10}")
 
 
 class Server:
-    def __init__(self, model: Model, table: TableFile) -> None:
+    def __init__(self, model: TokenModel, sampling: Sampling) -> None:
         self._model = model
-        self._table = table
-        self._state = model.blank
+        self._decoder = model.decoder(sampling)
 
     def replies(self, requests: BinaryIO) -> Iterator[str]:
         """Each line of output as soon as it is known, until the requests end."""
@@ -54,10 +54,10 @@ class Server:
             case "PING", []:
                 yield "PONG"
             case "RESET", []:
-                self._state = self._model.blank
+                self._decoder.reset()
                 yield "OK"
             case "PROMPT", ids:
-                yield f"OK {self._feed(list(map(self._token, ids))) if ids else -1}"
+                yield f"OK {self._decoder.feed(list(map(self._token, ids))) if ids else -1}"
             case "GEN", [] | [_]:
                 yield from self._generate(0, END_TOKEN)
             case "GEN", [limit, start]:
@@ -72,18 +72,16 @@ class Server:
             raise InputError(f"{number} is not a token id; they run from 0 to {vocabulary - 1}")
         return number
 
-    def _feed(self, ids: list[int]) -> int:
-        self._state, logits = self._model.step(self._state, ids, 1)
-        return int(logits.argmax())
-
     def _generate(self, limit: int, token: int) -> Iterator[str]:
-        count, started, read_before = 0, time.perf_counter(), self._table.bytes_read
+        count, started, read_before = 0, time.perf_counter(), self._model.bytes_read
+        recent: deque[int] = deque(maxlen=PENALTY_WINDOW)
         while count < limit and token != END_TOKEN:
             yield f"T {token}"
-            token = self._feed([token])
+            recent.append(token)
+            token = self._decoder.feed([token], recent)
             count += 1
         rate = count / (time.perf_counter() - started) if count else 0
-        read = (self._table.bytes_read - read_before) / max(count, 1)
+        read = (self._model.bytes_read - read_before) / max(count, 1)
         yield f"E {rate:.2f} {read:.0f} {_resident_mebibytes():.1f}"
 
 

@@ -1,14 +1,13 @@
 """Holding another implementation of the line protocol to our float32 model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Literal
 
 import attrs
 
-from dnaexport._files.release import Release
-from dnaexport._network.loading import load_release, place
-from dnaexport._network.replay import Difference, differences
+from dnaexport._api.tokens import TokenModel
+from dnaexport._pure.difference import Difference
 from dnaexport._tasks.line_client import RuntimeFault, running
 
 PROMPTS = (
@@ -29,13 +28,17 @@ class Outcome:
 
 
 def check_parity(
-    release: Release, program: Sequence[str], prompts: Sequence[str], *, limit: int, timeout: float
+    model: TokenModel,
+    program: Sequence[str],
+    prompts: Sequence[str],
+    *,
+    limit: int,
+    timeout: float,
 ) -> Iterator[Outcome]:
     """One outcome for each prompt. A program that has failed is started again for the next."""
-    model, table, codec = load_release(release, place("cpu", "float32"))
-    command = [*program, str(release.controller), str(release.table)]
+    codec, command = model.codec(), [*program, *map(str, model.files)]
     client = None
-    with closing(table), ExitStack() as processes:
+    with ExitStack() as processes:
         for prompt in prompts:
             ids = codec.prompt(prompt)
             try:
@@ -50,7 +53,7 @@ def check_parity(
                 client = None
                 processes.close()
             else:
-                yield _judge(prompt, len(tokens), differences(model, ids, tokens))
+                yield _judge(prompt, len(tokens), model.differences(ids, tokens))
 
 
 def _judge(prompt: str, count: int, found: Sequence[Difference]) -> Outcome:

@@ -5,7 +5,6 @@ import pytest
 
 from dnaexport import DnaExporter, DnaRuntime
 from dnaexport._cli import main
-from dnaexport._network import matrices as _matrices
 from tests.dna.support import CHECKPOINT, TOKENIZER
 from tests.support import writable_copy
 
@@ -27,15 +26,6 @@ def folder(exported, tmp_path):
 def runtime(exported):
     with DnaRuntime.from_directory(exported) as runtime:
         yield runtime
-
-
-@pytest.fixture(params=["intel", "amd", "portable"])
-def kernels(request, monkeypatch):
-    """Each processor's choice of kernels, and the one without torch's private operators."""
-    for module in ("dnaexport._network.matrices", "dnaexport._network.old_linear"):
-        monkeypatch.setattr(f"{module}.blas_is_slow", lambda: request.param == "amd")
-    if request.param == "portable":
-        monkeypatch.setattr(_matrices, "int8_works", lambda: False)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import struct
 
 import numpy as np
@@ -23,6 +24,15 @@ def pinned(data):
 
 def contents(folder):
     return {file.name: file.is_file() and file.read_bytes() for file in folder.iterdir()}
+
+
+def overwrite(file, data, *, keep_time=False):
+    """Write in place, so that it shows however coarse the clock of the file system is."""
+    before = file.stat()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:
+        with file.open("r+b") as handle:
+            handle.write(data)
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns if keep_time else 0))
 
 
 def vector_state():

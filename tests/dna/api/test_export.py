@@ -14,8 +14,8 @@ from dnaexport import (
     FormatError,
     InputError,
     VerificationError,
-    _checkpoint,
 )
+from dnaexport._files import checkpoint
 from dnaexport._files.reader import ControllerFile, TableFile
 from tests.dna.support import (
     CASES,
@@ -62,7 +62,7 @@ def test_prompts_and_the_closing_comparison(case, tmp_path):
     dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float64]),
 )
 def test_round_trip(tmp_path, monkeypatch, v, d, layers, ff, keys, dtype):
-    monkeypatch.setattr(_checkpoint, "_PIECE_ELEMENTS", 1000)
+    monkeypatch.setattr(checkpoint, "_PIECE_ELEMENTS", 1000)
     state = random_state(v, d, layers, ff, *keys)
     state = {key: t if key == "codons" else t.to(dtype) for key, t in state.items()}
     folder = tmp_path / "out"
@@ -143,14 +143,16 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     torch.save({"model": random_state(), "config": Trap()}, tmp_path / "c.pt")
+    assert DnaExporter.from_checkpoint(tmp_path / "c.pt").dimensions.width == 16
+    torch.save({"model": Trap()}, tmp_path / "c.pt")
     with pytest.raises(FormatError, match="may not run code"):
         DnaExporter.from_checkpoint(tmp_path / "c.pt")
     assert not (tmp_path / "ran").exists()
 
 
 def test_files_that_are_not_the_checkpoint(tmp_path):
-    torch.save(random_state(), tmp_path / "bare.pt")
-    with pytest.raises(FormatError, match="no 'model' entry"):
+    torch.save({"step": 3}, tmp_path / "bare.pt")
+    with pytest.raises(FormatError, match="has no state dict"):
         DnaExporter.from_checkpoint(tmp_path / "bare.pt")
     with pytest.raises(FormatError, match="damaged"):
         DnaExporter.from_checkpoint(TOKENIZER)
@@ -205,13 +207,13 @@ def test_a_control_token_in_a_raw_prompt_becomes_its_id(tmp_path):
 
 
 def test_the_comparison_catches_a_table_shifted_by_one_row(folder, monkeypatch):
-    before, pieces = contents(folder), _checkpoint.Checkpoint.table_pieces
+    before, pieces = contents(folder), checkpoint.Checkpoint.table_pieces
 
-    def shifted(checkpoint):
-        data = b"".join(pieces(checkpoint))
+    def shifted(self):
+        data = b"".join(pieces(self))
         return [data[16:] + data[:16]]
 
-    monkeypatch.setattr(_checkpoint.Checkpoint, "table_pieces", shifted)
+    monkeypatch.setattr(checkpoint.Checkpoint, "table_pieces", shifted)
     with pytest.raises(VerificationError, match="do not match the checkpoint: token 1 is"):
         DnaExporter.from_checkpoint(CHECKPOINT).export(folder, tokenizer=TOKENIZER)
     assert contents(folder) == before

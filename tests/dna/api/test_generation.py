@@ -30,7 +30,7 @@ def test_a_penalty_stops_repeats(runtime):
 
 
 def test_screening_does_not_change_what_is_drawn(runtime, exported, monkeypatch):
-    monkeypatch.setattr("dnaexport._network.loading.ScreenedHead", Head)
+    monkeypatch.setattr("dnaexport._network.diskchat.ScreenedHead", Head)
     plain = DnaRuntime.from_directory(exported)
     sampling = Sampling(temperature=1.5, top_k=4, repetition_penalty=2, seed=0)
     assert runtime.generate("a", sampling=sampling) == plain.generate("a", sampling=sampling)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from dnaexport import Sampling
+from dnaexport import Sampling, __version__
 from tests.dna.support import CASES, CHECKPOINT, TOKENIZER, VECTORS, contents
 
 
@@ -43,6 +43,35 @@ def test_chat_goes_on_after_a_bad_line(command):
     assert (status, out) == (1, "You are welcome.\n" * 2)
     assert "line 2 was not sent" in err
     assert "line 3 was not sent" in err
+
+
+def test_a_session_goes_on_in_the_next_run(command, tmp_path):
+    chat = ["chat", "demo", "--temperature", 0, "--session", tmp_path / "chat.json"]
+    assert command(*chat, stdin=b"My name is Ben.\n") == (0, "Hello, Ben.\n", "")
+    assert command(*chat, stdin=b"What is my name?\n") == (0, "Your name is Ben.\n", "")
+    assert list(contents(tmp_path)) == ["chat.json"]
+
+
+def test_a_session_that_cannot_be_kept_is_refused_before_the_first_turn(command, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for file, message in [("notes.txt", "not a saved chat"), ("absent/chat.json", "cannot write")]:
+        status, out, err = command("chat", "demo", "--session", tmp_path / file, stdin=b"Hello.\n")
+        assert (status, out, message in err) == (1, "", True)
+    assert contents(tmp_path) == {"notes.txt": b"mine"}
+
+
+def test_version(command):
+    status, out, _ = command("--version")
+    assert (status, out.split()[0], __version__ in out) == (0, "dnaexport", True)
+
+
+@pytest.mark.parametrize("manifest", [b'{"name": "a web app"}', b'{"format": "dnaex', b"\xff"])
+def test_inspect_goes_on_after_a_foreign_or_damaged_manifest(command, folder, manifest):
+    (folder / "manifest.json").write_bytes(manifest)
+    status, out, err = command("inspect", folder)
+    assert (status, out.split()[:2]) == (1, ["manifest", "UNUSABLE:"])
+    assert "can read this shape" in out
+    assert "manifest.json" in err
 
 
 def test_inspect(command, folder):

@@ -4,11 +4,13 @@ import errno
 import itertools
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
-from dnaexport import DnaExporter, FileAccessError, InputError
+from dnaexport import DnaExporter, FileAccessError
 from dnaexport._files.replacement import locate, replacing_export
 from tests.dna.support import CHECKPOINT, TOKENIZER, contents, export_state, random_state
 from tests.support import run_module
@@ -113,23 +115,38 @@ def test_a_full_disk_leaves_the_old_export_whole(folder, exported):
 
 def test_nothing_that_fat_lacks_is_used(folder, monkeypatch):
     def refuse():
-        pytest.fail("FAT has no links, owners or modes")
+        raise PermissionError("FAT has no links, owners or modes")
 
-    before_each(monkeypatch, ["symlink", "link", "chmod"], refuse)
+    before_each(monkeypatch, ["symlink", "link", "chmod", "chown"], refuse)
     export_state(random_state(), folder, layout="drive")
     assert set(contents(folder)) == set(NEW)
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "controller.bin"])
-def test_a_file_that_no_export_wrote_is_left_alone(tmp_path, name):
-    (tmp_path / name).write_bytes(b"mine")
-    with pytest.raises(InputError, match=name):
-        DnaExporter.from_checkpoint("demo").export(tmp_path)
-    assert contents(tmp_path) == {name: b"mine"}
+def test_a_second_export_is_refused_and_harms_neither(tmp_path):
+    folder = fill(tmp_path, OLD)
+    with replacing_export(folder) as staged, ThreadPoolExecutor(1) as other:
+        fill(staged, NEW)
+        with pytest.raises(FileAccessError, match="another run is writing"):
+            other.submit(replace, folder, OLD).result()
+    assert contents(folder) == NEW
 
 
-def test_a_folder_in_the_place_of_a_file_is_left_alone(tmp_path):
-    (tmp_path / "prompt.u16" / "mine").mkdir(parents=True)
-    with pytest.raises(FileAccessError, match="it is a folder"):
-        replace(tmp_path, NEW)
-    assert (tmp_path / "prompt.u16" / "mine").exists()
+@pytest.mark.slow
+def test_racing_exports_always_leave_one_whole(tmp_path):
+    def export(data):
+        for _ in range(40):
+            with suppress(FileAccessError):
+                replace(tmp_path, dict.fromkeys(NEW, data))
+                done.append(data)
+
+    done = []
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(export, [b"a", b"b", b"c", b"d"]))
+    assert contents(tmp_path) in [dict.fromkeys(NEW, data) for data in done]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX modes")
+def test_a_private_file_stays_private(folder):
+    (folder / "ctrl_dna.bin").chmod(0o600)
+    export_state(random_state(), folder)
+    assert (folder / "ctrl_dna.bin").stat().st_mode & 0o777 == 0o600

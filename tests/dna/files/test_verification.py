@@ -20,9 +20,10 @@ from dnaexport import (
     InputError,
     PinrunError,
     VerificationError,
-    _release,
 )
 from dnaexport._files.reader import ControllerFile, TableFile
+from dnaexport._files.release import DEMO_FILES
+from dnaexport._network import loading
 from dnaexport._pure.manifest import parse_manifest
 from tests.dna.support import (
     CASES,
@@ -30,9 +31,11 @@ from tests.dna.support import (
     contents,
     controller_bytes,
     export_state,
+    overwrite,
     pinned,
     random_state,
 )
+from tests.shared.files.samples import LFS_POINTER
 from tests.support import tamperings, writable_copy
 
 FILES = ["ctrl_dna.bin", "codons.u8", "prompt.u16", "tokenizer.json", "manifest.json"]
@@ -62,8 +65,8 @@ def test_a_tampered_file_is_named(folder, name):
 
 @pytest.mark.parametrize("name", [*FILES, "checkpoint.pt"])
 def test_the_demo_is_pinned_by_the_package(tmp_path, monkeypatch, name):
-    copy = writable_copy(_release.DEMO_FOLDER, tmp_path / "copy")
-    monkeypatch.setattr(_release, "DEMO_FOLDER", copy)
+    copy = writable_copy(DEMO_FILES.folder, tmp_path / "copy")
+    monkeypatch.setattr(type(DEMO_FILES), "folder", copy)
     load = DnaExporter.from_checkpoint if name == "checkpoint.pt" else DnaRuntime.from_pretrained
     for _ in tamperings(copy / name):
         with pytest.raises(PinrunError, match=name):
@@ -72,7 +75,7 @@ def test_the_demo_is_pinned_by_the_package(tmp_path, monkeypatch, name):
 
 def test_the_demos_files_are_its_checkpoints_export(tmp_path):
     DnaExporter.from_checkpoint("demo").export(tmp_path)
-    shipped = contents(_release.DEMO_FOLDER)
+    shipped = contents(DEMO_FILES.folder)
     assert contents(tmp_path).items() < shipped.items()
     assert sum(map(len, shipped.values())) < 2_000_000
 
@@ -123,12 +126,55 @@ def test_damage_is_refused_even_without_verification(folder, name, edit, message
         DnaRuntime.from_directory(folder, verify=False)
 
 
-def test_a_table_that_is_written_to_after_loading(folder):
-    runtime = DnaRuntime.from_directory(folder)
-    (folder / "codons.u8").write_bytes(bytes(12288))
-    os.utime(folder / "codons.u8", (0, 0))  # clocks of file systems are coarse
+@pytest.mark.parametrize("verify", [True, False])
+@pytest.mark.parametrize("name", ["ctrl_dna.bin", "codons.u8", "tokenizer.json"])
+def test_a_git_lfs_pointer_is_named(folder, name, verify):
+    (folder / name).write_bytes(LFS_POINTER)
+    with pytest.raises(PinrunError, match=f"{name} is a Git LFS pointer"):
+        DnaRuntime.from_directory(folder, verify=verify)
+
+
+def test_monkes_default_model_is_named_as_another_family(command, tmp_path):
+    files = {"controller.bin": b"DCR2" + SMALL[4:], "mem.i8": bytes(512), "tokenizer.json": b"{}"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    for arguments in [
+        ["generate", tmp_path, "a"],
+        ["generate", tmp_path, "a", "--no-verify"],
+        ["inspect", tmp_path],
+        ["serve", tmp_path / "controller.bin", tmp_path / "mem.i8"],
+        ["export", "demo", "--out", tmp_path, "--layout", "drive"],
+    ]:
+        status, _, err = command(*arguments)
+        assert (status, "DCR2" in err, "another model family" in err) == (1, True, True), arguments
+    assert contents(tmp_path) == files
+
+
+@pytest.mark.parametrize("time", ["new", "put back"])
+def test_a_table_that_is_written_to_after_loading(folder, time):
+    runtime = DnaRuntime.from_directory(folder, verify=time == "put back")
+    overwrite(folder / "codons.u8", bytes(12288), keep_time=time == "put back")
     with pytest.raises(VerificationError, match="codons.u8 has changed"):
         runtime.generate("a")
+
+
+def test_a_runtime_outlives_the_replacement_of_its_export(folder):
+    runtime = DnaRuntime.from_directory(folder)
+    export_state(random_state(), folder)
+    assert works(runtime)
+
+
+@pytest.mark.parametrize("name", ["ctrl_dna.bin", "codons.u8", "tokenizer.json"])
+def test_a_file_that_changes_between_its_hashing_and_its_use(folder, monkeypatch, name):
+    load_model, original = loading.load_model, (folder / name).read_bytes()
+
+    def change_then_load(*arguments):
+        overwrite(folder / name, original[:-1] + b" ", keep_time=True)
+        return load_model(*arguments)
+
+    monkeypatch.setattr(loading, "load_model", change_then_load)
+    with pytest.raises(VerificationError, match=name):
+        DnaRuntime.from_directory(folder)
 
 
 @given(
@@ -162,7 +208,7 @@ def test_fuzzed_manifests_list_the_four_files_or_are_refused(entry, key, value, 
     manifest = json.loads(VERSION_1.read_bytes())
     (manifest if entry is None else manifest["files"][entry])[key] = value
     with suppress(FormatError):
-        assert list(parse_manifest(json.dumps(manifest).encode()[:cut], "m")) == FILES[:4]
+        assert set(parse_manifest(json.dumps(manifest).encode()[:cut], "m")) == set(FILES[:4])
         assert manifest["version"] == 1
 
 

@@ -1,10 +1,14 @@
 import fnmatch
+import io
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dnaexport._tasks import line_server as _protocol
+from dnaexport import Sampling
+from dnaexport._cli import serve as serve_executable
+from dnaexport._tasks.line_server import MAX_LINE_BYTES
 from tests.dna.support import CASES, VECTORS
 
 FIRST_HALF = b"PROMPT 1 57\n"
@@ -13,9 +17,9 @@ SECOND_HALF = b"PROMPT 304 273 70 85 270 274 301 226 43 87 70 83 72 74 291\n"
 
 @pytest.fixture
 def serve(command, exported):
-    def replies(stdin):
+    def replies(stdin, *flags):
         files = exported / "ctrl_dna.bin", exported / "codons.u8"
-        status, out, err = command("serve", *files, "scale", 1, stdin=stdin)
+        status, out, err = command("serve", *files, "scale", 1, *flags, stdin=stdin)
         assert (status, err) == (0, "")
         return out.removesuffix("\n").split("\n")
 
@@ -53,7 +57,7 @@ def test_the_c_runtimes_transcript(serve, end):
         (b"\xff\n", "unknown command"),
         ("RESET\r\n".encode("utf-16"), "not UTF-16"),
         ("RESET\n".encode("utf-16-be"), "not UTF-16"),
-        (b"PROMPT" + b" 1" * _protocol.MAX_LINE_BYTES + b"\n", "longer than"),
+        (b"PROMPT" + b" 1" * MAX_LINE_BYTES + b"\n", "longer than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -84,8 +88,41 @@ def test_fuzzed_input_never_stops_the_server(serve, parts):
     assert {reply.split()[0] for reply in replies} <= {"READY", "OK", "T", "E", "ERR", "PONG"}
 
 
+def test_sampling_flags_give_the_tokens_of_generate(serve, runtime):
+    flags = "--temperature 0.5 --top-k 9 --top-p .9 --repetition-penalty 1.5 --seed 3"
+    sampling = Sampling(temperature=0.5, top_k=9, top_p=0.9, repetition_penalty=1.5, seed=3)
+    expected = runtime.generate(CASES[0]["prompt"], sampling=sampling).tokens
+    assert list(expected) != CASES[0]["tokens"]
+    turn = FIRST_HALF.strip() + SECOND_HALF.removeprefix(b"PROMPT") + b"GEN 32 %d\n" % expected[0]
+    replies = serve(turn + b"RESET\n" + turn, *flags.split())
+    assert replies[1] == f"OK {expected[0]}"
+    assert [int(reply[2:]) for reply in replies if reply[0] == "T"] == [*expected, *expected]
+
+
+def test_the_executable_takes_the_c_runtimes_arguments_and_flags_from_the_environment(
+    exported, monkeypatch, capsys
+):
+    def tokens(flags):
+        monkeypatch.setenv("DNAEXPORT_SERVE_FLAGS", flags)
+        stdin = FIRST_HALF + SECOND_HALF + b"GEN 32 244\n"
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        files = [str(exported / name) for name in ("ctrl_dna.bin", "codons.u8")]
+        assert serve_executable([*files, "0.0078125", "1"]) == 0
+        return [int(line[2:]) for line in capsys.readouterr().out.splitlines() if line[0] == "T"]
+
+    assert tokens("") == CASES[0]["tokens"]
+    varied = tokens("--repetition-penalty '100'")
+    assert len(set(varied)) == len(varied) > 6
+    for mistake in ("--top-k 'x", "--no-such-flag"):
+        with pytest.raises(SystemExit, match="2"):
+            tokens(mistake)
+
+
 def test_files_are_verified_if_a_manifest_lists_them(command, folder):
-    controller, other = folder / "ctrl_dna.bin", folder / "other.u8"
+    controller, other = (
+        folder / "ctrl_dna.bin",
+        folder / ("other.u8" if sys.platform == "win32" else "12:00 other.u8"),
+    )
     other.write_bytes(bytes(12288))
     status, out, err = command("serve", controller, other)
     assert (status, out) == (1, "")

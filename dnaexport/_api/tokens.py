@@ -1,0 +1,75 @@
+"""A loaded model that speaks in token ids: what lies under `DnaRuntime`, `serve` and `parity`."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from _pinrun.checks import StrPath, brief, require_path
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.options import Device
+from dnaexport._files.release import DEMO, Release, from_pair, in_directory
+from dnaexport._network.decoding import Decoder
+from dnaexport._pure.difference import Difference
+from dnaexport._pure.layout import Dimensions
+from dnaexport._pure.sampling import Sampling
+from dnaexport._pure.text import Codec
+
+
+class TokenModel:
+    """It needs no tokenizer, and keeps the codon table open until `close`."""
+
+    def __init__(self, release: Release, device: Device = "cpu", dtype: str = "float32") -> None:
+        from dnaexport._network.loading import engine_for, load_model
+
+        engine = engine_for(device, dtype)  # first: a wrong option should not cost a download
+        with release.weights() as (controller, table):
+            pin = release.sha256(release.table) if release.files.is_pinned(release.table) else None
+            self._model, self._table = load_model(controller, table, engine, pin)
+        self.release = release
+        self.files = controller, table
+        self.dimensions: Dimensions = self._model.dimensions
+        self.device = str(engine.device)
+        self.dtype = engine.precision
+
+    @classmethod
+    def from_directory(
+        cls, directory: StrPath, *, verify: bool, manifest_sha256: str | None
+    ) -> Self:
+        return cls(in_directory(directory, verify=verify, manifest_sha256=manifest_sha256))
+
+    @classmethod
+    def from_files(cls, controller: str, codons: str | None, device: Device, dtype: str) -> Self:
+        """The two files that the C runtime is given, or the demo."""
+        if controller == DEMO and codons in (None, DEMO):
+            return cls(in_directory(DEMO), device, dtype)
+        if codons is None:
+            raise InputError("name the codon table after the controller: CONTROLLER CODONS")
+        files = require_path("CONTROLLER", controller), require_path("CODONS", codons)
+        return cls(from_pair(*files), device, dtype)
+
+    def codec(self) -> Codec:
+        """Read the tokenizer that lies with the weights."""
+        return self.release.codec(self.dimensions.vocabulary)
+
+    @property
+    def identity(self) -> str:
+        """The SHA-256 of the controller as it was loaded, which is all that a state depends on."""
+        return self.release.sha256(self.release.controller)
+
+    @property
+    def bytes_read(self) -> int:
+        """From the table, so far."""
+        return self._table.bytes_read
+
+    def decoder(self, sampling: Sampling) -> Decoder:
+        if not isinstance(sampling, Sampling):
+            raise InputTypeError(f"sampling must be a Sampling, not {brief(sampling)}")
+        return Decoder(self._model, sampling)
+
+    def differences(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[Difference]:
+        """Each of `tokens` that is not the model's greedy choice after those before it."""
+        from dnaexport._network.replay import differences
+
+        return differences(self._model, prompt, tokens)
+
+    def close(self) -> None:
+        self._table.close()

@@ -1,0 +1,129 @@
+"""The file in which a chat is kept between runs."""
+
+import base64
+import random
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from _pinrun.errors import FormatError, InputError
+from _pinrun.files.artifacts import require_digest
+from _pinrun.strict_json import Fields, Json, dump_json, require_json
+from dnaexport._pure.layout import FLOAT, FLOAT_BYTES, Dimensions
+from dnaexport._pure.sampling import Sampling
+
+FORMAT = "dnaexport-chat"
+_VERSION = 1
+_FIELDS = ("format", "version", "controller_sha256", "sampling", "pending", "state", "draws")
+
+_GENERATOR_VERSION = 3  # of `random.Random.getstate`, since Python 2.6
+_WORD = np.dtype("<u4")
+
+
+@attrs.frozen(eq=False)
+class Position:
+    """How far a text has come: all that is needed to go on with it.
+
+    Attributes:
+        state: One row for each layer.
+        pending: Tokens that were written but not yet fed to the state.
+        draws: Where a seed's random numbers have got to; `None` without a seed.
+    """
+
+    state: NDArray[np.float32]
+    pending: tuple[int, ...]
+    draws: tuple[int, ...] | None
+
+
+def generator_at(draws: tuple[int, ...]) -> random.Random:
+    generator = random.Random()
+    generator.setstate((_GENERATOR_VERSION, draws, None))
+    return generator
+
+
+def dump_chat(position: Position, sampling: Sampling, controller_sha256: str) -> bytes:
+    draws = position.draws
+    document: dict[str, Json] = {
+        "format": FORMAT,
+        "version": _VERSION,
+        "controller_sha256": controller_sha256,
+        "sampling": sampling.to_dict(),
+        "pending": position.pending,
+        "state": base64.b64encode(position.state.astype(FLOAT).tobytes()).decode(),
+        "draws": draws and base64.b64encode(np.array(draws, _WORD).tobytes()).decode(),
+    }
+    return f"{dump_json(require_json('the chat', document), indent=2)}\n".encode()
+
+
+def parse_chat(
+    data: bytes, where: str, dimensions: Dimensions, controller_sha256: str
+) -> tuple[Position, Sampling]:
+    """A chat that was saved from this very controller: under another, its state means nothing."""
+    fields = Fields.parse(data, where)
+    fields.choice("format", FORMAT)
+    fields.choice("version", _VERSION)
+    fields.only(_FIELDS)
+    try:
+        saved_from = require_digest("controller_sha256", fields.text("controller_sha256"))
+        sampling = _sampling(fields.child("sampling"))
+    except InputError as error:
+        raise FormatError(f"{where}: {error}") from None
+    if saved_from != controller_sha256:
+        raise InputError(
+            f"{where} is a chat with another model: its controller had SHA-256 {saved_from}, and "
+            f"this one has {controller_sha256}; load that model, or start a new chat"
+        )
+    position = Position(
+        _state(fields, dimensions),
+        _pending(fields, dimensions),
+        None if sampling.seed is None else _draws(fields),
+    )
+    return position, sampling
+
+
+def _sampling(fields: Fields) -> Sampling:
+    fields.only(attrs.fields_dict(Sampling))
+    return Sampling(
+        temperature=fields.number("temperature"),
+        top_k=fields.integer("top_k") if fields.has("top_k") else None,
+        top_p=fields.number("top_p"),
+        repetition_penalty=fields.number("repetition_penalty"),
+        seed=fields.integer("seed") if fields.has("seed") else None,
+    )
+
+
+def _state(fields: Fields, dimensions: Dimensions) -> NDArray[np.float32]:
+    shape = dimensions.layers, dimensions.width
+    wanted = f"{shape[0]} rows of {shape[1]} float32 from -1 to 1, in base64"
+    data = _decoded(fields, "state", wanted)
+    if len(data) != FLOAT_BYTES * shape[0] * shape[1]:
+        fields.refuse("state", wanted)
+    state = np.frombuffer(data, FLOAT).astype(np.float32).reshape(shape)
+    # A state is a weighted mean of values of tanh, give or take its rounding.
+    return state if (abs(state) <= 2).all() else fields.refuse("state", wanted)
+
+
+def _pending(fields: Fields, dimensions: Dimensions) -> tuple[int, ...]:
+    listed = fields.array("pending")
+    tokens = tuple(n for n in listed if type(n) is int and 0 <= n < dimensions.vocabulary)
+    return tokens if len(tokens) == len(listed) else fields.refuse("pending", "a list of token ids")
+
+
+def _draws(fields: Fields) -> tuple[int, ...]:
+    wanted = "the state of the seed's generator, in base64"
+    data = _decoded(fields, "draws", wanted)
+    try:
+        draws = tuple(np.frombuffer(data, _WORD).tolist())
+        generator_at(draws)
+    except (ValueError, OverflowError):
+        fields.refuse("draws", wanted)
+    return draws
+
+
+def _decoded(fields: Fields, key: str, wanted: str) -> bytes:
+    text = fields.text(key)
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        fields.refuse(key, wanted)

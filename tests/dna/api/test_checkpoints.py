@@ -1,0 +1,78 @@
+"""Checkpoints as trainers save them, and as they overwrite them."""
+
+import argparse
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+
+from dnaexport import DnaExporter, FormatError, VerificationError
+from dnaexport._files import writer
+from tests.dna.support import (
+    CHECKPOINT,
+    TOKENIZER,
+    contents,
+    edited_tokenizer,
+    overwrite,
+    pinned,
+    vector_state,
+)
+from tests.shared.files.samples import LFS_POINTER
+
+
+def prefixed(prefix):
+    return {prefix + key: tensor for key, tensor in vector_state().items()}
+
+
+@pytest.mark.parametrize(
+    ("payload", "protocol"),
+    [
+        (lambda: vector_state(), 2),
+        (lambda: {"model": prefixed("module.")}, 2),
+        (lambda: {"state_dict": prefixed("model."), "epoch": 3}, 2),
+        (lambda: {"model": vector_state(), "args": argparse.Namespace(lr=0.1)}, 4),
+    ],
+    ids=["bare", "data parallel", "lightning", "beside its arguments"],
+)
+def test_each_gives_the_same_export(tmp_path, exported, payload, protocol):
+    file = tmp_path / ("step.pt" if sys.platform == "win32" else "12:00.pt")
+    torch.save(payload(), file, pickle_protocol=protocol)
+    exporter = DnaExporter.from_checkpoint(file, sha256=pinned(file.read_bytes())["sha256"])
+    exporter.export(tmp_path / "out", tokenizer=TOKENIZER)
+    assert contents(tmp_path / "out") == contents(exported)
+
+
+def test_a_tokenizer_that_was_saved_with_truncation(tmp_path, exported):
+    cut = json.loads('{"direction":"Right","max_length":4,"strategy":"LongestFirst","stride":0}')
+    tokenizer = edited_tokenizer(tmp_path / "t.json", lambda data: data.update(truncation=cut))
+    DnaExporter.from_checkpoint(CHECKPOINT).export(tmp_path / "out", tokenizer=tokenizer)
+    assert contents(tmp_path / "out")["prompt.u16"] == contents(exported)["prompt.u16"]
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "sft.pt").write_bytes(LFS_POINTER)
+    with pytest.raises(FormatError, match="Git LFS"):
+        DnaExporter.from_checkpoint(tmp_path / "sft.pt")
+
+
+@pytest.mark.parametrize("moment", ["before", "during"])
+@pytest.mark.parametrize("pin", [True, False])
+def test_an_overwritten_checkpoint_is_not_exported(folder, tmp_path, monkeypatch, pin, moment):
+    file, before = shutil.copyfile(CHECKPOINT, tmp_path / "c.pt"), contents(folder)
+    data, write_files = file.read_bytes(), writer.write_files
+    exporter = DnaExporter.from_checkpoint(file, sha256=pinned(data)["sha256"] if pin else None)
+    weights = vector_state()["ca"].numpy().tobytes()
+    assert weights in data
+
+    def train_on():
+        overwrite(file, data.replace(weights, bytes(len(weights))), keep_time=True)
+
+    if moment == "before":
+        train_on()
+    else:
+        monkeypatch.setattr(writer, "write_files", lambda *a: train_on() or write_files(*a))
+    with pytest.raises(VerificationError, match="c.pt changed"):
+        exporter.export(folder, tokenizer=TOKENIZER)
+    assert contents(folder) == before
