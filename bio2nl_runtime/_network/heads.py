@@ -62,7 +62,9 @@ class Network:
 
         def log_probabilities(states: Tensor) -> Tensor:
             targets = torch.tensor(list(islice(following, len(states))), device=self.device)
-            slabs = zip(states.split(_LOGIT_ROWS), targets.split(_LOGIT_ROWS), strict=True)
+            slabs = zip(
+                torch.split(states, _LOGIT_ROWS), torch.split(targets, _LOGIT_ROWS), strict=True
+            )
             losses = [F.cross_entropy(self._head(x), y, reduction="none") for x, y in slabs]
             return -torch.cat(losses)
 

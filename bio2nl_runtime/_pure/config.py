@@ -1,6 +1,6 @@
 """The settings of a GPT-2 that change its output, and the tensors that follow from them."""
 
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 import attrs
 
@@ -8,7 +8,16 @@ from _pinrun.strict_json import Fields
 
 MAX_LAYERS = 1024
 
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+Activation: TypeAlias = Literal["gelu_tanh", "gelu", "relu", "silu"]
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu": "gelu",
+    "relu": "relu",
+    "silu": "silu",
+}
 
 # What transformers assumes where a config is silent.
 _DEFAULTS = {
@@ -30,7 +39,7 @@ class Gpt2Config:
     vocabulary: int
     positions: int
     epsilon: float
-    activation: str
+    activation: Activation
     scale_by_head_width: bool
     scale_by_layer: bool
 
@@ -46,7 +55,6 @@ class Gpt2Config:
             fields.refuse("n_head", f"a divisor of n_embd, {width}")
         if (layers := fields.integer("n_layer", minimum=1)) > MAX_LAYERS:
             fields.refuse("n_layer", f"at most {MAX_LAYERS}")
-        activation = fields.choice("activation_function", *_TANH_GELUS, "gelu", "relu", "silu")
         return cls(
             layers=layers,
             width=width,
@@ -55,7 +63,7 @@ class Gpt2Config:
             vocabulary=fields.integer("vocab_size", minimum=1),
             positions=fields.integer("n_positions", minimum=1),
             epsilon=fields.number("layer_norm_epsilon", above=0),
-            activation="gelu_tanh" if activation in _TANH_GELUS else activation,
+            activation=_ACTIVATIONS[fields.choice("activation_function", *_ACTIVATIONS)],
             scale_by_head_width=fields.flag("scale_attn_weights"),
             scale_by_layer=fields.flag("scale_attn_by_inverse_layer_idx"),
         )
