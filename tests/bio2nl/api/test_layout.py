@@ -140,6 +140,7 @@ def test_a_layout_survives_json(folder):
     assert PairLayout(**json.loads(json.dumps(layout.to_dict()))) == layout
 
 
+@pytest.mark.slow
 def test_the_commands_take_single_texts(saved, folder, tmp_path, capsys):
     texts = [first for first, _ in PAIRS[:6]]
     logits = logits_of(saved[1], save_tokenizer(folder, BOS_BOS), texts, 20)

@@ -36,6 +36,7 @@ def test_a_study_reads_once_and_holds_one_model(one_at_a_time):
 
 
 @pytest.mark.parametrize("command", ["predict", "evaluate"])
+@pytest.mark.slow
 def test_the_commands_hold_one_model(command, one_at_a_time, tmp_path, capsys):
     (tmp_path / "few.csv").write_text("\n".join(HELD_OUT.read_text().splitlines()[:9]))
     status = run(capsys, command, "--model-id", "demo-EP-*", "--pairs", tmp_path / "few.csv")[0]

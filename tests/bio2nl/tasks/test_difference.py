@@ -64,6 +64,7 @@ def test_student_t(confidence, degrees):
     assert student_t(confidence, degrees) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, capsys):
     header, *rows = HELD_OUT.read_text().splitlines()[:42]
     families = [f"{row},{'NA' if i == 40 else i // 2}" for i, row in enumerate(rows)]

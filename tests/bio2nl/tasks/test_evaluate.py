@@ -67,6 +67,7 @@ def test_one_query_still_has_an_interval():
     assert auroc.high - auroc.low > 0.1
 
 
+@pytest.mark.slow
 def test_groups_of_the_users_choice():
     once = evaluate(PAIRS, {"mine": noisy(1)}).models["mine"].auroc
     variants = [attrs.evolve(p, sentence1=p.sentence1 + end) for end in "AC" for p in PAIRS]
@@ -91,6 +92,7 @@ def test_wrong_groups(groups, message):
         evaluate(PAIRS, {}, groups=groups)
 
 
+@pytest.mark.slow
 def test_the_command_refuses_labels_of_1_and_minus_1_until_told(tmp_path, capsys):
     rows = [f"{p.sentence1},{p.sentence2},{p.label or -1}" for p in PAIRS[:20]]
     (tmp_path / "pairs.csv").write_text("\n".join(["sentence1,sentence2,label", *rows]))
