@@ -115,7 +115,7 @@ def peak_of_a_decision(folder: Path, dtype: Dtype) -> tuple[float, float]:
 def memory(report: Report, arguments: argparse.Namespace) -> None:
     """A whole process on the CPU: a verified load, and a 1,024-token decision."""
     size, folder = model_of(arguments)
-    work = f"a 1,024-token decision, {size.layers} layers"
+    work = f"a 1,024-token decision, {size}"
     for dtype, bound in MOST_MEGABYTES.items():
         seconds, peak = isolated(peak_of_a_decision, folder, dtype)
         report.figure(work, f"{OURS} {dtype}, verified load", seconds, "s")
@@ -178,7 +178,7 @@ def longest(report: Report, arguments: argparse.Namespace) -> None:
     """
     size = RandomModel(ALL_LAYERS if arguments.layers == ALL_LAYERS else 2, arguments.narrow)
     folder = isolated(size.folder, arguments.models)
-    work, state = f"a {LONGEST:,}-token decision, {size.layers} layers", LONGEST - QUESTION_TOKENS
+    work, state = f"a {LONGEST:,}-token decision, {size}", LONGEST - QUESTION_TOKENS
     seconds, used = isolated(one_job, arguments, folder, "bfloat16", state, 1, QUESTION_TOKENS)
     weights = 2 * size.architecture().parameters / 1e6
     report.figure(work, "time", seconds, "s")
@@ -250,7 +250,7 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
         "hashing": lambda: [describe(folder, file.name) for file in folder.iterdir()],
     }
     seconds = race(contestants, rounds=min(2, arguments.rounds), warm_up=False)
-    work = f"decision model load, {size.layers} layers"
+    work = f"decision model load, {size}"
     for name, taken in seconds.items():
         report.figure(work, name, taken, "s")
     ratio = seconds["verified"] / (seconds["hashing"] + seconds["unverified"])

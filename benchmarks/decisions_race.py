@@ -121,7 +121,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
             for tokens, lap in turn():
                 results[tokens][name].append(lap)
     for tokens, by_name in results.items():
-        work = f"decisions, {tokens:,} tokens, {size.layers} layers"
+        work = f"decisions, {tokens:,} tokens, {size}"
         seconds = {name: statistics.median(lap.seconds for lap in by_name[name]) for name in turns}
         for name, taken in seconds.items():
             report.figure(work, name, size.rate(tokens, taken), "tokens/s")

@@ -47,6 +47,9 @@ class RandomModel:
     layers: int
     narrow: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.layers} {'narrow ' if self.narrow else ''}layers"
+
     def config(self, *, idle_layer: bool = True) -> dict[str, Json]:
         idle = ["full_attention"] if idle_layer and self.layers < ALL_LAYERS else []
         kinds = _PATTERN[-self.layers :] + idle
