@@ -1,15 +1,12 @@
-"""Files pinned by size and SHA-256, and the ways to read one only once it has been verified."""
+"""What pins a file, its size and SHA-256, and how any of a model's files is opened."""
 
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 import attrs
 
@@ -18,15 +15,11 @@ from _pinrun.errors import (
     FileAccessError,
     FormatError,
     InputError,
-    PinrunError,
-    VerificationError,
     file_access,
 )
 from _pinrun.strict_json import Fields, Json
 
 MAX_DOCUMENT_BYTES = 64 << 20
-
-_CHUNK = 1 << 20
 
 
 def require_digest(name: str, value: object) -> str:
@@ -114,92 +107,12 @@ def refuse_pointer(start: bytes, name: Path | str) -> None:
         )
 
 
-def _digest(handle: BinaryIO) -> str:
-    digest = hashlib.sha256()
-    while chunk := handle.read(_CHUNK):
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 def file_digest(file: Path) -> str:
     with open_regular(file) as handle, file_access("read", file):
-        return _digest(handle)
+        return hashlib.file_digest(handle, "sha256").hexdigest()
 
 
 def describe(root: Path, path: str) -> Artifact:
-    """Pin a file as it is now."""
+    """Pin a file as it is now, for a manifest or a catalog that is being written."""
     digest = file_digest(root / path)
     return Artifact(path, (root / path).stat().st_size, digest)
-
-
-def _check_size(file: Path, artifact: Artifact, size: int) -> None:
-    if size != artifact.bytes:
-        raise VerificationError(f"{file} has {size:,} bytes, but {artifact.bytes:,} are pinned")
-
-
-def _check_digest(file: Path | str, pinned: str, found: str) -> None:
-    if found != pinned:
-        raise VerificationError(f"{file} has SHA-256 {found}, but {pinned} is pinned")
-
-
-def check_digest(file: Path | str, data: bytes, pinned: str) -> None:
-    """For a small file that is known by its digest alone."""
-    _check_digest(file, pinned, hashlib.sha256(data).hexdigest())
-
-
-def read_verified(file: Path, artifact: Artifact) -> bytes:
-    """The bytes of a small pinned file: the very bytes that were hashed."""
-    with open_regular(file) as handle, file_access("read", file):
-        _check_size(file, artifact, os.fstat(handle.fileno()).st_size)
-        data = handle.read()
-    check_digest(file, data, artifact.sha256)
-    return data
-
-
-@contextmanager
-def open_verified(file: Path, artifact: Artifact) -> Iterator[BinaryIO]:
-    """Hash a file and yield the same handle, rewound, so that no other file can take its name."""
-    with open_regular(file) as handle:
-        with file_access("read", file):
-            _check_size(file, artifact, os.fstat(handle.fileno()).st_size)
-            _check_digest(file, artifact.sha256, _digest(handle))
-            handle.seek(0)
-        yield handle
-
-
-def verify_all(root: Path, artifacts: Iterable[Artifact]) -> None:
-    """Hash the files side by side, and name every one that is missing or changed in one error."""
-
-    def fault(artifact: Artifact) -> PinrunError | None:
-        try:
-            with open_verified(root / artifact.path, artifact):
-                return None
-        except (VerificationError, FileAccessError) as error:
-            return error
-
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        faults = [error for error in pool.map(fault, artifacts) if error is not None]
-    if faults:
-        kinds = {type(error) for error in faults}
-        kind = kinds.pop() if len(kinds) == 1 else VerificationError
-        raise kind("; ".join(map(str, faults)))
-
-
-def _identity(file: Path) -> tuple[int, ...] | None:
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
-@contextmanager
-def verified(root: Path, artifacts: Iterable[Artifact]) -> Iterator[None]:
-    """Verify files for a loader that opens them by name; fail if one changes while it reads."""
-    artifacts = list(artifacts)
-    before = {root / item.path: _identity(root / item.path) for item in artifacts}
-    verify_all(root, artifacts)
-    yield
-    for file, identity in before.items():
-        if _identity(file) != identity:
-            raise VerificationError(f"{file} changed while it was being loaded")

@@ -3,14 +3,13 @@
 import pickle
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import BinaryIO
 
 import torch
 
 from _pinrun.checks import brief
 from _pinrun.errors import FormatError, file_access
-from _pinrun.files.artifacts import open_regular, refuse_pointer
+from _pinrun.files.artifacts import refuse_pointer
 from _pinrun.files.pickles import Skipped
 from _pinrun.files.torch_archive import REBUILD, TorchArchive
 
@@ -39,11 +38,6 @@ def load_checkpoint(
     if not isinstance(payload, Mapping):
         raise FormatError(_not_a_state_dict(payload, name))
     return payload
-
-
-def map_checkpoint(file: Path) -> Mapping[object, object]:
-    with open_regular(file) as handle:
-        return load_checkpoint(handle, str(file), mapped=True)
 
 
 def _refuse_other_formats(start: bytes, name: str) -> None:

@@ -1,8 +1,9 @@
 import pytest
 
 from _pinrun.errors import FileAccessError, InputError, VerificationError
-from _pinrun.files.artifacts import describe, read_verified
+from _pinrun.files.artifacts import describe
 from _pinrun.files.hub import Repository
+from _pinrun.files.watched import WatchedFile
 
 REPOSITORY = Repository("owner/model", "a" * 40)
 PATH = "bf16/weights.bin"
@@ -19,7 +20,7 @@ def pin(hub, tmp_path):
 
 def test_downloads_only_what_is_named_and_only_once(hub, pin):
     root = REPOSITORY.fetch([PATH])
-    assert read_verified(root / PATH, pin) == b"weights"
+    assert WatchedFile(root / PATH, pin).read() == b"weights"
     assert not (root / "runtime.py").exists()
     hub.requests.clear()
     assert REPOSITORY.fetch([PATH]) == REPOSITORY.fetch([PATH], offline=True) == root
@@ -64,8 +65,8 @@ def test_a_hand_built_cache_is_used_and_still_verified(hub, pin, tmp_path, layou
         hop.symlink_to(target) if target else hop.write_bytes(b"weights")
 
     root = REPOSITORY.fetch([PATH], cache_dir=cache)
-    assert read_verified(root / PATH, pin) == b"weights"
+    assert WatchedFile(root / PATH, pin).read() == b"weights"
     hops[-1].write_bytes(b"weighty")
     with pytest.raises(VerificationError):
-        read_verified(REPOSITORY.fetch([PATH], cache_dir=cache) / PATH, pin)
+        WatchedFile(REPOSITORY.fetch([PATH], cache_dir=cache) / PATH, pin).read()
     assert hub.requests == []
