@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jevstyle import Choice
-from jevstyle._pure.fitted import corrected, head_inputs
+from jevstyle._pure.fitted import head_inputs
 from jevstyle._pure.learning import learn
 from jevstyle._pure.minimize import minimize
 from jevstyle._pure.regression import NO_OPTION, Basis, fit_heads, ridge_path, targets
@@ -30,8 +30,10 @@ def learned(sample, max_error=None, confidence=0.95):
 
 
 def probabilities(fitted, sample):
-    rows = zip(sample.scores[:, None], sample.hidden, strict=True)
-    scores = np.concatenate([corrected(fitted, QUESTION, *row) for row in rows])
+    scores = fitted.scale * sample.scores + fitted.bias
+    if fitted.weights:
+        head = np.frombuffer(fitted.weights, "<f4").reshape(3, -1)
+        scores += sample.hidden.reshape(len(scores), -1) @ head.T
     weights = np.exp(scores / fitted.temperature)
     return weights / weights.sum(axis=1, keepdims=True)
 
@@ -48,6 +50,7 @@ def test_the_minimum_of_an_ill_conditioned_bowl():
     assert found == pytest.approx(np.linalg.lstsq(matrix, wanted)[0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_ridge_is_scikit_learns():
     linear_model = pytest.importorskip("sklearn.linear_model")
     sample, penalty = world(200, unheard=3), 0.01
@@ -99,8 +102,8 @@ def test_the_form_that_made_the_labels_is_found(truth, form):
 
 
 def test_the_report_does_not_flatter():
-    fitted = learned(world(120, unheard=8, width=24))
-    later = world(1500, seed=1, unheard=8, width=24)
+    fitted = learned(world(200, unheard=20, width=24))
+    later = world(1000, seed=1, unheard=20, width=24)
     true_accuracy = np.mean(probabilities(fitted, later).argmax(axis=1) == later.labels)
     assert fitted.form == "head"
     assert fitted.before.value < fitted.after.value < true_accuracy + 0.05
@@ -159,13 +162,13 @@ def test_few_or_noisy_labels_do_no_harm(rows, noise):
 
 @pytest.mark.slow
 def test_the_promise_survives_the_selection():
-    """A head this wide makes no mistake on its own rows, so a leak would certify everything."""
-    later, errors = world(1000, seed=999, unheard=8, width=24), []
+    """A head this wide is far better on its own rows, so a leak would certify too much."""
+    later, errors = world(30_000, seed=999, unheard=30, width=24), []
     for seed in range(20):
-        fitted = learned(world(400, seed, unheard=8, width=24), max_error=0.2, confidence=0.9)
+        fitted = learned(world(500, seed, unheard=30, width=24), max_error=0.15, confidence=0.9)
         if fitted.threshold is not None:
             found = probabilities(fitted, later)
             accepted = found.max(axis=1) >= fitted.threshold
             errors.append(np.mean((found.argmax(axis=1) != later.labels)[accepted]))
     assert len(errors) >= 10
-    assert sum(error > 0.2 for error in errors) <= 0.1 * 20
+    assert sum(error > 0.15 for error in errors) <= 0.1 * 20
