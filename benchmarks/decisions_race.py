@@ -29,8 +29,8 @@ from benchmarks.harness import OURS, Report, isolated, timed
 
 LENGTHS = (128, 1024)
 WARM_UP_TOKENS = 48
-# The first two are those of the test vectors.
-SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5, "int8": 0.5}
+# Those of the test vectors. They have none for int8, which `benchmarks.accuracy` judges.
+SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5}
 # Random weights quantise worse than trained ones. A wrong conversion gives about 0.
 LEAST_CORRELATION = {"Q8_0": 0.99, "Q4_K_M": 0.7}
 
@@ -133,8 +133,10 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
         for name, (lap, *_) in by_name.items():
             if lap.scores and lap is not exact[0]:
                 gap = float(np.abs(np.array(lap.scores) - exact[0].scores).max())
-                bound = SCORE_TOLERANCE[name.split()[-1]]
-                report.target(work, f"{name}, largest gap", gap, at_most=bound, unit="logits")
+                if bound := SCORE_TOLERANCE.get(name.split()[-1]):
+                    report.target(work, f"{name}, largest gap", gap, at_most=bound, unit="logits")
+                else:
+                    report.figure(work, f"{name}, largest gap", gap, "logits")
 
 
 def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
