@@ -162,7 +162,7 @@ def test_few_or_noisy_labels_do_no_harm(rows, noise):
 
 @pytest.mark.slow
 def test_the_promise_survives_the_selection():
-    """A head this wide is far better on its own rows, so a leak would certify too much."""
+    """The true error of each threshold is counted on a large sample of the same world."""
     later, errors = world(30_000, seed=999, unheard=30, width=24), []
     for seed in range(20):
         fitted = learned(world(500, seed, unheard=30, width=24), max_error=0.15, confidence=0.9)
