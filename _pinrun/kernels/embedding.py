@@ -14,23 +14,23 @@ _ROWS_AT_ONCE = 1024
 
 
 class Embedding:
-    """Kept as it comes; but in int8 as bytes, with a step for each group of a row's numbers."""
+    """Kept as it comes; but in int8 as bytes, on a grid for each group of a row's numbers."""
 
     def __init__(self, engine: Engine, table: Tensor) -> None:
-        self._steps: Tensor | None = None
+        self._grids: Tensor | None = None
         if engine.precision != "int8":
             self._table = table.to(engine.device)
             return
         groups = table.unflatten(1, (-1, math.gcd(table.shape[1], _GROUP)))
         self._table = lasting(*groups.shape, dtype=torch.int8)
-        self._steps = lasting(*groups.shape[:2], 1, dtype=torch.float32)
+        self._grids = lasting(*groups.shape[:2], 1, dtype=torch.float32)
         for first in range(0, len(table), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            self._steps[rows] = groups[rows].abs().amax(2, keepdim=True).float() / 127
-            self._table[rows] = (groups[rows] / self._steps[rows]).nan_to_num_(0).round_()
+            self._grids[rows] = groups[rows].abs().amax(2, keepdim=True).float() / 127
+            self._table[rows] = (groups[rows] / self._grids[rows]).nan_to_num_(0).round_()
 
     def __call__(self, ids: Tensor) -> Tensor:
         """The rows, in float32."""
-        if self._steps is None:
+        if self._grids is None:
             return F.embedding(ids, self._table).float()
-        return (self._table[ids] * self._steps[ids]).flatten(1)
+        return (self._table[ids] * self._grids[ids]).flatten(1)

@@ -1,11 +1,12 @@
 """Products of bytes that keep their accuracy, in torch form. c/quantize.c is the native one.
 
-Each row of inputs and each row of weights has one step, which makes the product plain integer
-arithmetic. A few huge channels would ruin so coarse a grid, so both sides are first multiplied by
-the same orthonormal Hadamard matrix: the product stays as it is, and the outliers are spread out.
+A row of inputs or of weights is cut into blocks of 256 numbers, and each block is rounded to its
+own even grid, which makes a block's product plain integer arithmetic. A few huge channels would
+ruin so coarse a grid, so both sides are first multiplied by the same orthonormal Hadamard matrix:
+the product stays as it is, and the outliers are spread out.
 
-Without VNNI, x86 sums byte products in 16 bits, so the steps keep two more things in range. Every
-processor takes the same steps, so that they all run the same model.
+Without VNNI, x86 sums byte products in 16 bits, so the grids keep two more things in range. Every
+processor takes the same grids, so that they all run the same model.
 
 - The products of two neighbours saturate, with inputs raised to at most 255. So the sum of each
   pair of weights is at most 127, and 128 once rounded.
@@ -19,44 +20,38 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-LARGEST_BLOCK = 256
-MOST_INPUTS = 2**31 // 127**2  # beyond it, a sum could overflow
+BLOCK = 256
 
 
 def rotate(x: Tensor) -> Tensor:
-    """Each row times the Hadamard matrix, in the largest blocks that tile it. Its own inverse."""
-    block = math.gcd(x.shape[1], LARGEST_BLOCK)
-    y = x.float() * block**-0.5
-    for stage in range(block.bit_length() - 1):
+    """Each block times the largest Hadamard matrix that tiles it. This is its own inverse."""
+    whole = x.shape[1] // BLOCK * BLOCK
+    return torch.cat([_hadamard(part) for part in (x[:, :whole], x[:, whole:])], 1)
+
+
+def _hadamard(x: Tensor) -> Tensor:
+    size = math.gcd(x.shape[1], BLOCK)
+    y = x.float() * size**-0.5
+    for stage in range(size.bit_length() - 1):
         a, b = y.reshape(-1, 2, 1 << stage).unbind(1)
         y = torch.stack([a + b, a - b], 1)
     return y.reshape(x.shape)
 
 
-def quantize_inputs(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The levels, and each row's step."""
-    rotated = rotate(x)
-    return _on_grid(rotated, _longest_group(rotated) / 230)
+def quantize(x: Tensor, *, is_weight: bool) -> tuple[Tensor, Tensor]:
+    """The levels, [rows, blocks, BLOCK] with zeros at the end, and the size of a block's level."""
+    blocks = F.pad(rotate(x), (0, -x.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
+    pairs = blocks.unflatten(2, (-1, 4, 2, 2))  # of 16 numbers: four pairs for each of two groups
+    largest = blocks.abs().amax(2)
+    longest = pairs.double().square().sum((3, 5)).amax((2, 3)).sqrt().float()
+    grids = torch.maximum(largest / 127, longest / (140 if is_weight else 230))
+    if is_weight:
+        grids = torch.maximum(grids, pairs.sum(5).abs().amax((2, 3, 4)) / 127)
+    grids += 0 * largest  # NaN unless it is finite
+    levels = (blocks / grids[..., None]).nan_to_num_(0, 0, 0).round_().clamp_(-127, 127)
+    return levels.to(torch.int8), grids
 
 
-def quantize_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The levels, and each row's step."""
-    rotated = rotate(weight)
-    largest_pair = _groups(rotated).sum(4).abs().amax((1, 2, 3))
-    return _on_grid(rotated, torch.maximum(largest_pair / 127, _longest_group(rotated) / 140))
-
-
-def _groups(rows: Tensor) -> Tensor:
-    """[rows, sixteens, 4 pairs, 2 groups, 2 neighbours]"""
-    return F.pad(rows, (0, -rows.shape[1] % 16)).unflatten(1, (-1, 4, 2, 2))
-
-
-def _longest_group(rows: Tensor) -> Tensor:
-    return _groups(rows).double().square().sum((2, 4)).amax((1, 2)).sqrt().float()
-
-
-def _on_grid(rows: Tensor, least_steps: Tensor) -> tuple[Tensor, Tensor]:
-    largest = rows.abs().amax(1)
-    steps = torch.maximum(largest / 127, least_steps) + 0 * largest  # NaN unless it is finite
-    levels = (rows / steps[:, None]).nan_to_num_(0, 0, 0).round_().clamp_(-127, 127)
-    return levels.to(torch.int8), steps
+def numbers(levels: Tensor, grids: Tensor) -> Tensor:
+    """What `quantize` has left of the rotated rows."""
+    return (levels * grids[..., None]).flatten(1)

@@ -6,10 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.errors import FormatError
 from _pinrun.kernels.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.int8 import MOST_INPUTS
+from _pinrun.kernels.int8 import BLOCK
 from _pinrun.kernels.library import Checked, Field, Library, checked, floats
 from _pinrun.kernels.memory import lasting
 
@@ -35,17 +34,14 @@ class NativeLinear:
         self._activation = list(ACTIVATIONS).index(activation)
         self.outputs, self.inputs = weights[0].shape
         storage = _storage(engine, weights)
-        if storage == torch.int8 and self.inputs > MOST_INPUTS:
-            raise FormatError(f"a layer has {self.inputs:,} inputs, too many for dtype 'int8'")
-        panels, steps, totals = _pack(self._library, weights, storage)
+        panels, *of_int8 = _pack(self._library, weights, storage)
         columns = len(panels) * 2 * self._library.lanes
         if bias is not None:
             bias = F.pad(bias.to("cpu", torch.float32), (0, columns - self.outputs))
         self.matrix: tuple[Field, ...] = (
             Checked(panels),
             None if bias is None else checked(bias, columns),
-            None if steps is None else checked(steps, columns),
-            None if totals is None else checked(totals, columns, dtype=torch.int32),
+            *(list(map(Checked, of_int8)) or [None, None]),
             *(_STORAGES.index(storage), self.inputs, self.outputs, len(weights) - 1),
         )
 
@@ -73,41 +69,44 @@ def _storage(engine: Engine, weights: Sequence[Tensor]) -> torch.dtype:
     return torch.bfloat16 if all(w.dtype == torch.bfloat16 for w in weights) else engine.dtype
 
 
-def _pack(
-    library: Library, weights: Sequence[Tensor], storage: torch.dtype
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The panels; and for int8, each column's step and the sum of its levels."""
+def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> list[Tensor]:
+    """The panels; and for int8, their grids and totals."""
     (outputs, inputs), lanes = weights[0].shape, library.lanes
     each = 2 * lanes // len(weights)  # the rows that a weight gives to a panel
-    depth = -(-inputs // 16) * 16 if storage == torch.int8 else inputs
-    panels = lasting(-(-outputs // each), 2 * lanes * depth, dtype=storage)
-    grids = []
-    stride = max(1, _NUMBERS_AT_ONCE // panels.shape[1])
-    for first in range(0, len(panels), stride):
-        target = panels[first : first + stride]
+    count, shapes = -(-outputs // each), [(inputs, storage)]
+    if storage == torch.int8:
+        blocks = -(-inputs // BLOCK)
+        shapes = [
+            (-(-inputs // 16) * 4, torch.int32),
+            (blocks, torch.float32),
+            (blocks, torch.int32),
+        ]
+    packed = [lasting(count, steps, 2 * lanes, dtype=dtype) for steps, dtype in shapes]
+
+    stride = max(1, _NUMBERS_AT_ONCE // (2 * lanes * inputs))
+    for first in range(0, count, stride):
         parts = [w[first * each : (first + stride) * each].cpu() for w in weights]
         parts = [F.pad(part, (0, 0, 0, -len(part) % each)) for part in parts]
         rows = torch.cat([part.reshape(-1, each, inputs) for part in parts], 1)
-        if storage == torch.int8:
-            levels, *grid = quantize(library, rows.flatten(0, 1))
-            grids.append(grid)
-            words = F.pad(levels, (0, depth - inputs)).view(torch.int32)
-            rows, target = words.view(len(target), 2 * lanes, -1), target.view(torch.int32)
-        if storage == torch.bfloat16:
-            steps = rows.unflatten(1, (2, lanes)).permute(0, 3, 2, 1)
+        target = packed[0][first : first + stride]
+        if storage == torch.float32:
+            target.copy_(rows.mT)
+        elif storage == torch.bfloat16:
+            target.unflatten(2, (lanes, 2)).copy_(rows.unflatten(1, (2, lanes)).permute(0, 3, 2, 1))
         else:
-            steps = rows.mT
-        target.view(steps.shape).copy_(steps)
-    if not grids:
-        return panels, None, None
-    return panels, torch.cat([grid[0] for grid in grids]), torch.cat([grid[1] for grid in grids])
+            levels, *rest = quantize(library, rows.flatten(0, 1))
+            words = F.pad(levels, (0, -inputs % 16)).view(torch.int32)
+            for whole, part in zip(packed, [words, *rest], strict=True):
+                whole[first : first + stride] = part.unflatten(0, (-1, 2 * lanes)).mT
+    return packed
 
 
 def quantize(library: Library, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`int8.quantize_weights`, and the sum of each row's levels."""
+    """`int8.quantize` for weights, with its levels as plain rows; and each block's sum of them."""
     rows, width = weight.shape
     levels = torch.empty(rows, width, dtype=torch.int8, device="cpu")
-    steps, totals = floats(rows), torch.empty(rows, dtype=torch.int32, device="cpu")
+    grids = floats(rows, -(-width // BLOCK))
+    totals = torch.empty_like(grids, dtype=torch.int32)
     source = checked(weight.float().contiguous(), rows, width)
-    library.run("quantize", source, *map(Checked, (levels, steps, totals)), rows, width)
-    return levels, steps, totals
+    library.run("quantize", source, *map(Checked, (levels, grids, totals)), rows, width)
+    return levels, grids, totals

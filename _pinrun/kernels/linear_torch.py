@@ -47,15 +47,15 @@ class TorchLinear:
 
 
 class Int8Linear(TorchLinear):
-    """The arithmetic of the int8 kernel at the speed of floats, in which these sums are exact."""
+    """The roundings of the int8 kernel, at the speed of floats."""
 
     def _stored(self, weight: Tensor) -> Tensor:
-        levels, self._steps = int8.quantize_weights(weight)
+        levels, self._grids = int8.quantize(weight, is_weight=True)
         return levels
 
     def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        levels, steps = int8.quantize_inputs(x)
-        y = F.linear(levels.to(dtype), self._weight.to(dtype)) * self._steps * steps[:, None]
+        inputs = int8.numbers(*int8.quantize(x, is_weight=False))
+        y = F.linear(inputs.to(dtype), int8.numbers(self._weight, self._grids).to(dtype))
         return ACTIVATIONS[self._activation](y if self._bias is None else y + self._bias)
 
 

@@ -55,14 +55,14 @@ static __attribute__((noinline)) void score(const Panel *panel, const float *key
     Tile tile = {.inputs = keys, .row_stride = size, .step_stride = 1, .steps = size,
                  .panel = (const char *)panel->rows, .sums = scores};
     tile.ahead = tile.panel;
+    memset(scores, 0, count * 2 * sizeof(Vector));
     multiply_rows(tile, count, FLOAT32);
 }
 
 static __attribute__((noinline)) void mix(Panel *panel, const float *values, Index count,
                                           Index size, const Vector *shares) {
     Tile tile = {.inputs = values, .row_stride = 1, .step_stride = size, .steps = count,
-                 .panel = (const char *)shares, .sums = panel->rows + 2 * size,
-                 .resume = true};
+                 .panel = (const char *)shares, .sums = panel->rows + 2 * size};
     tile.ahead = tile.panel;
     multiply_rows(tile, size, FLOAT32);
 }

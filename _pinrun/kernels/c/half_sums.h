@@ -10,7 +10,8 @@
 #if defined(HALF_SUMS)
 enum { HALF_SUM_ROWS = FLOAT_ROWS };
 
-INLINE void add_stretch(const Tile *tile, Index step, int rows, const Halves *starts) {
+INLINE void add_stretch(const Tile *tile, Index step, int rows, const Halves *starts,
+ volatile Words *wide) {
     Halves halves[HALF_SUM_ROWS][2];
     UNROLLED for (int i = 0; i < 2 * rows; i++) halves[i / 2][i % 2] = starts[i % 2];
     UNROLLED for (int i = 0; i < STRETCH; i++) {
@@ -25,25 +26,23 @@ INLINE void add_stretch(const Tile *tile, Index step, int rows, const Halves *st
             }
         }
     }
-    UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        Vector *sum = &tile->sums[i];
-        *sum = (Vector)((Words)*sum + add_halves(halves[i / 2][i % 2]));
-    }
-    __asm__ volatile("" ::: "memory"); /* the wide sums must stay out of the registers */
+    UNROLLED for (int i = 0; i < 2 * rows; i++) wide[i] += add_halves(halves[i / 2][i % 2]);
 }
 
 INLINE void add_half_sums(Tile *tile, int rows, const Halves *starts) {
-    UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        if (!tile->resume) tile->sums[i] = splat(0);
-    }
+    volatile Words wide[2 * HALF_SUM_ROWS]; /* so that they stay out of the registers */
+    UNROLLED for (int i = 0; i < 2 * rows; i++) wide[i] = (Words){0};
     for (Index step = 0; step < tile->steps; step += STRETCH, starts += 2) {
         fetch_ahead(tile);
-        add_stretch(tile, step, rows, starts);
+        add_stretch(tile, step, rows, starts, wide);
     }
+    Words levels[2 * HALF_SUM_ROWS];
+    UNROLLED for (int i = 0; i < 2 * rows; i++) levels[i] = wide[i];
+    add_levels(tile, rows, levels);
     move_on(tile, rows);
 }
 
-/* The steps are whole stretches. The sums come out without the offset's share. */
+/* The steps are whole stretches. */
 INLINE void multiply_in_halves(Tile tile, Index rows, Halves *starts) {
     Words offsets = INPUT_OFFSET * 0x01010101u + (Words){0};
     for (Index stretch = 0; stretch < tile.steps / STRETCH; stretch++) {

@@ -1,4 +1,4 @@
-/* Rows are taken a slab at a time, and copied or quantised into chunks of DEPTH steps. A task is a
+/* Rows are taken a slab at a time, and copied or quantised into chunks. A task is a
  * group of panels. One chunk of a panel stays in the first cache while the slab's chunk streams past
  * from the second, and the next chunk of weights is on its way from memory. */
 #include "product.h"
@@ -13,10 +13,13 @@
 enum { SLAB = 288, DEPTH = LANES == 16 ? 128 : 256, GROUP = 4 };
 enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 6 };
 
+/* A chunk of int8 is a block, which has one grid on each side. */
+INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : DEPTH; }
+
 typedef struct {
     Product product; /* of this slab's rows */
-    float *chunks;   /* [chunks, rows, DEPTH] */
-    float *steps;    /* [rows]: for INT8, the step of each row's grid */
+    float *chunks;   /* [chunks, rows, steps] */
+    float *grids;    /* [chunks, rows], for INT8 */
     Index depth, panels, group;
     bool is_tall; /* there are enough rows to repay preparing each chunk of weights */
 } Slab;
@@ -25,39 +28,39 @@ static void prepare_rows(const void *job, Index number, void *scratch) {
     const Slab *slab = job;
     const Product *p = &slab->product;
     Index width = p->matrix.inputs, first = number * ROWS_TO_PREPARE;
-    Index span = p->matrix.storage == INT8 ? 4 * DEPTH : DEPTH;
+    Index steps = chunk_steps(p->matrix.storage), span = p->matrix.storage == INT8 ? BLOCK : steps;
     for (Index row = first; row < least(first + ROWS_TO_PREPARE, p->rows); row++) {
-        const float *x = p->x + row * width;
-        if (p->matrix.storage == INT8) {
-            rotate(x, scratch, width);
-            slab->steps[row] = input_step(x = scratch, width);
-        }
-        for (Index start = 0; start < width; start += span) {
-            float *chunk = slab->chunks + (start / span * p->rows + row) * DEPTH;
+        for (Index start = 0, place = row; start < width; start += span, place += p->rows) {
+            const float *x = p->x + row * width + start;
+            float *chunk = slab->chunks + place * steps;
             Index count = least(span, width - start);
             if (p->matrix.storage == INT8) {
-                memset(chunk + (count - 1) / 16 * 4, 0, 16);
-                to_bytes(x + start, count, slab->steps[row], INPUT_OFFSET, (uint8_t *)chunk);
+                memset(chunk + (count - 1) / 16 * 4, 0, 16); /* up to a whole stretch */
+                slab->grids[place] = quantize_inputs(x, count, (uint8_t *)chunk);
             } else {
-                memcpy(chunk, x + start, count * sizeof(float));
+                memcpy(chunk, x, count * sizeof(float));
             }
         }
     }
+    (void)scratch;
+}
+
+INLINE Tile in_chunks(Tile tile, Storage storage) {
+    tile.row_stride = chunk_steps(storage), tile.step_stride = 1;
+    return tile;
 }
 
 static __attribute__((noinline)) void multiply(Tile tile, Index rows, Storage storage) {
-    tile.row_stride = DEPTH, tile.step_stride = 1;
     switch (storage) {
-    case FLOAT32: multiply_rows(tile, rows, FLOAT32); break;
-    case BFLOAT16: multiply_rows(tile, rows, BFLOAT16); break;
-    case INT8: multiply_rows(tile, rows, INT8); break;
+    case FLOAT32: multiply_rows(in_chunks(tile, FLOAT32), rows, FLOAT32); break;
+    case BFLOAT16: multiply_rows(in_chunks(tile, BFLOAT16), rows, BFLOAT16); break;
+    case INT8: multiply_rows(in_chunks(tile, INT8), rows, INT8); break;
     }
 }
 
 /* `room` holds a chunk of float32 weights. */
 static __attribute__((noinline)) void multiply_tall(Tile tile, Index rows, Storage storage,
                                                     Vector *room) {
-    tile.row_stride = DEPTH, tile.step_stride = 1;
     if (storage == BFLOAT16) {
         for (Index step = 0; step < tile.steps; step++) {
             load_step(tile.panel + step * step_bytes(BFLOAT16), BFLOAT16, room + 2 * step);
@@ -66,39 +69,18 @@ static __attribute__((noinline)) void multiply_tall(Tile tile, Index rows, Stora
     }
 #if defined(HALF_SUMS)
     if (storage == INT8) {
-        multiply_in_halves(tile, rows, (Halves *)room);
+        multiply_in_halves(in_chunks(tile, INT8), rows, (Halves *)room);
         return;
     }
 #endif
     multiply(tile, rows, storage);
 }
 
-/* How much each input was raised by in the sums. */
-static uint32_t offset_in_sums(bool is_tall) {
-#if defined(HALF_SUMS)
-    if (is_tall) return 0;
-#endif
-    (void)is_tall;
-    return INPUT_OFFSET;
-}
-
 /* Turn a panel's sums into activation(x W + bias), in place. */
 static void activate_panel(const Slab *slab, Vector *restrict sums, Index column) {
     const Matrix *m = &slab->product.matrix;
     Index rows = slab->product.rows;
-    for (int half = 0; half < 2; half++, column += LANES) {
-        Vector bias = m->bias ? load(m->bias + column) : splat(0), *sum = sums + half;
-        if (m->storage == INT8) {
-            Words raised = offset_in_sums(slab->is_tall) * (Words)load(m->totals + column);
-            Vector steps = load(m->steps + column);
-            for (Index row = 0; row < rows; row++, sum += 2) {
-                Vector exact = __builtin_convertvector((Integers)((Words)*sum - raised), Vector);
-                *sum = exact * steps * slab->steps[row] + bias;
-            }
-        } else if (m->bias) {
-            for (Index row = 0; row < rows; row++, sum += 2) *sum += bias;
-        }
-    }
+    for (Index i = 0; m->bias && i < 2 * rows; i++) sums[i] += load(m->bias + column + i % 2 * LANES);
     activate(sums, 2 * rows, m->gated ? 2 : 1, slab->product.activation);
 }
 
@@ -128,12 +110,16 @@ static void multiply_group(const void *job, Index number, void *scratch) {
     Index rows = slab->product.rows, step = step_bytes(m->storage);
     Index first = number * slab->group, panels = least(slab->group, slab->panels - first);
     Vector *room = scratch, *sums = room + 2 * DEPTH;
+    memset(sums, 0, panels * rows * 2 * sizeof(Vector));
     const char *weights = m->panels + first * slab->depth * step;
     const char *end = m->panels + slab->panels * slab->depth * step;
 
-    for (Index start = 0; start < slab->depth; start += DEPTH) {
-        Index steps = least(DEPTH, slab->depth - start), bytes = steps * step;
-        Index stretches = pieces(rows, FLOAT_ROWS) * pieces(steps, STRETCH);
+    Index most_steps = chunk_steps(m->storage), chunks = pieces(slab->depth, most_steps);
+    Index stretches = pieces(rows, FLOAT_ROWS) * (most_steps / STRETCH);
+    Index pace = pieces(most_steps * step, stretches);
+
+    for (Index start = 0, block = 0; start < slab->depth; start += most_steps, block++) {
+        Index steps = least(most_steps, slab->depth - start), bytes = steps * step;
         for (Index panel = 0; panel < panels; panel++) {
             const char *chunk = weights + (panel * slab->depth + start) * step;
             const char *next = panel + 1 < panels              ? chunk + slab->depth * step
@@ -144,10 +130,14 @@ static void multiply_group(const void *job, Index number, void *scratch) {
                 .panel = chunk,
                 .steps = steps,
                 .sums = sums + 2 * panel * rows,
-                .resume = start > 0,
                 .ahead = next,
-                .pace = end - next >= 2 * bytes ? pieces(bytes, stretches) : 0,
+                .pace = end - next >= 2 * bytes ? pace : 0,
             };
+            if (m->storage == INT8) {
+                Index column = ((first + panel) * chunks + block) * PANEL;
+                tile.row_grids = slab->grids + block * rows;
+                tile.column_grids = m->grids + column, tile.totals = m->totals + column;
+            }
             if (slab->is_tall) {
                 multiply_tall(tile, rows, m->storage, room);
             } else {
@@ -164,8 +154,7 @@ static void multiply_group(const void *job, Index number, void *scratch) {
 static Status multiply_slab(const Slab *slab) {
     const Product *p = &slab->product;
     Index sums_bytes = (DEPTH + p->rows * slab->group) * 2 * sizeof(Vector);
-    return run_tasks(prepare_rows, slab, pieces(p->rows, ROWS_TO_PREPARE),
-                     p->matrix.inputs * sizeof(float), p->threads) ||
+    return run_tasks(prepare_rows, slab, pieces(p->rows, ROWS_TO_PREPARE), 0, p->threads) ||
            run_tasks(multiply_group, slab, pieces(slab->panels, slab->group), sums_bytes,
                      p->threads);
 }
@@ -180,10 +169,11 @@ Status pinrun_product(const Product *p) {
         .is_tall = p->rows > 2 * FLOAT_ROWS,
         .panels = pieces(m->outputs, m->gated ? LANES : PANEL),
     };
-    slab.group = least(GROUP, pieces(slab.panels, 4 * p->threads));
-    Index floats = rows * round_up(slab.depth, DEPTH);
-    if (!(slab.chunks = allocate((floats + rows) * sizeof(float)))) return OUT_OF_MEMORY;
-    slab.steps = slab.chunks + floats;
+    /* A few rows wait for memory, which comes fastest in two streams. */
+    slab.group = least(slab.is_tall ? GROUP : 2, pieces(slab.panels, 4 * p->threads));
+    Index steps = chunk_steps(m->storage), chunks = rows * pieces(slab.depth, steps);
+    if (!(slab.chunks = allocate(chunks * (steps + 1) * sizeof(float)))) return OUT_OF_MEMORY;
+    slab.grids = slab.chunks + chunks * steps;
 
     Status status = DONE;
     for (Index row = 0; row < p->rows && status == DONE; row += rows) {

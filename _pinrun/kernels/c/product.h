@@ -5,9 +5,9 @@
 
 typedef struct {
     const char *panels;
-    const float *bias;     /* or NULL. It and the next two follow the panels' columns */
-    const float *steps;    /* INT8 only */
-    const int32_t *totals; /* INT8 only: the sum of each column's levels */
+    const float *bias;     /* [panels, PANEL], or NULL */
+    const float *grids;    /* [panels, blocks, PANEL], for INT8: the size of a level */
+    const int32_t *totals; /* likewise: the sum of the levels */
     Index storage, inputs, outputs;
     Index gated; /* a panel holds LANES outputs: their gates, then their values */
 } Matrix;

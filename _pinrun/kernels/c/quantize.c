@@ -3,8 +3,6 @@
 #include "activations.h"
 #include "threads.h"
 
-enum { LARGEST_BLOCK = 256 };
-
 INLINE Vector rotate_lanes(Vector x) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
         Vector sign = where((lane_numbers() & distance) == 0, splat(1), splat(-1));
@@ -13,10 +11,33 @@ INLINE Vector rotate_lanes(Vector x) {
     return x;
 }
 
-/* The stages that pair numbers from `distance` apart up to half a block apart. */
-static void butterflies(float *row, Index width, Index distance, Index block) {
-    for (; distance < block; distance *= 2) {
-        for (float *low = row; low < row + width; low += 2 * distance) {
+/* A whole block at once, in as many registers as there are. */
+INLINE void rotate_block(const float *from, float *to) {
+    enum { COUNT = BLOCK / LANES };
+    Vector x[COUNT];
+    UNROLLED for (int i = 0; i < COUNT; i++) {
+        x[i] = rotate_lanes(load(from + i * LANES) * (1 / sqrtf(BLOCK)));
+    }
+    UNROLLED for (int distance = 1; distance < COUNT; distance *= 2) {
+        UNROLLED for (int i = 0; i < COUNT; i++) {
+            if (i & distance) continue;
+            Vector a = x[i], b = x[i + distance];
+            x[i] = a + b, x[i + distance] = a - b;
+        }
+    }
+    UNROLLED for (int i = 0; i < COUNT; i++) store(to + i * LANES, x[i]);
+}
+
+/* Multiply by the orthonormal Hadamard matrix of the largest size that divides `count`. */
+static void rotate(const float *from, float *to, Index count) {
+    if (count == BLOCK) {
+        rotate_block(from, to);
+        return;
+    }
+    Index size = count & -count;
+    for (Index i = 0; i < count; i++) to[i] = from[i] * (1 / sqrtf(size));
+    for (Index distance = 1; distance < size; distance *= 2) {
+        for (float *low = to; low < to + count; low += 2 * distance) {
             for (Index i = 0; i < distance; i++) {
                 float a = low[i], b = low[i + distance];
                 low[i] = a + b, low[i + distance] = a - b;
@@ -25,39 +46,7 @@ static void butterflies(float *row, Index width, Index distance, Index block) {
     }
 }
 
-/* A whole block at once, in as many registers as there are. */
-INLINE void rotate_block(const float *from, float *to, int block) {
-    Vector x[LARGEST_BLOCK / LANES];
-    int count = block / LANES;
-    UNROLLED for (int i = 0; i < count; i++) {
-        x[i] = rotate_lanes(load(from + i * LANES) * (1 / sqrtf(block)));
-    }
-    UNROLLED for (int distance = 1; distance < count; distance *= 2) {
-        UNROLLED for (int i = 0; i < count; i++) {
-            if (i & distance) continue;
-            Vector a = x[i], b = x[i + distance];
-            x[i] = a + b, x[i + distance] = a - b;
-        }
-    }
-    UNROLLED for (int i = 0; i < count; i++) store(to + i * LANES, x[i]);
-}
-
-void rotate(const float *from, float *to, Index width) {
-    Index block = least(width & -width, LARGEST_BLOCK);
-    if (block == LARGEST_BLOCK) {
-        for (Index i = 0; i < width; i += block) rotate_block(from + i, to + i, LARGEST_BLOCK);
-        return;
-    }
-    float scale = 1 / sqrtf(block);
-    if (block >= LANES) {
-        for (Index i = 0; i < width; i += LANES) store(to + i, rotate_lanes(load(from + i) * scale));
-    } else {
-        for (Index i = 0; i < width; i++) to[i] = from[i] * scale;
-    }
-    butterflies(to, width, block >= LANES ? LANES : 1, block);
-}
-
-/* The largest magnitudes in a row: of one number, of the sum of a pair, and the length of eight
+/* The largest magnitudes in a block: of one number, of the sum of a pair, and the length of eight
  * numbers whose products half_sums.h adds up. All are NaN if any number is not finite. */
 typedef struct {
     float single, pair, group;
@@ -88,48 +77,55 @@ INLINE Extent extent_of(const float *row, Index width) {
     return (Extent){single, greatest(pairs), sqrtf(greatest(groups)) / inverse};
 }
 
-static float at_least(float step, float other) { return other > step ? other : step; }
+static float at_least(float grid, float other) { return other > grid ? other : grid; }
 
-float input_step(const float *row, Index width) {
-    Extent extent = extent_of(row, width);
-    return at_least(extent.single / 127, extent.group / 230);
-}
-
-static float weight_step(const float *row, Index width) {
-    Extent extent = extent_of(row, width);
-    return at_least(at_least(extent.single / 127, extent.pair / 127), extent.group / 140);
-}
-
-void to_bytes(const float *restrict row, Index width, float step, int offset,
-              uint8_t *restrict bytes) {
-    float inverse = step >= 0x1p-126f ? 1 / step : 0;
-    for (Index i = 0; i < width; i++) {
-        float rounded = row[i] * inverse + (ROUNDER + offset);
+INLINE void to_bytes(const float *restrict x, Index count, float grid, int offset,
+                     uint8_t *restrict bytes) {
+    float inverse = grid >= 0x1p-126f ? 1 / grid : 0;
+    for (Index i = 0; i < count; i++) {
+        float rounded = x[i] * inverse + (ROUNDER + offset);
         uint32_t bits;
         memcpy(&bits, &rounded, sizeof bits);
         bytes[i] = (uint8_t)bits;
     }
 }
 
+INLINE float quantize_block(const float *x, Index count, bool is_weight, uint8_t *bytes) {
+    float rotated[BLOCK];
+    rotate(x, rotated, count);
+    Extent extent = extent_of(rotated, count);
+    float grid = at_least(extent.single / 127, extent.group / (is_weight ? 140 : 230));
+    if (is_weight) grid = at_least(grid, extent.pair / 127);
+    to_bytes(rotated, count, grid, is_weight ? 0 : INPUT_OFFSET, bytes);
+    return grid;
+}
+
+float quantize_inputs(const float *x, Index count, uint8_t *bytes) {
+    /* Compiled apart, a whole block's loops have no ends to check. */
+    return count == BLOCK ? quantize_block(x, BLOCK, false, bytes)
+                          : quantize_block(x, count, false, bytes);
+}
+
 typedef struct {
     const float *weights; /* [rows, width] */
     int8_t *levels;       /* [rows, width] */
-    float *steps;         /* [rows] */
-    int32_t *totals;      /* [rows]: the sum of a row's levels */
+    float *grids;         /* [rows, blocks] */
+    int32_t *totals;      /* [rows, blocks]: the sum of the levels */
     Index rows, width, threads;
 } Quantization;
 
 static void quantize_row(const void *job, Index row, void *scratch) {
+    (void)scratch;
     const Quantization *q = job;
-    int8_t *levels = q->levels + row * q->width;
-    rotate(q->weights + row * q->width, scratch, q->width);
-    q->steps[row] = weight_step(scratch, q->width);
-    to_bytes(scratch, q->width, q->steps[row], 0, (uint8_t *)levels);
-    int32_t sum = 0;
-    for (Index i = 0; i < q->width; i++) sum += levels[i];
-    q->totals[row] = sum;
+    for (Index start = 0, block = row * pieces(q->width, BLOCK); start < q->width; start += BLOCK) {
+        Index at = row * q->width + start, count = least(BLOCK, q->width - start);
+        q->grids[block] = quantize_block(q->weights + at, count, true, (uint8_t *)q->levels + at);
+        int32_t sum = 0;
+        for (Index i = 0; i < count; i++) sum += q->levels[at + i];
+        q->totals[block++] = sum;
+    }
 }
 
 EXPORT Status pinrun_quantize(const Quantization *q) {
-    return run_tasks(quantize_row, q, q->rows, q->width * sizeof(float), q->threads);
+    return run_tasks(quantize_row, q, q->rows, 0, q->threads);
 }

@@ -3,11 +3,8 @@
 
 #include "vector.h"
 
-/* Multiply by the orthonormal Hadamard matrix, in blocks. */
-void rotate(const float *from, float *to, Index width);
+enum { BLOCK = 256 };
 
-/* The finest step that int8.py allows for a row of inputs; NaN if any is not finite. */
-float input_step(const float *row, Index width);
-
-/* Each number in steps, plus `offset`. */
-void to_bytes(const float *row, Index width, float step, int offset, uint8_t *bytes);
+/* Write up to a block of inputs as levels plus INPUT_OFFSET. Returns the size of a level, which is
+ * NaN if any number is not finite. */
+float quantize_inputs(const float *x, Index count, uint8_t *bytes);

@@ -19,10 +19,11 @@ typedef struct {
     Index row_stride, step_stride;
     const char *panel;
     Index steps;
-    Vector *sums; /* two for each row */
-    bool resume;       /* add to the sums that are there */
+    Vector *sums; /* two for each row, which are added to */
     const char *ahead; /* weights to fetch from memory meanwhile, */
     Index pace;        /* moving on by so many bytes every STRETCH steps */
+    const float *row_grids, *column_grids; /* INT8: the size of a level, on each side */
+    const int32_t *totals;                 /* INT8: the sum of each column's levels */
 } Tile;
 
 enum { STRETCH = 4 };
@@ -56,19 +57,31 @@ INLINE void fetch_ahead(Tile *tile) {
 INLINE void move_on(Tile *tile, int rows) {
     tile->inputs += rows * tile->row_stride;
     tile->sums += 2 * rows;
+    if (tile->row_grids) tile->row_grids += rows;
 }
 
-INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Vector floats[][2],
-                     Words integers[][2]) {
+/* Add exact sums of levels, two for each row, to the sums that are there. */
+INLINE void add_levels(const Tile *tile, int rows, const Words *levels) {
+    Vector column_grids[2] = {load(tile->column_grids), load(tile->column_grids + LANES)};
+    UNROLLED for (int row = 0; row < rows; row++) {
+        float row_grid = tile->row_grids[row];
+        UNROLLED for (int i = 2 * row; i < 2 * row + 2; i++) {
+            Vector sum = __builtin_convertvector((Integers)levels[i], Vector) * column_grids[i % 2];
+            tile->sums[i] += sum * row_grid;
+        }
+    }
+}
+
+INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Vector *floats,
+                     Words *integers) {
     Vector columns[2];
     load_step(tile->panel + step * step_bytes(storage), storage, columns);
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
         int row = i / 2, half = i % 2;
         if (storage == INT8) {
-            Words *sum = &integers[row][half];
-            *sum = add_byte_products(*sum, input_bytes(tile, row, step), (Words)columns[half]);
+            integers[i] = add_byte_products(integers[i], input_bytes(tile, row, step), (Words)columns[half]);
         } else {
-            floats[row][half] += *input_at(tile, row, step) * columns[half];
+            floats[i] += *input_at(tile, row, step) * columns[half];
         }
     }
 }
@@ -76,11 +89,14 @@ INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Ve
 /* `rows` and `storage` are constants wherever this is inlined, so the sums live in registers.
  * The tile moves on to the rows that follow. */
 INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
-    Vector floats[FLOAT_ROWS][2];
-    Words integers[FLOAT_ROWS][2];
+    Vector floats[2 * FLOAT_ROWS];
+    Words integers[2 * FLOAT_ROWS];
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        floats[i / 2][i % 2] = tile->resume ? tile->sums[i] : splat(0);
-        integers[i / 2][i % 2] = (Words)floats[i / 2][i % 2];
+        if (storage == INT8) {
+            integers[i] = -INPUT_OFFSET * (Words)load(tile->totals + i % 2 * LANES);
+        } else {
+            floats[i] = tile->sums[i];
+        }
     }
     Index step = 0;
     for (; step + STRETCH <= tile->steps; step += STRETCH) {
@@ -90,9 +106,10 @@ INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
         }
     }
     for (; step < tile->steps; step++) add_step(tile, step, rows, storage, floats, integers);
-    UNROLLED for (int i = 0; i < 2 * rows; i++) {
-        tile->sums[i] =
-            storage == INT8 ? (Vector)integers[i / 2][i % 2] : floats[i / 2][i % 2];
+    if (storage == INT8) {
+        add_levels(tile, rows, integers);
+    } else {
+        UNROLLED for (int i = 0; i < 2 * rows; i++) tile->sums[i] = floats[i];
     }
     move_on(tile, rows);
 }

@@ -19,8 +19,13 @@ def wide(tensor):
 
 
 def rotate(x):
-    block = np.gcd(x.shape[1], 256)
-    return (x.reshape(-1, block) @ scipy.linalg.hadamard(block) / block**0.5).reshape(x.shape)
+    blocks = np.split(x, range(256, x.shape[1], 256), 1)
+    return np.concatenate([_hadamard(block) for block in blocks], 1)
+
+
+def _hadamard(x):
+    size = np.gcd(x.shape[1], 256)
+    return (x.reshape(-1, size) @ scipy.linalg.hadamard(size) / size**0.5).reshape(x.shape)
 
 
 def sequences(families):

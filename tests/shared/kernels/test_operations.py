@@ -197,12 +197,12 @@ def test_delta_rule(engine, families, key_heads, group, key_size, value_size, se
 @given(heights, widths, seeds)
 def test_int8_levels_are_those_of_the_twin_and_of_hadamard(library, rows, width, seed):
     weight = normal(seed)(rows, width) ** 3
-    levels, steps, totals = quantize(library, weight)
-    twin_levels, twin_steps = int8.quantize_weights(weight)
-    assert_close(steps, wide(twin_steps))
-    assert_close(levels.int() - twin_levels, 0, 1)  # a tie may round either way
-    assert torch.equal(totals, levels.sum(1).int())
-    errors = wide(levels) - plain.rotate(wide(weight)) / wide(steps)[:, None]
+    levels, grids, totals = quantize(library, weight)
+    twin_levels, twin_grids = int8.quantize(weight, is_weight=True)
+    assert_close(grids, wide(twin_grids))
+    assert_close(levels.int() - twin_levels.flatten(1)[:, :width], 0, 1)  # a tie may go either way
+    assert torch.equal(totals, torch.stack([part.sum(1) for part in levels.split(256, 1)], 1).int())
+    errors = wide(levels) - plain.rotate(wide(weight)) / wide(grids).repeat(256, 1)[:, :width]
     assert (np.abs(errors) < 0.501).all()
 
 
