@@ -1,11 +1,10 @@
 """Turning the `device` and `dtype` options into what this machine has."""
 
 import warnings
-from functools import cache
 
 import torch
 
-from _pinrun.checks import brief, require_choice, require_int
+from _pinrun.checks import brief, require_int
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.options import Device
 
@@ -64,25 +63,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(probe and probe())
 
 
-@cache
-def blas_is_slow() -> bool:
-    """Whether this is MKL on an AMD processor, where it runs at under half the machine's speed."""
-    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
-    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
-    return bool(has_mkl and features.get("sse4a"))  # only AMD has SSE4a
-
-
-def resolve_dtype(dtype: object, device: torch.device) -> torch.dtype:
-    name = require_choice("dtype", dtype, ("float32", "bfloat16", "auto"))
-    reduced = name == "bfloat16" or (name == "auto" and has_bfloat16(device))
-    return torch.bfloat16 if reduced else torch.float32
-
-
 def use_threads(count: int | None) -> None:
     """Set torch's CPU threads, for the whole process."""
     if count is not None:
         torch.set_num_threads(require_int("threads", count, minimum=1, maximum=1024))
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

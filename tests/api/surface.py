@@ -13,15 +13,14 @@ from functools import cached_property
 from pathlib import Path
 from unittest import mock
 
-from _pinrun.strict_json import Json
 from tests.api.documents import documents
 
 SNAPSHOT = Path(__file__).with_name("snapshot.txt")
 PACKAGES = ["bio2nl_runtime", "dnaexport", "jevstyle"]
-MODULES = [*PACKAGES, "bio2nl_runtime.ray", "jevstyle.ray", "jevstyle.server"]
+MODULES = [*PACKAGES, "bio2nl_runtime.ray", "jevstyle.ray", "jevstyle.server", "jevstyle.testing"]
 BUILT_BY_USERS = {
     *("Artifact", "Pair", "PairLayout", "Sampling", "Calibration", "Choice", "Noul", "Score"),
-    *("JevStyleDecision", "JevStyleDecisionMLX"),
+    *("JevStyleDecision", "JevStyleDecisionMLX", "Text"),
 }
 PROTOCOLS = {"__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 
@@ -29,7 +28,7 @@ PROTOCOLS = {"__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
 def spelled(annotation):
     """Without module paths, which are private and may move."""
     text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
-    return re.sub(r"\b(\w+\.)+|ForwardRef|['\"]", "", text).replace(Json, "Json")
+    return re.sub(r"\b(\w+\.)+|ForwardRef|['\"]", "", text)
 
 
 def signature_facts(name, function):

@@ -52,8 +52,12 @@ static void gather(const Strip *strip, const float *from, Index stride, Index si
 
 static __attribute__((noinline)) void score(const Panel *panel, const float *keys, Index count,
                                             Index size, Vector *scores) {
-    Tile tile = {.inputs = keys, .row_stride = size, .step_stride = 1, .steps = size,
-                 .panel = (const char *)panel->rows, .sums = scores};
+    Tile tile = {.inputs = keys,
+                 .row_stride = size,
+                 .step_stride = 1,
+                 .steps = size,
+                 .panel = (const char *)panel->rows,
+                 .sums = scores};
     tile.ahead = tile.panel;
     memset(scores, 0, count * 2 * sizeof(Vector));
     multiply_rows(tile, count, FLOAT32);
@@ -61,8 +65,12 @@ static __attribute__((noinline)) void score(const Panel *panel, const float *key
 
 static __attribute__((noinline)) void mix(Panel *panel, const float *values, Index count,
                                           Index size, const Vector *shares) {
-    Tile tile = {.inputs = values, .row_stride = 1, .step_stride = size, .steps = count,
-                 .panel = (const char *)shares, .sums = panel->rows + 2 * size};
+    Tile tile = {.inputs = values,
+                 .row_stride = 1,
+                 .step_stride = size,
+                 .steps = count,
+                 .panel = (const char *)shares,
+                 .sums = panel->rows + 2 * size};
     tile.ahead = tile.panel;
     multiply_rows(tile, size, FLOAT32);
 }
@@ -95,7 +103,8 @@ static void attend_queries(const Attention *a, const Strip *strip, Index key_hea
     Index most_seen[QUERIES / PANEL];
 
     for (Index p = 0; p < panel_count; p++) {
-        panels[p] = memset(take(&scratch, panel_floats(size)), 0, panel_floats(size) * sizeof(float));
+        panels[p] =
+            memset(take(&scratch, panel_floats(size)), 0, panel_floats(size) * sizeof(float));
         panels[p]->top[0] = panels[p]->top[1] = splat(-0x1.fffffep127f);
     }
     for (Index q = 0; q < count; q++) {

@@ -14,17 +14,18 @@ typedef struct {
 } Family;
 
 typedef struct {
-    const float *inputs;   /* [rows, channels]: queries, keys and values, before the convolution */
-    const float *recent;   /* [any, channels]: the inputs of earlier passes */
-    const Index *windows;  /* [rows, width]: what each row convolves; `recent` follows `inputs` */
-    const float *taps;     /* [width, channels] */
-    const float *rates;    /* [rows, 2, value_heads]: for the decay, and for the strength */
+    const float *inputs;  /* [rows, channels]: queries, keys and values, before the convolution */
+    const float *recent;  /* [any, channels]: the inputs of earlier passes */
+    const Index *windows; /* [rows, width]: what each row convolves; `recent` follows `inputs` */
+    const float *taps;    /* [width, channels] */
+    const float *rates;   /* [rows, 2, value_heads]: for the decay, and for the strength */
     const float *decay_scale, *decay_bias; /* [value_heads] */
-    const float *scale;    /* [value_size]: the norm's */
+    const float *scale;                    /* [value_size]: the norm's */
     const Family *families;
     const Index *bounds;
-    float *states; /* [families, value_heads, key_size, value_size]: before each trunk, then after */
-    float *gated;  /* [rows, value_heads, value_size]: the gates, then the results */
+    float
+        *states;  /* [families, value_heads, key_size, value_size]: before each trunk, then after */
+    float *gated; /* [rows, value_heads, value_size]: the gates, then the results */
     Index rows, family_count, width, key_heads, value_heads, key_size, value_size;
     double length_epsilon, norm_epsilon;
     Index threads;
@@ -48,7 +49,8 @@ static void convolve(const Delta *d, Index row, Index channel, Index size, float
         const float *taps = d->taps + tap * channels + channel;
         for (Index i = 0; i < size; i += LANES) {
             if (source + 2 < d->rows) __builtin_prefetch(x + i + 2 * channels);
-            store(to + i, load(to + i) + load_some(x + i, size - i) * load_some(taps + i, size - i));
+            store(to + i,
+                  load(to + i) + load_some(x + i, size - i) * load_some(taps + i, size - i));
         }
     }
     for (Index i = 0; i < size; i += LANES) store(to + i, silu(load(to + i)));

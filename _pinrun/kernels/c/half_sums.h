@@ -11,7 +11,7 @@
 enum { HALF_SUM_ROWS = FLOAT_ROWS };
 
 INLINE void add_stretch(const Tile *tile, Index step, int rows, const Halves *starts,
- volatile Words *wide) {
+                        volatile Words *wide) {
     Halves halves[HALF_SUM_ROWS][2];
     UNROLLED for (int i = 0; i < 2 * rows; i++) halves[i / 2][i % 2] = starts[i % 2];
     UNROLLED for (int i = 0; i < STRETCH; i++) {
@@ -53,7 +53,8 @@ INLINE void multiply_in_halves(Tile tile, Index rows, Halves *starts) {
         }
         starts[2 * stretch] = start[0], starts[2 * stretch + 1] = start[1];
     }
-    for (; rows >= HALF_SUM_ROWS; rows -= HALF_SUM_ROWS) add_half_sums(&tile, HALF_SUM_ROWS, starts);
+    for (; rows >= HALF_SUM_ROWS; rows -= HALF_SUM_ROWS)
+        add_half_sums(&tile, HALF_SUM_ROWS, starts);
     for (; rows >= 2; rows -= 2) add_half_sums(&tile, 2, starts);
     if (rows) add_half_sums(&tile, 1, starts);
 }

@@ -1,6 +1,6 @@
 /* Rows are taken a slab at a time, and copied or quantised into chunks. A task is a
- * group of panels. One chunk of a panel stays in the first cache while the slab's chunk streams past
- * from the second, and the next chunk of weights is on its way from memory. */
+ * group of panels. One chunk of a panel stays in the first cache while the slab's chunk streams
+ * past from the second, and the next chunk of weights is on its way from memory. */
 #include "product.h"
 
 #include <stdlib.h>
@@ -80,7 +80,8 @@ static __attribute__((noinline)) void multiply_tall(Tile tile, Index rows, Stora
 static void activate_panel(const Slab *slab, Vector *restrict sums, Index column) {
     const Matrix *m = &slab->product.matrix;
     Index rows = slab->product.rows;
-    for (Index i = 0; m->bias && i < 2 * rows; i++) sums[i] += load(m->bias + column + i % 2 * LANES);
+    for (Index i = 0; m->bias && i < 2 * rows; i++)
+        sums[i] += load(m->bias + column + i % 2 * LANES);
     activate(sums, 2 * rows, m->gated ? 2 : 1, slab->product.activation);
 }
 
@@ -122,9 +123,9 @@ static void multiply_group(const void *job, Index number, void *scratch) {
         Index steps = least(most_steps, slab->depth - start), bytes = steps * step;
         for (Index panel = 0; panel < panels; panel++) {
             const char *chunk = weights + (panel * slab->depth + start) * step;
-            const char *next = panel + 1 < panels              ? chunk + slab->depth * step
+            const char *next = panel + 1 < panels            ? chunk + slab->depth * step
                                : start + steps < slab->depth ? weights + (start + steps) * step
-                                                               : chunk + bytes;
+                                                             : chunk + bytes;
             Tile tile = {
                 .inputs = slab->chunks + start * rows,
                 .panel = chunk,

@@ -19,9 +19,9 @@ typedef struct {
     Index row_stride, step_stride;
     const char *panel;
     Index steps;
-    Vector *sums; /* two for each row, which are added to */
-    const char *ahead; /* weights to fetch from memory meanwhile, */
-    Index pace;        /* moving on by so many bytes every STRETCH steps */
+    Vector *sums;                          /* two for each row, which are added to */
+    const char *ahead;                     /* weights to fetch from memory meanwhile, */
+    Index pace;                            /* moving on by so many bytes every STRETCH steps */
     const float *row_grids, *column_grids; /* INT8: the size of a level, on each side */
     const int32_t *totals;                 /* INT8: the sum of each column's levels */
 } Tile;
@@ -79,7 +79,8 @@ INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Ve
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
         int row = i / 2, half = i % 2;
         if (storage == INT8) {
-            integers[i] = add_byte_products(integers[i], input_bytes(tile, row, step), (Words)columns[half]);
+            integers[i] =
+                add_byte_products(integers[i], input_bytes(tile, row, step), (Words)columns[half]);
         } else {
             floats[i] += *input_at(tile, row, step) * columns[half];
         }
