@@ -122,7 +122,7 @@ class Attention:
         shared_keys, starts, stops = (bound[:, None, :, None] for bound in bounds)
         columns_ = torch.arange(key_rows.shape[1], device=key_rows.device)
         mask = (columns_ < shared_keys) | ((columns_ >= starts) & (columns_ < stops))
-        masks = list(mask.split(max(1, MOST_SCORES // len(columns_)), 2))
+        masks = list(torch.split(mask, max(1, MOST_SCORES // len(columns_)), 2))
         homes = [(family, i) for family, table in enumerate(tables) for i in range(len(table))]
         return query_rows, key_rows, masks, packing.on_device(homes).unbind(1)
 

@@ -75,11 +75,14 @@ class DeltaRule:
         for rows, tap in zip(windows[1:], layer.taps[1:], strict=True):
             mixed.addcmul_(source[rows], tap)
         mixed, boundary = F.silu(mixed), 2 * layer.key_heads * key_size
-        pairs = mixed[:, :boundary].unflatten(1, (2, layer.key_heads, key_size))
+        pairs = torch.unflatten(mixed[:, :boundary], 1, (2, layer.key_heads, key_size))
         pairs = pairs * pairs.square().sum(3, keepdim=True).add_(LENGTH_EPSILON).rsqrt_()
         if heads > layer.key_heads:
             pairs = pairs.repeat_interleave(heads // layer.key_heads, 2)
-        (queries, keys), values = pairs.unbind(1), mixed[:, boundary:].unflatten(1, (heads, -1))
+        (queries, keys), values = (
+            pairs.unbind(1),
+            torch.unflatten(mixed[:, boundary:], 1, (heads, -1)),
+        )
         decay, strength = rates.chunk(2, 1)
         log_decay = layer.decay_scale * F.softplus(decay + layer.decay_bias)
         read, states = self._chunks(

@@ -32,8 +32,8 @@ class Chunks:
         self._packing = packing
         self._families = len(packing.families)
         levels: dict[int, list[tuple[int, range]]] = defaultdict(list)
-        for level, run, rows in self._cut():
-            levels[level].append((run, rows))
+        for level, number, rows in self._cut():
+            levels[level].append((number, rows))
         self._level_sizes = [packing.engine.rounded(len(levels[i])) for i in range(len(levels))]
         count = packing.engine.rounded(sum(self._level_sizes))
 

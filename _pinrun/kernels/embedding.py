@@ -21,7 +21,7 @@ class Embedding:
         if engine.precision != "int8":
             self._table = table.to(engine.device)
             return
-        groups = table.unflatten(1, (-1, math.gcd(table.shape[1], _GROUP)))
+        groups = torch.unflatten(table, 1, (-1, math.gcd(table.shape[1], _GROUP)))
         self._table = lasting(*groups.shape, dtype=torch.int8)
         self._grids = lasting(*groups.shape[:2], 1, dtype=torch.float32)
         for first in range(0, len(table), _ROWS_AT_ONCE):

@@ -31,7 +31,7 @@ def rotate(x: Tensor) -> Tensor:
 
 def _hadamard(x: Tensor) -> Tensor:
     size = math.gcd(x.shape[1], BLOCK)
-    y = x.float() * size**-0.5
+    y = x.float() * (1 / math.sqrt(size))
     for stage in range(size.bit_length() - 1):
         a, b = y.reshape(-1, 2, 1 << stage).unbind(1)
         y = torch.stack([a + b, a - b], 1)
@@ -40,8 +40,9 @@ def _hadamard(x: Tensor) -> Tensor:
 
 def quantize(x: Tensor, *, is_weight: bool) -> tuple[Tensor, Tensor]:
     """The levels, [rows, blocks, BLOCK] with zeros at the end, and the size of a block's level."""
-    blocks = F.pad(rotate(x), (0, -x.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
-    pairs = blocks.unflatten(2, (-1, 4, 2, 2))  # of 16 numbers: four pairs for each of two groups
+    blocks = torch.unflatten(F.pad(rotate(x), (0, -x.shape[1] % BLOCK)), 1, (-1, BLOCK))
+    # Of every 16 numbers: four pairs for each of two groups.
+    pairs = torch.unflatten(blocks, 2, (-1, 4, 2, 2))
     largest = blocks.abs().amax(2)
     longest = pairs.double().square().sum((3, 5)).amax((2, 3)).sqrt().float()
     grids = torch.maximum(largest / 127, longest / (140 if is_weight else 230))

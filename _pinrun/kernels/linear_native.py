@@ -41,7 +41,7 @@ class NativeLinear:
         self.matrix: tuple[Field, ...] = (
             Checked(panels),
             None if bias is None else checked(bias, columns),
-            *(list(map(Checked, of_int8)) or [None, None]),
+            *(map(Checked, of_int8) if of_int8 else (None, None)),
             *(_STORAGES.index(storage), self.inputs, self.outputs, len(weights) - 1),
         )
 
@@ -92,12 +92,14 @@ def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> 
         if storage == torch.float32:
             target.copy_(rows.mT)
         elif storage == torch.bfloat16:
-            target.unflatten(2, (lanes, 2)).copy_(rows.unflatten(1, (2, lanes)).permute(0, 3, 2, 1))
+            torch.unflatten(target, 2, (lanes, 2)).copy_(
+                torch.unflatten(rows, 1, (2, lanes)).permute(0, 3, 2, 1)
+            )
         else:
             levels, *rest = quantize(library, rows.flatten(0, 1))
             words = F.pad(levels, (0, -inputs % 16)).view(torch.int32)
             for whole, part in zip(packed, [words, *rest], strict=True):
-                whole[first : first + stride] = part.unflatten(0, (-1, 2 * lanes)).mT
+                whole[first : first + stride] = torch.unflatten(part, 0, (-1, 2 * lanes)).mT
     return packed
 
 

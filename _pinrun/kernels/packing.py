@@ -127,14 +127,15 @@ class Packing:
             return ()
         trunks = [run.rows for run in self.runs if run.is_trunk]
         chosen = [trunks[number] for number in families]
-        return torch.split_with_sizes_copy(x[self.table(joined(chosen))], list(map(len, chosen)))
+        rows = x[self.table(joined(chosen))]
+        return tuple(torch.ops.aten.split_with_sizes_copy(rows, list(map(len, chosen))))
 
     def rows_of(self, x: Tensor, families: Sequence[int]) -> Sequence[Tensor]:
         """The same, of a tensor with a row for each family."""
         if not families:
             return ()
         every = len(families) == len(x)
-        return torch.unbind_copy(x if every else x[self.table(joined([families]))])
+        return tuple(torch.ops.aten.unbind_copy(x if every else x[self.table(joined([families]))]))
 
 
 def joined(parts: Sequence[ArrayLike]) -> Indices:

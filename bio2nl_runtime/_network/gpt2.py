@@ -5,6 +5,7 @@ The last layer computes keys and values for every token, and the rest only for t
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from _pinrun.kernels.attention import Attention
@@ -42,8 +43,8 @@ class Block:
 
     def __call__(self, x: Tensor, attention: Attention) -> Tensor:
         normed = self._attention_norm(x)
-        keys, values = self._key_value(normed).unflatten(1, (2, self._heads, -1)).unbind(1)
-        queries = self._query(attention.narrowed(normed)).unflatten(1, (self._heads, -1))
+        keys, values = torch.unflatten(self._key_value(normed), 1, (2, self._heads, -1)).unbind(1)
+        queries = torch.unflatten(self._query(attention.narrowed(normed)), 1, (self._heads, -1))
         mixed = attention(queries, keys, values).flatten(1)
         x = self._attention_out(mixed, plus=attention.narrowed(x))
         return self._down(self._up(self._mlp_norm(x)), plus=x)

@@ -169,7 +169,7 @@ class Choice(Generic[Value_co]):
         words = [v if isinstance(v, Enum) and isinstance(v, int) else None for v in values]
         given = options.values() if isinstance(options, Mapping) else words
         descriptions = tuple(map(_optional_description, map(brief, names), given))
-        self.__attrs_init__(text, names, descriptions, values)
+        self.__attrs_init__(text, names, descriptions, values)  # type: ignore[arg-type]
 
     @property
     def options(self) -> dict[str, str | None]:
@@ -224,7 +224,7 @@ class Score(Generic[Value_co]):
         if not 2 <= len(values) <= 10:
             raise QuestionError(f"{wanted}, not {brief(levels)}")
         described = tuple(_description(f"level {i}", level) for i, level in enumerate(values))
-        self.__attrs_init__(text, described, values)
+        self.__attrs_init__(text, described, values)  # type: ignore[arg-type]
 
     @classmethod
     def _labelled(cls, instructions: str, levels: Options, labels: Sequence[str]) -> Self:

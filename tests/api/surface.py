@@ -51,6 +51,12 @@ def is_ours(cls):
     return cls.__module__.partition(".")[0] in [*PACKAGES, "_pinrun"]
 
 
+def source_of_methods(cls):
+    """`inspect` looks for a class in its public module, where it is only imported."""
+    written = [v for v in vars(cls).values() if inspect.isfunction(v)]
+    return "".join(inspect.getsource(f) for f in written if Path(f.__code__.co_filename).is_file())
+
+
 def class_facts(name, cls, public):
     for base in cls.__mro__[1:-1]:
         if base in public or base is Mapping or base.__name__.endswith("Error"):
@@ -69,7 +75,7 @@ def class_facts(name, cls, public):
         elif callable(getattr(cls, member)):
             yield from signature_facts(f"{name}.{member}", getattr(cls, member))
     for base in ours:
-        assigned = re.findall(r"self\.([a-z]\w*): ([^=]+) =", inspect.getsource(base))
+        assigned = re.findall(r"self\.([a-z]\w*): ([^=]+) =", source_of_methods(base))
         for member, annotation in [*inspect.get_annotations(base).items(), *assigned]:
             if not member.startswith("_"):
                 yield f"{name}.{member}: {spelled(annotation)}"

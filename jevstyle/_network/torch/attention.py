@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from _pinrun.kernels.attention import Attention
@@ -34,7 +35,7 @@ class GatedAttention:
     ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
         """The new residual at `attention`'s queries, and the remembered trunks' memories."""
         packing, size = sweep.packing, self._shape.head_size
-        keys, values = self._key_value(x).unflatten(1, (2, -1, size)).unbind(1)
+        keys, values = torch.unflatten(self._key_value(x), 1, (2, -1, size)).unbind(1)
         # Rounded as the cache will hold them, so that a kept state answers as a new one does.
         own = [y.to(self._kept_dtype) for y in (sweep.rotary(self._key_norm(keys)), values)]
         kept = zip(*(packing.trunks_of(y, sweep.remembered) for y in own), strict=True)
@@ -44,6 +45,6 @@ class GatedAttention:
         )
 
         x = attention.narrowed(x)
-        queries = self._query_norm(self._query(x).unflatten(1, (-1, size)))
+        queries = self._query_norm(torch.unflatten(self._query(x), 1, (-1, size)))
         mixed = attention(sweep.query_rotary(attention)(queries), keys, values)
         return self._output(self._gate(x, times=mixed.flatten(1)), plus=residual), list(kept)
