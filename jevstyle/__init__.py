@@ -28,6 +28,7 @@ from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX, Sw
 from jevstyle._api.load import download, load
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.runtimes import ComputeDtype
+from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName, Precision
 from jevstyle._files.report import LoadReport
 from jevstyle._pure.calibration import Calibration
@@ -68,6 +69,7 @@ __all__ = [
     "FittedQuestion",
     "FormatError",
     "Frame",
+    "ImageLike",
     "Influence",
     "InputBudgetError",
     "InputError",

@@ -36,6 +36,7 @@ def create_app(
         loopback_only: Whether to refuse a `Host` or `Origin` that is not on loopback. Turning it
             off needs an `api_key`; without a key, other machines are never answered.
         max_queue: The most requests that may be arriving, waiting or running. Others get 429.
+            A quarter of them may have images.
         max_request_tokens: The most tokens that a state and all its questions may have together.
 
     Examples:
@@ -48,8 +49,9 @@ def create_app(
     if not isinstance(model, DecisionModel):
         raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
     access = Access(api_key=api_key, loopback_only=loopback_only)
-    queue = Queue(require_int("max_queue", max_queue, minimum=1))
-    routes = Routes(Service(model, max_request_tokens), access, queue)
+    max_queue = require_int("max_queue", max_queue, minimum=1)
+    queues = Queue(max_queue), Queue(max(1, max_queue // 4), "requests with images")
+    routes = Routes(Service(model, max_request_tokens), access, *queues)
     app = Starlette(
         routes=[
             Route("/v1/systemone", partial(respond, access, routes.systemone), methods=["POST"]),

@@ -20,6 +20,7 @@ from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.parts import Parts
+from jevstyle._api.sight import Sight
 from jevstyle._files.report import LoadReport
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs, Reading
 from jevstyle._network.scorer import Scorer
@@ -27,9 +28,11 @@ from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.forms import as_question
 from jevstyle._pure.job import Job, Posed, Scores
+from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.questions import Question, Score, option_name
 from jevstyle._pure.readout_config import Release, Temperatures
 from jevstyle._pure.settings import Settings
+from jevstyle._pure.vision import PictureIds
 
 __all__ = ["scripted"]
 
@@ -52,6 +55,8 @@ def scripted(
     - a mapping from options to probabilities, of which those left out share the rest;
     - `None`, to abstain;
     - a function from the state's text to any of the above.
+
+    Images are checked and counted, and the state's text has their markers.
 
     Args:
         answers: A mapping from a question, or its text, to its answer; or a function of the
@@ -94,6 +99,9 @@ class _Scripted(DecisionModel):
                 device="cpu",
                 dtype="float32",
                 files=_NoFiles(),
+                sight=Sight(
+                    ids=lambda: PictureIds(0, 0, 0), load_tower=lambda: None, max_pixels=MAX_PIXELS
+                ),
             )
         )
 

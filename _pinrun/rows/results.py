@@ -19,24 +19,23 @@ from typing import BinaryIO, TypeAlias
 
 from _pinrun.checks import StrPath
 from _pinrun.command import tell
-from _pinrun.errors import InputError, InputTypeError, file_access
+from _pinrun.errors import InputError, file_access
 from _pinrun.files.atomic import atomic_write, create_like, is_stream
 from _pinrun.files.lock import only_writer
 from _pinrun.rows.output import check_output, is_standard_output
 from _pinrun.rows.sources import Watch
-from _pinrun.strict_json import Json, NestingError, NonFiniteNumberError, dump_json
+from _pinrun.strict_json import Json, dump_json
 
 Row: TypeAlias = Mapping[str, Json]
 Save: TypeAlias = Callable[[Callable[[], Iterator[Row]], BinaryIO], None]
 
 JOURNAL_FORMAT = "pinrun-journal"
 
-_UNEXPORTED = InputTypeError, NestingError, NonFiniteNumberError
-
 
 def error_text(error: Exception) -> str:
     """`Class: message`, with a class that users can import."""
-    kind = InputError if isinstance(error, _UNEXPORTED) else type(error)
+    is_private = "._" in f".{type(error).__module__}"
+    kind = InputError if is_private and isinstance(error, InputError) else type(error)
     return f"{kind.__name__}: {str(error).encode(errors='backslashreplace').decode()}"
 
 

@@ -13,6 +13,7 @@ from jevstyle._api.runtimes import CACHE_LIMIT_GIB, ComputeDtype, OnMlx, OnTorch
 from jevstyle._files.folder import Folder
 from jevstyle._files.layout import DEMO, Precision
 from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 
@@ -23,8 +24,6 @@ class SwitchedOff(TypedDict, total=False):
     batch_tokens: None
     cuda_graphs: Literal[False] | None
     fast: Literal[False] | None
-    image_root: None
-    max_pixels: None
 
 
 _WHY_NOT = {
@@ -32,8 +31,6 @@ _WHY_NOT = {
     "batch_tokens": "the size of a batch is not a setting",
     "cuda_graphs": "no CUDA graph is recorded",
     "fast": "there is one code path, and dtype='auto' picks its fastest precision",
-    "image_root": "only text is read",
-    "max_pixels": "only text is read",
 }
 
 
@@ -101,8 +98,10 @@ class JevStyleDecision(_LoadedModel):
         threads: Sets torch's number of threads, which holds for the whole process.
         verify: Check each file that is loaded against the folder's `manifest.json`.
         manifest_sha256: The digest that the manifest itself must have. It implies `verify`.
-        **original: `attn_chunk`, `batch_tokens`, `cuda_graphs`, `fast`, `image_root` and
-            `max_pixels` have no counterpart here, and are refused unless `None` or `False`.
+        max_pixels: A larger image is scaled down to this; `0` or `None` for no cap.
+        image_root: Where an image's relative path is looked for, before the working folder.
+        **original: `attn_chunk`, `batch_tokens`, `cuda_graphs` and `fast` have no counterpart
+            here, and are refused unless `None` or `False`.
 
     Examples:
         >>> from jevstyle import JevStyleDecision
@@ -129,6 +128,8 @@ class JevStyleDecision(_LoadedModel):
         threads: int | None = None,
         verify: bool = False,
         manifest_sha256: str | None = None,
+        max_pixels: int | None = MAX_PIXELS,
+        image_root: StrPath | None = None,
         **original: Unpack[SwitchedOff],
     ) -> None:
         refuse_switched_on(dict(original))
@@ -144,7 +145,7 @@ class JevStyleDecision(_LoadedModel):
 class JevStyleDecisionMLX(_LoadedModel):
     """A release on MLX, from a local folder. It never uses the network.
 
-    The keyword-only options are those of `JevStyleDecision`.
+    The keyword-only options are those of `JevStyleDecision`. It reads no images.
 
     Args:
         model_dir: An MLX build's folder, or its `bf16` or `8bit` folder; a PyTorch build's

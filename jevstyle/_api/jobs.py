@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from _pinrun.checks import require_list
-from _pinrun.errors import PinrunError
+from _pinrun.errors import InputError, PinrunError
+from jevstyle._api.sight import Sight, image_list
 from jevstyle._network.passes import Steps
 from jevstyle._network.scorer import Request, Scored
 from jevstyle._pure.decision import Decision
@@ -15,7 +16,16 @@ from jevstyle._pure.job import Hidden, Job, Posed, Scores, gather, make_job, pos
 if TYPE_CHECKING:
     from jevstyle._api.model import DecisionModel
 
-__all__ = ["Job", "Outcome", "answer", "answer_all", "answer_with_hidden", "answering", "prepare"]
+__all__ = [
+    "Job",
+    "Outcome",
+    "answer",
+    "answer_all",
+    "answer_with_hidden",
+    "answering",
+    "prepare",
+    "sight_of",
+]
 
 _T = TypeVar("_T")
 
@@ -27,6 +37,7 @@ def prepare(
     state: object,
     questions: Iterable[object],
     *,
+    images: object = None,
     category: str | None = None,
     temperature: float | None = None,
     head_max: int | None = None,
@@ -34,7 +45,10 @@ def prepare(
     order_free: bool | None = None,
     max_tokens: int | None = None,
 ) -> Job:
-    """Check and tokenize, which needs no turn on the weights. Every input error is raised here."""
+    """Check and tokenize, which needs no turn on the weights. Every input error is raised here.
+
+    Images are decoded here too, and the first sound one has the vision tower loaded.
+    """
     settings = model._settings.override(
         category=category,
         temperature=temperature,
@@ -44,7 +58,23 @@ def prepare(
     )
     asked = [as_question(question) for question in require_list("questions", questions)]
     posed = (pose(model._renderer, settings, question) for question in asked)
-    return make_job(model._renderer, settings, state, posed, max_tokens)
+    if not (items := image_list(images)):
+        return make_job(model._renderer, settings, state, posed, max_tokens)
+    sight = sight_of(model)
+    illustrated = sight.illustrate(state, items, settings.max_len)
+    job = make_job(model._renderer, settings, illustrated, posed, max_tokens)
+    sight.load_tower()
+    return job
+
+
+def sight_of(model: "DecisionModel") -> Sight:
+    """What reads a model's images, or an error that says which model would."""
+    if model._parts.sight is not None:
+        return model._parts.sight
+    raise InputError(
+        f"{model.name} on {model.backend} reads text only; images need the 2B v4 on PyTorch: "
+        "load('2b-v4', backend='torch'), or --model 2b-v4 --backend torch"
+    )
 
 
 def answer(model: "DecisionModel", jobs: Sequence[Job]) -> list[Outcome]:
@@ -82,7 +112,7 @@ def answer_with_hidden(
 
 
 def _requests(jobs: Sequence[Job]) -> list[Request]:
-    return [Request(job.prefix, [posed.layouts for posed in job.posed]) for job in jobs]
+    return [Request(job.prefix, [each.layouts for each in job.posed], job.insets) for job in jobs]
 
 
 def _outcomes(

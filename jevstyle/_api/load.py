@@ -1,15 +1,19 @@
 """From a release's name, or a folder, to a verified model on the backend that fits."""
 
+from contextlib import nullcontext, suppress
+
 from _pinrun.checks import StrPath
+from _pinrun.errors import MissingFileError
 from _pinrun.options import Device, Dtype
 from jevstyle._api.constructors import model_from
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import choose_backend, runtime_for
 from jevstyle._files.folder import Folder
-from jevstyle._files.layout import BackendName, Precision, name_or_folder
+from jevstyle._files.layout import RECEIPT, BackendName, Precision, name_or_folder
 from jevstyle._files.report import LoadReport
 from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 
@@ -29,6 +33,8 @@ def load(
     order_free: bool = False,
     calibration: Calibration | StrPath | None = None,
     state_cache_bytes: int = STATE_CACHE_BYTES,
+    max_pixels: int | None = MAX_PIXELS,
+    image_root: StrPath | None = None,
     manifest_sha256: str | None = None,
     cache_dir: StrPath | None = None,
     offline: bool = False,
@@ -85,6 +91,7 @@ def download(
 
     The arguments are those of `load`. It needs neither torch nor MLX, so one machine can fetch
     for another. Files that are already there, a folder's included, are only verified.
+    The 2B v4's vision tower is among them, though `load` leaves it until the first image.
 
     Examples:
         >>> import jevstyle
@@ -104,5 +111,15 @@ def download(
     )
     if backend == "mlx":
         folder.release_dtype()
+    if backend == "torch" and folder.has_tower:
+        _fetch_tower(folder)
     with folder.weights():
         return folder.report()
+
+
+def _fetch_tower(folder: Folder) -> None:
+    """With the image that `selftest` asks about. A folder that is for text alone may lack both."""
+    is_download = folder.files.revision is not None
+    with nullcontext() if is_download else suppress(MissingFileError), folder.tower_weights():
+        if is_download and folder.files.has(RECEIPT):
+            folder.files.read(RECEIPT)

@@ -6,10 +6,11 @@ from functools import cached_property
 from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from _pinrun.checks import require_iterable, require_list, warn
-from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
-from jevstyle._api.jobs import answer_all, prepare
+from jevstyle._api.jobs import answer_all, prepare, sight_of
 from jevstyle._api.parts import Parts
+from jevstyle._api.sight import image_list
+from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
 from jevstyle._network.scorer import Request
@@ -35,16 +36,8 @@ class _Overrides(TypedDict, total=False):
     temperature: float | None
     head_max: int | None
     max_len: int | None
-    images: None
+    images: Iterable[ImageLike] | None
     order_free: bool | None
-
-
-def refuse_images(images: object) -> None:
-    if images is not None and not (isinstance(images, list | tuple) and not images):
-        raise InputError(
-            "pinrun reads text only, so it cannot take images; describe them in the state, "
-            "or use the PyTorch runtime published with the 2B v4"
-        )
 
 
 class DecisionModel(ABC):
@@ -187,7 +180,7 @@ class DecisionModel(ABC):
         temperature: float | None = None,
         head_max: int | None = None,
         max_len: int | None = None,
-        images: None = None,
+        images: Iterable[ImageLike] | None = None,
         *,
         order_free: bool | None = None,
     ) -> Decision: ...
@@ -201,7 +194,7 @@ class DecisionModel(ABC):
         temperature: float | None = None,
         head_max: int | None = None,
         max_len: int | None = None,
-        images: None = None,
+        images: Iterable[ImageLike] | None = None,
         *,
         order_free: bool | None = None,
     ) -> Decision:
@@ -217,7 +210,8 @@ class DecisionModel(ABC):
             temperature: Takes the place of the release's.
             head_max: Lowers the 0.8B's budget for a question. The other releases have none.
             max_len: Lowers the budget for the whole input.
-            images: Refused: only text is read.
+            images: For the 2B v4 on PyTorch: paths, bytes, base64, data URLs or PIL images. The
+                k-th goes where the state says `<|image_k|>`; without markers, all go first.
             order_free: Overrides the model's setting for this call.
 
         Raises:
@@ -251,7 +245,7 @@ class DecisionModel(ABC):
         temperature: float | None = None,
         head_max: int | None = None,
         max_len: int | None = None,
-        images: None = None,
+        images: Iterable[ImageLike] | None = None,
         *,
         order_free: bool | None = None,
     ) -> list[Decision]:
@@ -267,11 +261,11 @@ class DecisionModel(ABC):
             >>> [each.value for each in model.score_many("My parcel is late.", [team, late])]
             ['shipping', True]
         """
-        refuse_images(images)
         job = prepare(
             self,
             state,
             questions,
+            images=images,
             category=category,
             temperature=temperature,
             head_max=head_max,
@@ -320,13 +314,15 @@ class DecisionModel(ABC):
         )
         return [dict(zip(named, row, strict=True)) for row in answer_all(self, jobs)]
 
-    def ask(self, state: object, schema: type[_T]) -> _T:
+    def ask(
+        self, state: object, schema: type[_T], *, images: Iterable[ImageLike] | None = None
+    ) -> _T:
         """Fill a dataclass, an attrs class or a pydantic model, on one reading of the state.
 
         A field's question is the text in its `Annotated`, or its pydantic description. A `bool`
         is a noul, an `IntEnum` a score, and any other `Enum` or a `Literal` a choice. For options
         with descriptions, put a whole question in the `Annotated`. A field without a question
-        keeps its default.
+        keeps its default. `images` are those of `decide`.
 
         Raises:
             AbstainedError: A calibrated model abstained on a field that does not allow `None`.
@@ -342,7 +338,7 @@ class DecisionModel(ABC):
             Triage(team='shipping', about_billing=False)
         """
         form = Schema(schema)
-        return form.fill(self.score_many(state, form.questions))
+        return form.fill(self.score_many(state, form.questions, images=images))
 
     def explain(
         self,
@@ -382,6 +378,8 @@ class DecisionModel(ABC):
         question: QuestionLike,
         options: Options | None = None,
         qtype: QuestionType | None = None,
+        *,
+        images: Iterable[ImageLike] | None = None,
     ) -> int:
         """The tokens that `decide` would hold against `max_len`, even if they are too many.
 
@@ -392,6 +390,9 @@ class DecisionModel(ABC):
             True
         """
         posed = pose(self._renderer, self._settings, as_question(question, options, qtype))
+        if items := image_list(images):
+            tokens, _ = sight_of(self).illustrate(state, items, None).framed(self._renderer)
+            return len(tokens) + posed.longest
         return len(self._renderer.framed(state_text(state))) + posed.longest
 
     def score_pieces(

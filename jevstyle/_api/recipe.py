@@ -1,24 +1,35 @@
 """All that a model is loaded from, as one value. Every way to load ends in `Recipe.parts`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from _pinrun.checks import StrPath, require_int
+from _pinrun.checks import StrPath, require_int, require_path
 from _pinrun.errors import FormatError, VerificationError
 from jevstyle._api.parts import Parts
 from jevstyle._api.runtimes import OnMlx, OnTorch
+from jevstyle._api.sight import Sight
 from jevstyle._files.folder import Folder
 from jevstyle._files.manifest import ReleaseFiles
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.calibration import Calibration, check_fit
+from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.readout_config import Release
 from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
 
 
 def _calibration(value: Calibration | StrPath | None) -> Calibration | None:
     return value if value is None or isinstance(value, Calibration) else Calibration.load(value)
+
+
+def _cap(value: int | None) -> int | None:
+    return require_int("max_pixels", value) if value else None
+
+
+def _root(value: StrPath | None) -> str | None:
+    return str(require_path("image_root", value).absolute()) if value else None
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +44,8 @@ class ModelOptions:
     order_free: bool = False
     calibration: Calibration | None = attrs.field(default=None, converter=_calibration)
     state_cache_bytes: int = STATE_CACHE_BYTES
+    max_pixels: int | None = attrs.field(default=MAX_PIXELS, converter=_cap)
+    image_root: str | None = attrs.field(default=None, converter=_root)
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
@@ -68,7 +81,7 @@ class Recipe:
         cache_bytes = require_int("state_cache_bytes", self.options.state_cache_bytes)
         if calibration := settings.calibration:
             check_fit(calibration, identity=folder.identity(), order_free=settings.order_free)
-        network, device, dtype = self.runtime.open(folder)
+        network, device, dtype, load_tower = self.runtime.open(folder)
         return Parts(
             settings=settings,
             tokenizer=folder.tokenizer,
@@ -78,6 +91,16 @@ class Recipe:
             device=device,
             dtype=dtype,
             files=folder,
+            sight=self._sight(load_tower) if load_tower else None,
+        )
+
+    def _sight(self, load_tower: Callable[[], None]) -> Sight:
+        root = self.options.image_root
+        return Sight(
+            ids=lambda: self.folder.vision.ids,
+            load_tower=load_tower,
+            max_pixels=self.options.max_pixels,
+            image_root=Path(root) if root else None,
         )
 
     def description(self) -> dict[str, object]:

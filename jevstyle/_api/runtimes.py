@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -34,6 +34,7 @@ class Opened(NamedTuple):
     network: Backend[Any]
     device: str
     dtype: str
+    load_tower: Callable[[], None] | None = None
 
 
 @attrs.frozen
@@ -63,7 +64,12 @@ class OnTorch:
                 causal=folder.release.renderer.causal,
                 engine=engine,
             )
-        return Opened(network, str(engine.device), engine.precision)
+
+        def load_tower() -> None:
+            network.load_tower(folder.vision, folder.tower_weights)
+
+        device = str(engine.device)
+        return Opened(network, device, engine.precision, load_tower if folder.has_tower else None)
 
     def description(self) -> dict[str, object]:
         """Without `threads`: the process that reads a pickle has not asked for that setting."""

@@ -15,7 +15,7 @@ from _pinrun.rows.results import open_results
 from _pinrun.rows.sources import is_pipe
 from _pinrun.strict_json import dump_json, parse_json
 from jevstyle._api.constructors import refuse_switched_on
-from jevstyle._api.model import DecisionModel, refuse_images
+from jevstyle._api.model import DecisionModel
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._pure.errors import NonFiniteScoreError
@@ -24,7 +24,7 @@ from jevstyle._pure.questions import QUESTION_TYPES
 from jevstyle._tasks.rows import BATCH_ROWS, decide_records, question_from_text, row_id, row_schema
 
 _CSV_COLUMNS = ("id", "answer", "top_probability", "probabilities")
-_ONE_QUESTION = ("state", "state_json", "question", "options", "qtype")
+_ONE_QUESTION = ("state", "state_json", "question", "options", "qtype", "image")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--question", metavar="TEXT", help="its text, or the whole question as JSON")
     add("--options", metavar="JSON", help='such as ["a", "b"] or {"a": "description", "b": null}')
     add("--qtype", choices=QUESTION_TYPES, help="default: choice with options, else noul")
+    add("--image", action="append", metavar="FILE", help="2B v4: an image in the state; may repeat")
     add = parser.add_argument_group("a file of questions").add_argument
     add("--jsonl", metavar="FILE", help="JSON Lines, JSON, CSV or Parquet; - for standard input")
     add("--out", metavar="FILE", help="write here, as CSV if named *.csv; a killed run resumes")
@@ -44,8 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, switch = parser.add_argument, ["auto", "on", "off"]
     add("--cuda-graphs", nargs="?", const="on", choices=switch, help=argparse.SUPPRESS)
     add("--fast", choices=switch, help=argparse.SUPPRESS)
-    add("--image", action="append", help=argparse.SUPPRESS)
-    add("--max-pixels", help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -53,13 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
         tell("jevstyle: error: give --question or --jsonl; see jevstyle --help")
         return FAILED
     try:
-        refuse_images(arguments.image)
         refuse_switched_on(
-            {
-                "cuda_graphs": arguments.cuda_graphs == "on",
-                "fast": arguments.fast == "on",
-                "max_pixels": arguments.max_pixels,
-            }
+            {"cuda_graphs": arguments.cuda_graphs == "on", "fast": arguments.fast == "on"}
         )
         return _one_question(arguments) if arguments.jsonl is None else _file(arguments)
     except (InputError, NonFiniteScoreError) as error:
@@ -81,7 +75,8 @@ def _one_question(arguments: argparse.Namespace) -> int:
         arguments.qtype,
     )
     with open_model(arguments) as model:
-        print(dump_json(model.decide(state, question).to_dict(), indent=2))
+        decision = model.decide(state, question, images=arguments.image)
+        print(dump_json(decision.to_dict(), indent=2))
     return 0
 
 

@@ -12,6 +12,7 @@ from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import choose_backend, runtime_for
 from jevstyle._files.folder import MLX_DTYPES, Folder
 from jevstyle._files.layout import BACKENDS, DEMO, NAMES, PRECISIONS, name_or_folder
+from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 
@@ -50,10 +51,13 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool
         add("--calibration", metavar="FILE", help="apply what `jevstyle calibrate` found")
         add("--temperature", type=float, metavar="T", help="in place of the release's")
         add("--max-len", type=int, metavar="N", help="lower the budget of tokens")
+        add("--max-pixels", type=int, metavar="N", help=f"per image; 0 for no cap ({MAX_PIXELS})")
         add("--category", help="0.8B: picks a fitted temperature")
         add("--head-max", type=int, metavar="N", help="0.8B: lower the budget of a question")
         add("--no-split-options", action="store_true", help="0.8B: refuse a choice over it")
-    parser.set_defaults(state_cache_bytes=STATE_CACHE_BYTES, no_split_options=False)
+    parser.set_defaults(
+        state_cache_bytes=STATE_CACHE_BYTES, no_split_options=False, max_pixels=MAX_PIXELS
+    )
 
 
 def open_model(arguments: argparse.Namespace) -> DecisionModel:

@@ -16,6 +16,7 @@ from _pinrun.rows.sources import is_regular
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.errors import NonFiniteScoreError
+from jevstyle._pure.pictures import MAX_PIXELS
 
 NON_FINITE = 3
 
@@ -31,6 +32,8 @@ def job_of(model: DecisionModel, arguments: argparse.Namespace) -> dict[str, Jso
     }
     if arguments.columns or arguments.quoting != "auto":  # no journal of version 1 had these
         job["reading"] = [arguments.columns, arguments.quoting]
+    if arguments.max_pixels != MAX_PIXELS:
+        job["max_pixels"] = arguments.max_pixels
     return job
 
 

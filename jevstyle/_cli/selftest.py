@@ -4,8 +4,9 @@ import argparse
 from collections import Counter
 
 from _pinrun.command import FAILED
-from _pinrun.errors import InputError
-from jevstyle._api.constructors import JevStyleDecisionMLX
+from _pinrun.errors import FileAccessError, InputError, UnavailableError, needs_extra
+from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
+from jevstyle._api.jobs import sight_of
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._files.pins import RELEASES
@@ -29,10 +30,11 @@ def run(arguments: argparse.Namespace) -> int:
         trust = Counter(model.load_report.trust.values())
         print(f"{model.name} on {model.backend}, {model.device}, {model.dtype}")
         print("files by trust:", ", ".join(f"{kind} {n}" for kind, n in sorted(trust.items())))
-        print(f"\n{'':<14}{'published':>10}{'ours':>8}{'allowed gap':>13}")
-        agreed = sum(_show(model, example) for example in examples)
-    print(f"\n{agreed} of {len(examples)} examples agree")
-    return 0 if agreed == len(examples) else FAILED
+        print(f"\n{'':<18}{'published':>10}{'ours':>8}{'allowed gap':>13}")
+        verdicts = Counter(_show(model, example) for example in examples)
+    skipped = f"; {verdicts[None]} more could not be run" if verdicts[None] else ""
+    print(f"\n{verdicts[True]} of {verdicts[True] + verdicts[False]} examples agree{skipped}")
+    return FAILED if verdicts[False] else 0
 
 
 def _examples(model: DecisionModel, release: str | None) -> tuple[Example, ...]:
@@ -52,13 +54,36 @@ def _precision_gap(model: DecisionModel) -> float:
     return 0 if model.dtype == "float32" else _GAP_16_BIT
 
 
-def _show(model: DecisionModel, example: Example) -> bool:
-    """Print one example, and say whether it agrees."""
-    ours = model.decide(example.state, example.question, category=example.category).probabilities
+def _images(model: DecisionModel, example: Example) -> list[bytes]:
+    """From the release itself, fetched and verified like its other files."""
+    if example.image is None:
+        return []
+    sight = sight_of(model)
+    assert isinstance(model, JevStyleDecision)
+    with needs_extra("images"):
+        import PIL  # noqa: F401 (so that its absence shows before anything is downloaded)
+    files = model._recipe.folder.files
+    if not files.has(example.image):
+        raise FileAccessError(f"{files.root} has no {example.image}")
+    image = files.read(example.image)
+    sight.load_tower()
+    return [image]
+
+
+def _show(model: DecisionModel, example: Example) -> bool | None:
+    """Print one example, and say whether it agrees; `None` if its image cannot be read here."""
+    try:
+        images = _images(model, example)
+    except (FileAccessError, InputError, UnavailableError) as error:
+        print(f"{example.question.instructions}\n  not run: {error}")
+        return None
+    ours = model.decide(
+        example.state, example.question, category=example.category, images=images
+    ).probabilities
     allowed = example.tolerance + _precision_gap(model)
     agrees = {name: abs(ours[name] - p) <= allowed for name, p in example.published.items()}
     print(example.question.instructions)
     for name, published in example.published.items():
         figures = f"{published:>10.3f}{ours[name]:>8.3f}{allowed:>13.3f}"
-        print(f"  {name:<12}{figures}  {'ok' if agrees[name] else 'DIFFERS'}", flush=True)
+        print(f"  {name:<16}{figures}  {'ok' if agrees[name] else 'DIFFERS'}", flush=True)
     return all(agrees.values())

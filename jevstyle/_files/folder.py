@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -29,8 +30,10 @@ from jevstyle._files.layout import (
 from jevstyle._files.manifest import ReleaseFiles
 from jevstyle._files.pins import RELEASES
 from jevstyle._files.report import LoadReport
+from jevstyle._files.tensor_index import TOWER_PREFIX
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.readout_config import Release
+from jevstyle._pure.vision import Vision
 
 MLX_DTYPES = ("float32", "bfloat16", "float16")
 
@@ -53,7 +56,8 @@ class Folder:
         self.prefix = prefix
         readout = files.fields(READOUT)
         self.release = Release.from_config(readout, self._name(readout))
-        self.architecture = Architecture.from_config(files.fields(f"{prefix}config.json"))
+        self._config = files.fields(f"{prefix}config.json")
+        self.architecture = Architecture.from_config(self._config)
         self.tokenizer = self._tokenizer(f"{prefix}tokenizer.json")
         self._weights = weight_paths(files, prefix + WEIGHTS, _is_text)
         has_sidecar = layout == "mlx" and self.release.has_sidecar
@@ -120,8 +124,21 @@ class Folder:
         with self.files.using(self._weights + self._sidecars) as paths:
             yield paths[: len(self._weights)], paths[-1] if self._sidecars else None
 
+    @property
+    def has_tower(self) -> bool:
+        return self.layout == "torch" and self._config.has("vision_config")
+
+    @cached_property
+    def vision(self) -> Vision:
+        """Read at the first image, so that a fault in it does not stand in the way of text."""
+        return Vision.from_config(self._config, self.architecture)
+
+    def tower_weights(self) -> AbstractContextManager[list[Path]]:
+        """The files of the vision tower, which must be loaded inside this block."""
+        return self.files.using(weight_paths(self.files, WEIGHTS, lambda name: not _is_text(name)))
+
     def identity(self) -> str:
-        """One digest of all that decides the scores. Names, places and temperatures do not."""
+        """One digest of all that decides a text's scores. Names, places and temperatures do not."""
         small = [f"{self.prefix}config.json", f"{self.prefix}tokenizer.json"]
         artifacts = map(self.files.artifact, small + self._weights + self._sidecars)
         attention = "causal" if self.release.renderer.causal else "blocks"
@@ -160,4 +177,4 @@ class Folder:
 
 
 def _is_text(tensor: str) -> bool:
-    return not tensor.startswith("model.visual.")
+    return not tensor.startswith(TOWER_PREFIX)

@@ -22,6 +22,7 @@ NAMES = (*RELEASES, DEMO)
 
 READOUT = "readout_config.json"
 WEIGHTS = "model.safetensors"
+RECEIPT = "assets/receipt.png"  # the image in the published examples of the 2B v4
 
 
 def name_or_folder(model: object) -> str | Path:

@@ -1,6 +1,6 @@
 """Which file holds which tensor, held to the architecture before any tensor is read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,9 @@ from _pinrun.errors import FormatError, file_access
 from _pinrun.files.artifacts import open_regular
 from _pinrun.files.shapes import check_shapes
 from jevstyle._pure.config import Architecture, Shapes
+from jevstyle._pure.vision import Vision
+
+TOWER_PREFIX = "model.visual."
 
 _MLX_PREFIX = "language_model.model."
 _PREFIXES = ("model.language_model.", _MLX_PREFIX, "model.")
@@ -31,7 +34,7 @@ class Stored:
 
 @attrs.frozen
 class TensorIndex:
-    """The tensors of the text model, by the names of `Architecture.tensor_shapes`.
+    """The tensors of the text model or of the tower, by the names of its `tensor_shapes`.
 
     Attributes:
         mlx_layout: Whether the files were converted for MLX. Then the shifted norms already hold
@@ -66,18 +69,35 @@ def read_header(file: Path) -> tuple[list[Stored], Mapping[str, str]]:
 
 def index_tensors(architecture: Architecture, files: Sequence[Path]) -> TensorIndex:
     """Refuse files whose text tensors are not exactly those of the architecture."""
+    found = _entries(files, lambda key: _UNUSED_PARTS.isdisjoint(key.split(".")))
+    used = (prefix for prefix in _PREFIXES if any(key.startswith(prefix) for key in found))
+    prefix = next(used, _PREFIXES[0])
+    mlx_layout = prefix == _MLX_PREFIX
+    shapes = stored_shapes(architecture, mlx_layout=mlx_layout)
+    return TensorIndex(_held_to(shapes, prefix, found, files), mlx_layout)
+
+
+def index_tower(vision: Vision, files: Sequence[Path]) -> TensorIndex:
+    """The same for the vision tower."""
+    found = _entries(files, lambda key: key.startswith(TOWER_PREFIX))
+    tensors = _held_to(vision.tensor_shapes(), TOWER_PREFIX, found, files)
+    return TensorIndex(tensors, mlx_layout=False)
+
+
+def _entries(files: Sequence[Path], wanted: Callable[[str], bool]) -> dict[str, Stored]:
     found: dict[str, Stored] = {}
     for file in files:
         for entry in read_header(file)[0]:
             if entry.key in found:
                 raise FormatError(f"{entry.key} is in both {found[entry.key].file} and {file}")
-            if _UNUSED_PARTS.isdisjoint(entry.key.split(".")):
+            if wanted(entry.key):
                 found[entry.key] = entry
+    return found
 
-    used = (prefix for prefix in _PREFIXES if any(key.startswith(prefix) for key in found))
-    prefix = next(used, _PREFIXES[0])
-    mlx_layout = prefix == _MLX_PREFIX
-    shapes = stored_shapes(architecture, mlx_layout=mlx_layout)
+
+def _held_to(
+    shapes: Shapes, prefix: str, found: Mapping[str, Stored], files: Sequence[Path]
+) -> dict[str, Stored]:
     check_shapes(
         {key: entry.shape for key, entry in found.items()},
         {prefix + name: shape for name, shape in shapes.items()},
@@ -91,7 +111,7 @@ def index_tensors(architecture: Architecture, files: Sequence[Path]) -> TensorIn
             raise FormatError(
                 f"{entry.file}: {entry.key} is stored as {entry.dtype}, not {' or '.join(allowed)}"
             )
-    return TensorIndex(tensors, mlx_layout)
+    return tensors
 
 
 def stored_shapes(architecture: Architecture, *, mlx_layout: bool) -> Shapes:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevstyle._pure.config import Architecture, AttentionShape
+from jevstyle._pure.pictures import Inset
 
 
 class Array(Protocol):
@@ -25,14 +26,22 @@ LayerMemory: TypeAlias = tuple[ArrayT, ArrayT]
 
 @attrs.frozen(eq=False)
 class BlockMemory(Generic[ArrayT]):
-    """What a block of `length` tokens left in each layer. States share it, so it never changes."""
+    """What a block of `length` tokens left in each layer. States share it, so it never changes.
+
+    Attributes:
+        lag: That of the pictures that end in the block.
+        unread: If the block ends inside a picture, the embeddings of its remaining squares.
+    """
 
     length: int
     layers: tuple[LayerMemory[ArrayT], ...]
+    lag: int = 0
+    unread: ArrayT | None = None
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for layer in self.layers for array in layer)
+        unread = 0 if self.unread is None else self.unread.nbytes
+        return unread + sum(array.nbytes for layer in self.layers for array in layer)
 
 
 @attrs.frozen
@@ -60,10 +69,20 @@ class Footprint:
 
 @attrs.frozen
 class Block:
-    """Token ids that are read together, and the ascending positions whose output is needed."""
+    """Token ids that are read together, and the ascending positions whose output is needed.
+
+    Attributes:
+        insets: The pictures that reach into it, in order. Only a state has any, and only a backend
+            with a vision tower is given them.
+    """
 
     tokens: Sequence[int]
     wanted: Sequence[int] = ()
+    insets: tuple[Inset, ...] = ()
+
+    @property
+    def lag(self) -> int:
+        return sum(each.picture.lag for each in self.insets if each.stop <= len(self.tokens))
 
 
 @attrs.frozen
@@ -89,6 +108,10 @@ class Reading(Generic[ArrayT]):
     @property
     def past_length(self) -> int:
         return sum(memory.length for memory in self.past)
+
+    @property
+    def past_lag(self) -> int:
+        return sum(memory.lag for memory in self.past)
 
 
 @attrs.frozen(eq=False)

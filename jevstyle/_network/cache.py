@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from itertools import accumulate, takewhile
 from typing import Generic
 
-from jevstyle._network.backend import ArrayT, BlockMemory
+from jevstyle._network.backend import ArrayT, Block, BlockMemory
 
 
-def block_keys(blocks: Sequence[Sequence[int]]) -> list[bytes]:
-    """A key for each block of a state. It covers every block before it, too."""
+def block_keys(blocks: Sequence[Block]) -> list[bytes]:
+    """A key for each block of a state. It covers its pictures' pixels, and every earlier block."""
 
-    def extend(previous: bytes, block: Sequence[int]) -> bytes:
-        return hashlib.sha256(previous + array("q", block).tobytes()).digest()
+    def extend(previous: bytes, block: Block) -> bytes:
+        pictures = b"".join(inset.picture.digest for inset in block.insets)
+        return hashlib.sha256(previous + array("q", block.tokens).tobytes() + pictures).digest()
 
     return list(accumulate(blocks, extend, initial=bytes(32)))[1:]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jevstyle._network.backend import ArrayT, Backend, Block, BlockMemory, Reading
 from jevstyle._network.cache import StateCache, block_keys
-from jevstyle._pure.render import Head, Tokens, head_length
+from jevstyle._pure.render import Head, head_length
 
 # The memories that one pass may make for the cache's sake. A state of the 2B leaves 19 MB.
 REMEMBERED_BYTES = 256 * 2**20
@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 # Work that pauses between one pass and the next, and returns its result.
 Steps: TypeAlias = Generator[None, None, _T]
-State: TypeAlias = tuple[Tokens, ...]  # its blocks
+State: TypeAlias = tuple[Block, ...]
 Past: TypeAlias = tuple[BlockMemory[ArrayT], ...]
 
 
@@ -130,7 +130,7 @@ class Passes(Generic[ArrayT]):
         def place(state: State) -> tuple[int, int]:
             """Cached states go before anything can evict them, and like lengths go together."""
             known = sum(memory.length for memory in self._cache.find(keys[state]))
-            return sum(map(len, state)) - known, known
+            return sum(len(block.tokens) for block in state) - known, known
 
         for state in sorted(answers, key=place):
             yield from self._read(state, keys[state], answers[state])
@@ -142,10 +142,10 @@ class Passes(Generic[ArrayT]):
         past = self._cache.find(keys)
         keys = self._cacheable(blocks, keys)
         self._cache.keep(keys, past)
-        self._timing.state_tokens += sum(map(len, blocks))
+        self._timing.state_tokens += sum(len(block.tokens) for block in blocks)
         self._timing.reused_tokens += sum(memory.length for memory in past)
 
-        *leading, trunk = map(Block, blocks[len(past) :] or [()])
+        *leading, trunk = blocks[len(past) :] or [Block(())]
         for block in leading:
             past = yield from self._advance(_Entry(Reading(past, block, (), True), [None], keys))
         short = [answer for answer in answers if len(answer.head.blocks) == 1]
@@ -172,7 +172,8 @@ class Passes(Generic[ArrayT]):
         """The leading keys that the cache has room for beside this call's earlier states."""
         for index, (block, key) in enumerate(zip(blocks, keys, strict=True)):
             if key not in self._cached:
-                if (nbytes := self._backend.footprint.nbytes(len(block))) > self._cache_room:
+                nbytes = self._backend.footprint.nbytes(len(block.tokens))
+                if nbytes > self._cache_room:
                     return keys[:index]
                 self._cache_room -= nbytes
                 self._cached.add(key)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from _pinrun.errors import UnavailableError
 from _pinrun.kernels.turns import turns_on
-from jevstyle._network.backend import ArrayT, Backend
+from jevstyle._network.backend import ArrayT, Backend, Block
 from jevstyle._network.cache import StateCache
 from jevstyle._network.passes import Answer, Passes, State, Steps, Timing
+from jevstyle._pure.pictures import Inset
 from jevstyle._pure.render import Layout, Tokens, cut
 
 _T = TypeVar("_T")
@@ -26,6 +27,18 @@ class Request:
 
     prefix: Tokens
     questions: Sequence[Sequence[Layout]]
+    insets: Sequence[Inset] = ()
+
+    @property
+    def state(self) -> State:
+        """Blocks are cut by the count of tokens, even inside a picture."""
+        blocks, start = [], 0
+        for tokens in cut(self.prefix):
+            moved = (Inset(each.picture, each.start - start) for each in self.insets)
+            inside = tuple(each for each in moved if each.stop > 0 and each.start < len(tokens))
+            blocks.append(Block(tokens, insets=inside))
+            start += len(tokens)
+        return tuple(blocks)
 
 
 @attrs.frozen(eq=False)
@@ -129,7 +142,7 @@ def _blank_answers(
     by_state: dict[State, list[Answer]] = {}
     for request, questions in zip(requests, nested, strict=True):
         if answers := list(chain(*chain(*questions))):
-            by_state.setdefault(cut(request.prefix), []).extend(answers)
+            by_state.setdefault(request.state, []).extend(answers)
     return nested, by_state
 
 

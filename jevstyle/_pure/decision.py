@@ -55,6 +55,7 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
             calibration.
         abstain_reason: Why a calibrated model abstains however sure it is, if it does.
         question: What was asked.
+        image_tokens: Those of `state_tokens` that are squares of images; `None` without images.
 
     Examples:
         >>> import jevstyle
@@ -78,6 +79,7 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
     threshold: float | None = None
     abstain_reason: str | None = None
     question: Question | None = attrs.field(default=None, eq=False)
+    image_tokens: int | None = None
 
     def __attrs_post_init__(self) -> None:
         require_float("temperature", self.temperature, above=0)
@@ -195,6 +197,8 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
             yield "head_tokens"
         else:
             yield from ("state_tokens", "head_tokens", "blocks", "catalogue_overflow")
+        if self.image_tokens is not None:
+            yield "image_tokens"
         if self.option_chunks > 1:
             yield "option_chunks"
         yield from ("model", "backend")

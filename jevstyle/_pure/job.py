@@ -13,7 +13,9 @@ from jevstyle._pure.budget import require_room, state_text
 from jevstyle._pure.calibration import apply_calibration, needs_hidden
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.errors import InputBudgetError, QuestionError
+from jevstyle._pure.markers import Illustrated
 from jevstyle._pure.order import Order, as_given, orders
+from jevstyle._pure.pictures import Inset
 from jevstyle._pure.questions import Question
 from jevstyle._pure.render import Layout, Pieces, Renderer, Tokens, cut, head_length
 from jevstyle._pure.settings import Settings
@@ -47,6 +49,7 @@ class Job:
     prefix: Tokens
     posed: tuple[Posed, ...]
     settings: Settings
+    insets: tuple[Inset, ...] = ()
 
     @property
     def tokens(self) -> int:
@@ -97,8 +100,12 @@ def make_job(
     max_tokens: int | None = None,
 ) -> Job:
     """Hold each question to the budget as it comes, and their total to `max_tokens`."""
-    text = state_text(state)
-    prefix = renderer.prefix(text)
+    if isinstance(state, Illustrated):
+        renderer.refuse_if_far_too_long(text := state.text)
+        prefix, insets = state.framed(renderer)
+    else:
+        text = state_text(state)
+        prefix, insets = renderer.prefix(text), ()
     checked, total = [], len(prefix)
     for each in posed:
         require_room(len(prefix), each.longest, settings.max_len)
@@ -110,7 +117,7 @@ def make_job(
                 f"all; the limit is {max_tokens:,}. Nothing was truncated: ask fewer at a time.",
                 limit=max_tokens,
             )
-    return Job(text, prefix, tuple(checked), settings)
+    return Job(text, prefix, tuple(checked), settings, insets)
 
 
 def make_jobs(
@@ -152,6 +159,7 @@ def assemble(job: Job, posed: Posed, scores: Scores, backend: str) -> tuple[Deci
         backend=backend,
         state_tokens=len(job.prefix),
         head_tokens=sum(map(head_length, layout.heads)),
+        image_tokens=sum(inset.picture.tokens for inset in job.insets) or None,
         blocks=None if settings.release.renderer.causal else blocks,
         catalogue_overflow=layout.catalogue_overflow,
         option_chunks=len(layout.heads),

@@ -80,20 +80,24 @@ class Renderer(ABC):
         self._tokenizer = tokenizer
         self._max_len = max_len
         self._remembered = lru_cache(_REMEMBERED_TEXTS)(tokenizer.encode)
-        self._dash = self._encode("- ")
-        self._newline = self._encode("\n")
-        self._slot_end = self._encode(" ->") + self._newline
-        self._before_state = self._encode("State:\n")
-        self._after_state = self._encode("\n\n")
+        self._dash = self.encode("- ")
+        self._newline = self.encode("\n")
+        self._slot_end = self.encode(" ->") + self._newline
+        self.before_state = self.encode("State:\n")
+        self.after_state = self.encode("\n\n")
 
     def prefix(self, state: object) -> Tokens:
         text = state_text(state)
-        refuse_if_hopeless("the state", text, self._tokenizer, self._max_len)
+        self.refuse_if_far_too_long(text)
         return self.framed(text)
+
+    def refuse_if_far_too_long(self, text: str) -> None:
+        """Refuse a state that is far too long, without tokenizing all of it."""
+        refuse_if_hopeless("the state", text, self._tokenizer, self._max_len)
 
     def framed(self, text: str) -> Tokens:
         """A state's tokens, however many they are."""
-        return self._before_state + self._encode(text) + self._after_state
+        return self.before_state + self.encode(text) + self.after_state
 
     def pieces(self, question: Question) -> Pieces:
         texts = [f"Question [{question.qtype}]: {question.instructions}\nOptions:\n"]
@@ -112,14 +116,12 @@ class Renderer(ABC):
     def _read_together(self, texts: Sequence[str]) -> Sequence[str]:
         """The stretches of a question's text that must each fit in one input."""
 
-    def _encode(self, text: str) -> Tokens:
+    def encode(self, text: str) -> Tokens:
         return tuple(self._tokenizer.encode(text))
 
     def _encode_recurring(self, text: str) -> Tokens:
         """Every row of a table has the same questions, so their texts are tokenized once."""
-        return (
-            tuple(self._remembered(text)) if len(text) <= _REMEMBERED_SIZE else self._encode(text)
-        )
+        return tuple(self._remembered(text)) if len(text) <= _REMEMBERED_SIZE else self.encode(text)
 
     def _judged(self, start: Tokens, lines: Iterable[Tokens]) -> tuple[Tokens, Tokens]:
         """`start`, then each line ended by an arrow and a newline; and where the arrows are."""
@@ -141,13 +143,13 @@ class BlockRenderer(Renderer):
             return Layout((Head((short,), slots),), catalogue_overflow=False)
         numbers = range(1, len(pieces.options) + 1)
         entries = (
-            self._encode(f"Option {number}: ") + text + self._newline
+            self.encode(f"Option {number}: ") + text + self._newline
             for number, text in zip(numbers, pieces.options, strict=True)
         )
         catalogue = tuple(chain(pieces.opening, *entries))
         rubric, slots = self._judged(
-            self._encode("Judge each numbered option in the complete catalogue above:\n"),
-            (self._encode(f"Option {number}") for number in numbers),
+            self.encode("Judge each numbered option in the complete catalogue above:\n"),
+            (self.encode(f"Option {number}") for number in numbers),
         )
         head = Head(cut(catalogue) + cut(rubric), tuple(len(catalogue) + slot for slot in slots))
         return Layout((head,), catalogue_overflow=True)
@@ -162,7 +164,7 @@ class CausalRenderer(Renderer):
     causal = True
 
     def layout(self, pieces: Pieces, *, head_max: int = BLOCK_SIZE, split: bool = True) -> Layout:
-        judge = self._encode("Judge each option:\n")
+        judge = self.encode("Judge each option:\n")
         around_option = len(self._dash + self._newline + self._slot_end)
         costs = [2 * len(text) + around_option for text in pieces.options]
         fixed = len(pieces.opening) + len(judge)

@@ -13,6 +13,9 @@ from jevstyle._tasks.systemone import Refusal, refusing
 
 MAX_BODY_BYTES = 4 << 20
 UPLOAD_SECONDS = 10
+# Room for the most images that a request may have, in base64, beside the longest text.
+MAX_IMAGE_BODY_BYTES = 48 << 20
+IMAGE_UPLOAD_SECONDS = 60
 
 # Parsing costs time by the value, not by the byte, and all but the first follow a comma or bracket.
 _MAX_SEPARATORS = 100_000
@@ -37,20 +40,23 @@ _DECOMPRESSORS: dict[str, Callable[[], _Decompressor]] = {
 }
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, *, images: bool = False) -> bytes:
     """The body without its content encoding. What the headers give away is refused unread."""
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        raise Refusal("images_not_supported", "this server reads JSON text only, not images")
+        advice = "send JSON, with each image's 'format' and 'data_base64' under 'assets'"
+        raise Refusal("images_not_supported", f"multipart requests are not read; {advice}")
+    limit = MAX_IMAGE_BODY_BYTES if images else MAX_BODY_BYTES
+    seconds = IMAGE_UPLOAD_SECONDS if images else UPLOAD_SECONDS
     encoding = _encoding(request)
-    _check_size(int(request.headers.get("content-length", 0)))
+    _check_size(int(request.headers.get("content-length", 0)), limit)
     body = bytearray()
-    with anyio.move_on_after(UPLOAD_SECONDS) as upload:
+    with anyio.move_on_after(seconds) as upload:
         async for chunk in request.stream():
             body += chunk
-            _check_size(len(body))
+            _check_size(len(body), limit)
     if upload.cancelled_caught:
-        raise Refusal("request_timeout", f"the body did not arrive within {UPLOAD_SECONDS} seconds")
-    return decompress(bytes(body), encoding) if encoding else bytes(body)
+        raise Refusal("request_timeout", f"the body did not arrive within {seconds} seconds")
+    return decompress(bytes(body), encoding, limit) if encoding else bytes(body)
 
 
 def parse_body(body: bytes) -> dict[str, Json]:
@@ -78,13 +84,12 @@ def _encoding(request: Request) -> str | None:
     return layers[0] if layers else None
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        limit = f"{MAX_BODY_BYTES >> 20} MiB"
-        raise Refusal("payload_too_large", f"a body may have {limit}, compressed or not")
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal("payload_too_large", f"a body may have {limit >> 20} MiB, compressed or not")
 
 
-def decompress(data: bytes, encoding: str) -> bytes:
+def decompress(data: bytes, encoding: str, limit: int = MAX_BODY_BYTES) -> bytes:
     """Both formats allow several frames in a row, whose contents are joined."""
     output, position = bytearray(), 0
     for _ in range(_MAX_FRAMES):
@@ -96,7 +101,7 @@ def decompress(data: bytes, encoding: str) -> bytes:
                 output += frame.decompress(piece)
             except (zlib.error, zstandard.ZstdError) as error:
                 raise Refusal("invalid_compressed_body", error) from None
-            _check_size(len(output))
+            _check_size(len(output), limit)
             position += len(piece)
         position -= len(frame.unused_data)
         if position == len(data):

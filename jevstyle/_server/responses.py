@@ -16,9 +16,11 @@ from jevstyle._tasks.systemone import Refusal
 _logger = logging.getLogger("jevstyle.server")
 
 _STATUS_OF_CODE = {
+    "images_header_required": 400,
     "images_not_supported": 400,
     "invalid_compressed_body": 400,
     "invalid_encoding": 400,
+    "invalid_image": 400,
     "max_tokens_exceeded": 400,
     "nesting_too_deep": 400,
     "non_finite_number": 400,
@@ -28,7 +30,9 @@ _STATUS_OF_CODE = {
     "not_found": 404,
     "method_not_allowed": 405,
     "request_timeout": 408,
+    "image_too_large": 413,
     "payload_too_large": 413,
+    "reference_too_long": 413,
     "unsupported_content_encoding": 415,
     "invalid_json": 422,
     "invalid_question": 422,
@@ -85,4 +89,4 @@ def _refused(refusal: Refusal) -> Response:
     if refusal.question is not None:
         error["question"] = refusal.question
     headers = _HEADERS_OF_CODE.get(refusal.code)
-    return JSONResponse({"error": error}, _STATUS_OF_CODE[refusal.code], headers)
+    return JSONResponse({"error": error}, refusal.status or _STATUS_OF_CODE[refusal.code], headers)

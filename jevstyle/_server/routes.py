@@ -1,6 +1,7 @@
 """What each route answers."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 
 import anyio
@@ -10,6 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from _pinrun.strict_json import Json
 from jevstyle._api.jobs import Job
 from jevstyle._server.access import Access
+from jevstyle._server.assets import IMAGES_HEADER
 from jevstyle._server.body import parse_body, read_body
 from jevstyle._server.queue import Queue
 from jevstyle._server.service import Service
@@ -24,8 +26,11 @@ class Routes:
     service: Service
     access: Access
     queue: Queue
+    image_queue: Queue
     # More threads would only take the interpreter away from the event loop and the model.
     _preparing: anyio.CapacityLimiter = attrs.Factory(partial(anyio.CapacityLimiter, 1))
+    # Images have their own, because the first waits there for the vision tower.
+    _decoding: anyio.CapacityLimiter = attrs.Factory(partial(anyio.CapacityLimiter, 1))
 
     async def health(self, request: Request) -> Json:
         model = self.service.model
@@ -41,25 +46,26 @@ class Routes:
 
     async def models(self, request: Request) -> Json:
         self.access.check_key(request)
-        return self.service.describe()
+        return self.service.describe(images=self.service.reads_images)
 
     async def systemone(self, request: Request) -> Json:
         self.access.check_key(request)
-        with self.queue.place():
-            body = await read_body(request)
-            return await _while_connected(request, partial(self._answer, body))
+        is_announced = request.headers.get(IMAGES_HEADER, "").lower() == "true"
+        images = is_announced and self.service.reads_images
+        with self.queue.place(), self.image_queue.place() if images else nullcontext():
+            body = await read_body(request, images=images)
+            return await _while_connected(request, partial(self._answer, body, images))
 
-    async def _answer(self, body: bytes) -> Json:
-        if len(body) <= _PREPARE_IN_PLACE_BYTES:
-            query, job = self._prepare(body)
+    async def _answer(self, body: bytes, images: bool) -> Json:
+        def prepare() -> tuple[Query, Job]:
+            return self.service.prepare(parse_body(body), images=images)
+
+        if images or len(body) > _PREPARE_IN_PLACE_BYTES:
+            limiter = self._decoding if images else self._preparing
+            query, job = await anyio.to_thread.run_sync(prepare, limiter=limiter)
         else:
-            query, job = await anyio.to_thread.run_sync(
-                self._prepare, body, limiter=self._preparing
-            )
+            query, job = prepare()
         return await self.service.answer(query, job)
-
-    def _prepare(self, body: bytes) -> tuple[Query, Job]:
-        return self.service.prepare(parse_body(body))
 
 
 async def _while_connected(request: Request, work: Callable[[], Awaitable[Json]]) -> Json:

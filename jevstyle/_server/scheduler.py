@@ -86,7 +86,7 @@ class _Lane:
 
 
 class Scheduler:
-    """A lane for small jobs and one for large ones, which take turns on the model pass by pass.
+    """A lane for small jobs and one for large ones or images. They take turns pass by pass.
 
     Large jobs do not take turns among themselves, because each holds its state's memory to its end.
     A cancelled call is dropped before its next pass. Only the event loop may call it.
@@ -96,4 +96,5 @@ class Scheduler:
         self._small, self._large = _Lane(model), _Lane(model)
 
     async def answer(self, job: Job) -> list[Decision]:
-        return await (self._small if job.tokens <= SMALL_TOKENS else self._large).answer(job)
+        is_small = job.tokens <= SMALL_TOKENS and not job.insets
+        return await (self._small if is_small else self._large).answer(job)

@@ -1,18 +1,25 @@
 """From a request's fields to its answers, whether it came over HTTP or MCP."""
 
+import logging
 import time
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 from _pinrun.checks import refuse_misspelt, require_bool, require_int
+from _pinrun.errors import InputError, PinrunError
 from _pinrun.strict_json import Json
 from jevstyle._api import jobs
 from jevstyle._api.jobs import Job
 from jevstyle._api.model import DecisionModel
+from jevstyle._files.images import OpenImage
+from jevstyle._server.assets import IMAGES_HEADER, place_assets
 from jevstyle._server.scheduler import Scheduler
-from jevstyle._tasks.systemone import CATEGORY, Query, parse_query, refusing, wire_answer
+from jevstyle._tasks.systemone import CATEGORY, Query, Refusal, parse_query, refusing, wire_answer
 
 # Four times the longest context: a state that fills it, and 256 questions of 384 tokens each.
 MAX_REQUEST_TOKENS = 131_072
+
+_logger = logging.getLogger("jevstyle.server")
 
 
 class Service:
@@ -20,33 +27,65 @@ class Service:
         self.model = model
         self.max_request_tokens = require_int("max_request_tokens", max_request_tokens, minimum=1)
         self._scheduler = Scheduler(model)
+        self._why_no_images = _why_no_images(model)
 
-    def describe(self) -> dict[str, Json]:
+    @property
+    def reads_images(self) -> bool:
+        return self._why_no_images is None
+
+    def describe(self, *, images: bool = False) -> dict[str, Json]:
         model = self.model
         name, description = model.name.lower(), f"{model.name} on {model.backend}, {model.dtype}"
+        entry: dict[str, Json] = {
+            "id": name,
+            "context_tokens": model.max_len,
+            "backend": model.backend,
+        }
         return {
             # A release's files do not say when it came out, and the SDK insists on a string.
             "models": [{"name": name, "description": description, "release_date": ""}],
             "object": "list",
-            "data": [{"id": name, "context_tokens": model.max_len, "backend": model.backend}],
+            "data": [{**entry, "images": images}],
         }
 
     @refusing("invalid_request")
-    def prepare(self, fields: Mapping[str, Json]) -> tuple[Query, Job]:
-        """Check and tokenize. Every refusal comes from here, so none waits for the model."""
+    def prepare(self, fields: Mapping[str, Json], *, images: bool = False) -> tuple[Query, Job]:
+        """Check and tokenize. Every refusal comes from here, so none waits for the model.
+
+        `images` says whether the request has announced that it has some.
+        """
         refuse_misspelt(fields, ("state", "questions", "order_free"))
         if (order_free := fields.get("order_free")) is not None:
             order_free = require_bool("'order_free'", order_free)
-        query = parse_query(fields)
-        job = jobs.prepare(
-            self.model,
-            query.state,
-            [asked.question for asked in query.asked],
-            category=self.model.category or CATEGORY,
-            order_free=order_free,
-            max_tokens=self.max_request_tokens,
-        )
-        return query, job
+        query = parse_query({**fields, "assets": None})
+        state, opened = self._with_assets(fields, query, announced=images)
+        try:
+            return query, jobs.prepare(
+                self.model,
+                state,
+                [asked.question for asked in query.asked],
+                images=opened,
+                category=self.model.category or CATEGORY,
+                order_free=order_free,
+                max_tokens=self.max_request_tokens,
+            )
+        except PinrunError as error:
+            if not isinstance(error, InputError):  # about the tower's files, so it can be logged
+                _logger.error("%s", error)
+            raise
+
+    def _with_assets(
+        self, fields: Mapping[str, Json], query: Query, *, announced: bool
+    ) -> tuple[Json, list[OpenImage]]:
+        if fields.get("images"):
+            raise InputError("'images' is not read over HTTP; send each in base64, under 'assets'")
+        if fields.get("assets") is None:
+            return query.state, []
+        if self._why_no_images:
+            raise Refusal("images_not_supported", self._why_no_images)
+        if not announced:
+            raise Refusal("images_header_required", f"send the header '{IMAGES_HEADER}: true'")
+        return place_assets(fields, len(query.state.encode()))
 
     async def answer(self, query: Query, job: Job) -> dict[str, Json]:
         start = time.perf_counter()
@@ -68,3 +107,11 @@ class Service:
             "timing": {"total_ms": milliseconds},
             "backend": self.model.backend,
         }
+
+
+def _why_no_images(model: DecisionModel) -> str | None:
+    try:
+        jobs.sight_of(model)
+    except InputError as error:
+        return str(error)
+    return None if find_spec("PIL") else "the server needs pinrun's 'images' extra"

@@ -11,12 +11,13 @@ from _pinrun.rows.saving import storable
 from _pinrun.rows.schema import Columns, Record, Schema, how_to_map
 from _pinrun.strict_json import Json
 from jevstyle._api import jobs
-from jevstyle._api.model import DecisionModel, refuse_images
+from jevstyle._api.model import DecisionModel
 from jevstyle._pure.errors import QuestionError
 from jevstyle._pure.forms import as_question
 
 # Enough to fill a pass with short states, and few enough that a killed run loses little.
 BATCH_ROWS = 64
+_BATCH_PIXEL_BYTES = 256 << 20
 
 _OPTIONAL = (
     *("id", "state", "options", "qtype"),
@@ -34,14 +35,26 @@ def answer_each(
     model: DecisionModel, records: Sequence[Record], prepare: Callable[[Record], jobs.Job]
 ) -> list[jobs.Outcome]:
     """Each record's decisions or its own error. The good ones share passes, and equal states."""
+    outcomes: list[jobs.Outcome] = []
     prepared: list[jobs.Job | InputError] = []
+    pixel_bytes = 0
     for record in records:
+        if pixel_bytes > _BATCH_PIXEL_BYTES:
+            outcomes += _answered(model, prepared)
+            prepared, pixel_bytes = [], 0
         try:
-            prepared.append(prepare(record))
+            prepared.append(job := prepare(record))
+            pixel_bytes += sum(inset.picture.pixels.nbytes for inset in job.insets)
         except InputError as error:
             # Its frames would hold this whole batch until the next garbage collection.
             error.__traceback__ = error.__context__ = error.__cause__ = None
             prepared.append(error)
+    return outcomes + _answered(model, prepared)
+
+
+def _answered(
+    model: DecisionModel, prepared: Sequence[jobs.Job | InputError]
+) -> list[jobs.Outcome]:
     answers = iter(jobs.answer(model, [job for job in prepared if isinstance(job, jobs.Job)]))
     return [job if isinstance(job, InputError) else next(answers) for job in prepared]
 
@@ -69,7 +82,6 @@ def _prepare(model: DecisionModel, record: Record) -> jobs.Job:
     if record.error:
         lacks_question = fields and "question" not in fields
         raise QuestionError(str(record.error)) if lacks_question else record.error
-    refuse_images(fields.get("images"))
     question, options = fields["question"], fields.get("options")
     if record.tabular and isinstance(question, str):
         question = question_from_text(question, "the question")
@@ -83,6 +95,7 @@ def _prepare(model: DecisionModel, record: Record) -> jobs.Job:
         model,
         _state(record),
         [as_question(question, options, fields.get("qtype"))],
+        images=_images(record),
         category=None if category is None else require_text("category", category),
         temperature=None if temperature is None else require_float("temperature", temperature),
         head_max=None if head_max is None else require_int("head_max", head_max),
@@ -106,6 +119,15 @@ def _state(record: Record) -> Json:
                 f"{how_to_map('state')}. If the question needs none, give an empty state"
             )
     return ""
+
+
+def _images(record: Record) -> Json:
+    """A list; or, as a column of paths has it, one image alone."""
+    images = record.fields.get("images")
+    if not isinstance(images, str):
+        return images
+    is_list = re.match(r"""\s*\[\s*["'\]]""", images)
+    return parse_cell(images, "the cell of images") if is_list else [images]
 
 
 def _number(value: Json) -> Json:

@@ -9,18 +9,23 @@ from collections.abc import Mapping
 import attrs
 
 from _pinrun.strict_json import Json
+from jevstyle._files.layout import RECEIPT
 from jevstyle._pure.questions import Choice, Noul, Question, Score
 
 
 @attrs.frozen
 class Example:
-    """`tolerance` covers the rounding of the published figures and the precision of their run."""
+    """`tolerance` covers the rounding of the published figures and the precision of their run.
+
+    `image` is the path of a file in the release itself.
+    """
 
     state: Json
     question: Question
     published: Mapping[str, float]
     category: str | None = None
     tolerance: float = 0.002
+    image: str | None = None
 
 
 _DOUBLE_CHARGE = {
@@ -46,6 +51,7 @@ _CANCELLATION: Json = {
     "message": "Please cancel my order, I bought the wrong size. "
     "I need the money back before Friday!",
 }
+_EXPENSE = {"receipt": "<|image_1|>", "policy": "Meals over 50 EUR need a manager approval."}
 
 
 def _shoes(question: Question, published: Mapping[str, float]) -> Example:
@@ -139,6 +145,21 @@ _2B_V4 = (
             ["not urgent", "somewhat urgent", "very urgent"],
         ),
         {"0": 0.007, "1": 0.163, "2": 0.83},
+    ),
+    Example(
+        _EXPENSE,
+        Noul("Does this receipt need a manager approval?"),
+        {"false": 0.116, "true": 0.884},
+        image=RECEIPT,
+    ),
+    Example(
+        _EXPENSE,
+        Choice(
+            "Which expense category is this receipt?",
+            ["meals", "travel", "accommodation", "office_supplies"],
+        ),
+        {"meals": 0.996, "travel": 0.002, "accommodation": 0.001, "office_supplies": 0.001},
+        image=RECEIPT,
     ),
 )
 

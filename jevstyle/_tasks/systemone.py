@@ -8,6 +8,7 @@ import attrs
 from _pinrun.checks import brief
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json, NestingError, NonFiniteNumberError, require_json
+from jevstyle._files.images import UnreadableImageError
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import InputBudgetError
@@ -25,16 +26,23 @@ _CODE_OF_ERROR: Mapping[type[InputError], str] = {
     NestingError: "nesting_too_deep",
     NonFiniteNumberError: "non_finite_number",
     InputBudgetError: "max_tokens_exceeded",
+    UnreadableImageError: "invalid_image",
 }
 
 
 class Refusal(InputError):
-    """An error under the protocol's code. `question` is the id of the one at fault, if one is."""
+    """An error under the protocol's code. `question` is the id of the one at fault, if one is.
 
-    def __init__(self, code: str, message: object, question: str | None = None) -> None:
+    `status` is given where the protocol departs from the code's usual HTTP status.
+    """
+
+    def __init__(
+        self, code: str, message: object, question: str | None = None, *, status: int | None = None
+    ) -> None:
         super().__init__(str(message))
         self.code = code
         self.question = question
+        self.status = status
 
 
 @contextmanager
@@ -76,7 +84,7 @@ class Query:
 @refusing("invalid_request")
 def parse_query(body: Mapping[str, Json]) -> Query:
     if body.get("assets") is not None:
-        raise Refusal("images_not_supported", "the model reads text only; leave out 'assets'")
+        raise Refusal("images_not_supported", "a labelled row is text only; leave out 'assets'")
     state, questions = body.get("state"), body.get("questions")
     if not isinstance(state, Sequence | Mapping):
         raise InputError(f"'state' must be a string, an object or an array, not {brief(state)}")
@@ -94,7 +102,7 @@ def _parse_question(name: str, fields: Json) -> Asked:
         if not isinstance(fields, Mapping):
             raise InputError(f"it must be an object, not {brief(fields)}")
         if fields.get("type") == "box":
-            raise Refusal("unsupported_question_type", "a box question needs images", name)
+            raise Refusal("unsupported_question_type", "no model answers box questions", name)
         question = from_object(fields)
         if (count := len(question.names)) > MAX_OPTIONS:
             raise InputError(f"it has {count:,} options; the limit is {MAX_OPTIONS}")

@@ -54,7 +54,7 @@ def score(backend, state, heads):
     """Each head's scores after a state that is cut into these blocks."""
     answers = list(map(Answer, heads))
     passes = Passes(backend, StateCache(0), hidden=False)
-    list(passes.fill({tuple(state): answers}))
+    list(passes.fill({tuple(map(Block, state)): answers}))
     return [answer.scores for answer in answers]
 
 

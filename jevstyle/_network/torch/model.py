@@ -1,6 +1,8 @@
 """The stack of layers, from token ids to scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 
 from torch import Tensor
@@ -9,12 +11,15 @@ from _pinrun.kernels.attention import Attention
 from _pinrun.kernels.embedding import Embedding
 from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.linear import gated_linear
+from _pinrun.kernels.turns import turns_on
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
 from jevstyle._network.torch.attention import GatedAttention
 from jevstyle._network.torch.delta import DeltaNet
 from jevstyle._network.torch.sweep import Sweep
-from jevstyle._network.torch.weights import Weights, open_weights
+from jevstyle._network.torch.tower import Tower
+from jevstyle._network.torch.weights import Weights, open_tower, open_weights
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
+from jevstyle._pure.vision import Vision
 
 
 class Layer:
@@ -67,6 +72,9 @@ class TorchBackend(Backend[Tensor]):
         self._architecture = architecture
         self._causal = causal
         self._engine = engine
+        self._tower: Tower | None = None
+        self._loading = turns_on(self.device)
+        self._is_closed = False
         with engine.running(), open_weights(architecture, weight_files, engine) as weights:
             table = weights.stored("embed_tokens.weight")
             self._verdict = (table[yes].float() - table[no].float()).numpy()
@@ -78,15 +86,35 @@ class TorchBackend(Backend[Tensor]):
             ]
             self._norm = weights.norm("norm")
 
+    def load_tower(
+        self, vision: Vision, weight_files: Callable[[], AbstractContextManager[list[Path]]]
+    ) -> None:
+        """Once, before the first picture. It needs no turn, so text is answered meanwhile."""
+        with self._loading:
+            if self._tower or self._is_closed:
+                return
+            with (
+                weight_files() as files,
+                self._engine.running(),
+                open_tower(vision, files, self._engine) as weights,
+            ):
+                tower = Tower(vision, weights)
+            self._tower = None if self._is_closed else tower
+
     def close(self) -> None:
         with self._engine.running():
+            self._is_closed, self._tower = True, None
             del self._layers, self._embedding
 
     def run(self, readings: Sequence[Reading[Tensor]]) -> Outputs[Tensor]:
         tokens = [token for each in readings for block in each.blocks for token in block.tokens]
         with self._engine.running():
-            sweep = Sweep(self._engine, self._architecture, readings, causal=self._causal)
+            axes = self._tower.vision.axes if self._tower else ()
+            sweep = Sweep(
+                self._engine, self._architecture, readings, causal=self._causal, axes=axes
+            )
             x, kept = self._embedding(sweep.packing.on_device(tokens)), []
+            unread = _show_pictures(self._tower, readings, x) if self._tower else {}
             for index, layer in enumerate(self._layers):
                 pasts = [[memory.layers[index] for memory in each.past] for each in readings]
                 attention = sweep.last_attention if layer is self._layers[-1] else sweep.attention
@@ -95,7 +123,27 @@ class TorchBackend(Backend[Tensor]):
             hidden = self._norm(x).cpu().numpy()[: len(sweep.packing.wanted)]
         layers = dict(zip(sweep.remembered, zip(*kept, strict=True), strict=True))
         remembered = tuple(
-            BlockMemory(len(reading.trunk.tokens), layers[number]) if reading.remember else None
-            for number, reading in enumerate(readings)
+            BlockMemory(len(each.trunk.tokens), layers[number], each.trunk.lag, unread.get(number))
+            if each.remember
+            else None
+            for number, each in enumerate(readings)
         )
         return Outputs((hidden * self._verdict).sum(1), hidden, remembered)
+
+
+def _show_pictures(
+    tower: Tower, readings: Sequence[Reading[Tensor]], x: Tensor
+) -> dict[int, Tensor]:
+    """Write the pictures into the embeddings `x`. Gives what is left over, by reading."""
+    look, unread, row = cache(tower.__call__), {}, 0
+    for number, reading in enumerate(readings):
+        for inset in reading.trunk.insets:
+            squares = reading.past[-1].unread if inset.start < 0 else look(inset.picture)
+            assert squares is not None
+            tokens, _ = inset.overlap(len(reading.trunk.tokens))
+            count = tokens.stop - tokens.start
+            x[row:][tokens] = squares[:count]
+            if count < len(squares):
+                unread[number] = squares[count:].clone()
+        row += sum(len(block.tokens) for block in reading.blocks)
+    return unread

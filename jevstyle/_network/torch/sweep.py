@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.packing import Family, Packing, Run
 from _pinrun.kernels.rotary import Rotary
 from jevstyle._network.backend import Block, Reading
+from jevstyle._network.positions import positions
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 
 
@@ -21,6 +23,9 @@ def _run(block: Block) -> Run:
 
 class Sweep:
     """The readings of a pass, packed.
+
+    Args:
+        axes: If the model has seen a picture, the axis that each rotary frequency reads.
 
     Attributes:
         remembered: The numbers of the readings whose memory is asked for.
@@ -35,7 +40,10 @@ class Sweep:
         readings: Sequence[Reading[Tensor]],
         *,
         causal: bool,
+        axes: Sequence[int] = (),
     ) -> None:
+        self._readings = readings
+        self._axes = axes
         self._layers = architecture.layers
         self.packing = Packing(
             engine,
@@ -61,6 +69,10 @@ class Sweep:
     @cached_property
     def _angles(self) -> Tensor:
         shape = next(shape for shape in self._layers if isinstance(shape, AttentionShape))
-        positions = self.packing.on_device(self.packing.positions)
+        if any(reading.trunk.insets or reading.past_lag for reading in self._readings):
+            places = np.concatenate(list(map(positions, self._readings)))[:, self._axes]
+        else:
+            places = self.packing.positions[:, None]
         exponents = torch.arange(0, shape.rotary_size, 2, dtype=torch.float32) / shape.rotary_size
-        return positions[:, None] * self.packing.table((1 / shape.rotary_base**exponents).numpy())
+        frequencies = self.packing.table((1 / shape.rotary_base**exponents).numpy())
+        return self.packing.on_device(places) * frequencies

@@ -1,7 +1,7 @@
 """Reading tensors one at a time, so that loading needs little more memory than the model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import attrs
@@ -14,8 +14,9 @@ from _pinrun.kernels.activations import Activation
 from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.linear import Linear, linear
 from _pinrun.kernels.norm import Norm
-from jevstyle._files.tensor_index import TensorIndex, index_tensors, reading
+from jevstyle._files.tensor_index import TensorIndex, index_tensors, index_tower, reading
 from jevstyle._pure.config import Architecture
+from jevstyle._pure.vision import NORM_EPSILON, Vision
 
 
 @attrs.frozen
@@ -24,7 +25,7 @@ class Weights:
 
     _index: TensorIndex
     _handles: Mapping[Path, safe_open]
-    _epsilon: float
+    epsilon: float
     engine: Engine
     prefix: str = ""
 
@@ -53,22 +54,34 @@ class Weights:
 
     def norm(self, name: str, *, shifted: bool = True, gain: float = 1) -> Norm:
         weight = self.floats(f"{name}.weight")
-        return Norm(self.engine, gain * (1 + weight if shifted else weight), None, self._epsilon)
+        return Norm(self.engine, gain * (1 + weight if shifted else weight), None, self.epsilon)
 
 
-@contextmanager
 def open_weights(
     architecture: Architecture, files: Sequence[Path], engine: Engine
-) -> Iterator[Weights]:
+) -> AbstractContextManager[Weights]:
     index = index_tensors(architecture, files)
     if index.mlx_layout or architecture.quantization:
         raise FormatError(
             f"{files[0]} was converted for MLX; use JevStyleDecisionMLX, or the PyTorch release"
         )
+    return _open(index, files, architecture.norm_epsilon, engine)
+
+
+def open_tower(
+    vision: Vision, files: Sequence[Path], engine: Engine
+) -> AbstractContextManager[Weights]:
+    return _open(index_tower(vision, files), files, NORM_EPSILON, engine)
+
+
+@contextmanager
+def _open(
+    index: TensorIndex, files: Sequence[Path], epsilon: float, engine: Engine
+) -> Iterator[Weights]:
     with ExitStack() as stack:
         handles = {}
         for file in files:
             # Not mapped: mapped weights would follow writes made after they were verified.
             with reading(file):
                 handles[file] = stack.enter_context(safe_open(file, "pt", backend="pread"))
-        yield Weights(index, handles, architecture.norm_epsilon, engine)
+        yield Weights(index, handles, epsilon, engine)

@@ -36,8 +36,9 @@ def test_every_way_to_load_takes_every_option(way):
     if way is JevStyleDecisionMLX:
         pytest.importorskip("mlx.core")
     parameters = inspect.signature(way).parameters
+    for_images = {"max_pixels", "image_root"} if way is JevStyleDecisionMLX else set()
     for field in attrs.fields(ModelOptions):
-        assert parameters[field.name].default == field.default
+        assert field.name in for_images or parameters[field.name].default == field.default
     assert way("demo", **OPTIONS)._recipe.options == ModelOptions(**OPTIONS)
     assert typing.get_type_hints(way.__init__ if inspect.isclass(way) else way)
 

@@ -164,8 +164,6 @@ def test_the_original_arguments_are_accepted_where_they_are_true(monkeypatch):
         {"cuda_graphs": True},
         {"fast": True},
         {"batch_tokens": 65536},
-        {"max_pixels": 1638400},
-        {"image_root": "."},
         {"dtype": "float16"},
         {"verfy": True},
         {"state_cache_bytes": -1},

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jevstyle._network.backend import Block
 from jevstyle._network.cache import StateCache, block_keys
 from tests.jev.tiny import STATE, StubBackend, open_tiny, stubbed
 
 
 def recall(cache, blocks):
     """The memory of each block, and how many were found in the cache."""
-    keys = block_keys(blocks)
+    keys = block_keys(list(map(Block, blocks)))
     past = list(cache.find(keys))
     found = len(past)
     for block in blocks[found:]:

@@ -1,0 +1,97 @@
+"""An image as the model sees it, and the sizes through which it gets there."""
+
+import hashlib
+import math
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from _pinrun.errors import InputError
+from jevstyle._pure.vision import MERGE, PATCH
+
+Size: TypeAlias = tuple[int, int]  # width and height
+
+MAX_PIXELS = 1_638_400
+SQUARE = PATCH * MERGE  # the pixels along a token's side
+
+_MIN_PIXELS = 4096
+_MAX_ASPECT = 200
+
+
+@attrs.frozen
+class Picture:
+    """RGB bytes, [height, width, 3], in whole squares. Pictures are equal if their pixels are."""
+
+    pixels: NDArray[np.uint8] = attrs.field(eq=False, repr=False)
+    digest: bytes = attrs.field(init=False)
+
+    @digest.default
+    def _digest(self) -> bytes:
+        return hashlib.sha256(repr(self.pixels.shape).encode() + self.pixels.tobytes()).digest()
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Its rows and columns of squares."""
+        return self.pixels.shape[0] // SQUARE, self.pixels.shape[1] // SQUARE
+
+    @property
+    def tokens(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def lag(self) -> int:
+        """How far it sets positions back against the count of tokens: it takes its longer side."""
+        return self.tokens - max(self.grid)
+
+
+@attrs.frozen
+class Inset:
+    """A picture among tokens. `start` is negative if its first square is in an earlier block."""
+
+    picture: Picture
+    start: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.picture.tokens
+
+    def overlap(self, length: int) -> tuple[slice, slice]:
+        """Which tokens of a block of this length it fills, and with which of its squares."""
+        first, last = max(self.start, 0), min(self.stop, length)
+        return slice(first, last), slice(first - self.start, last - self.start)
+
+
+def resizings(subject: str, size: Size, max_pixels: int | None) -> tuple[Size, Size]:
+    """The size under the cap, and from there the size in whole squares."""
+    capped = _capped(size, max_pixels or math.inf)
+    squared = _squared(capped, max_pixels or math.inf)
+    if any(max(each) > _MAX_ASPECT * min(each) for each in (capped, squared)):
+        raise InputError(
+            f"{subject} is {size[0]:,} x {size[1]:,} pixels; one side may be at most "
+            f"{_MAX_ASPECT} times the other, so crop or pad it"
+        )
+    return capped, squared
+
+
+def _capped(size: Size, cap: float) -> Size:
+    width, height = size
+    if width * height <= cap:
+        return size
+    scale = math.sqrt(cap / (width * height))
+    width, height = max(1, int(width * scale)), max(1, int(height * scale))
+    while width * height > cap:
+        width, height = (width - 1, height) if width >= height else (width, height - 1)
+    return width, height
+
+
+def _squared(size: Size, cap: float) -> Size:
+    squares = [max(1, round(side / SQUARE)) for side in size]
+    if (area := math.prod(squares) * SQUARE**2) > cap:
+        excess = math.sqrt(math.prod(size) / cap)
+        squares = [max(1, math.floor(side / excess / SQUARE)) for side in size]
+    elif area < _MIN_PIXELS:
+        growth = math.sqrt(_MIN_PIXELS / math.prod(size))
+        squares = [math.ceil(side * growth / SQUARE) for side in size]
+    return squares[0] * SQUARE, squares[1] * SQUARE

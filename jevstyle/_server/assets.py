@@ -1,0 +1,135 @@
+"""A request's `assets`: images in base64, each under a key that stands for it in the state.
+
+Only bytes ever reach the reader of images, so a client cannot name a file or a URL.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from _pinrun.checks import brief
+from _pinrun.strict_json import Json
+from jevstyle._files.images import OpenImage, from_base64, open_bytes
+from jevstyle._pure.markers import marker
+from jevstyle._tasks.systemone import Refusal
+
+IMAGES_HEADER = "TypeSafe-Danger-Zone-Images"
+MAX_IMAGES = 128
+MIN_SIDE, MAX_SIDE = 280, 1568
+MAX_IMAGE_BYTES = 16 << 20
+MAX_PAYLOAD_BYTES = 32 << 20
+
+_MAX_KEY_BYTES = 1024
+_MAX_KEYS_BYTES = 65_536
+_FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
+
+
+def place_assets(fields: Mapping[str, Json], state_bytes: int) -> tuple[Json, list[OpenImage]]:
+    """The state with a marker for each use of a key, and the image of each marker."""
+    assets = _assets(fields["assets"])
+    _refuse_keys_in_questions(fields["questions"], assets)
+    uses: list[str] = []
+    state = _marked(fields["state"], assets, uses)
+    for key in assets:
+        if key not in uses:
+            raise _invalid(key, "is not used; write its key in a text of the state")
+    contents = {key: _content(key, asset) for key, asset in assets.items()}
+    if state_bytes + sum(len(contents[key][0]) for key in uses) > MAX_PAYLOAD_BYTES:
+        limit = f"{MAX_PAYLOAD_BYTES >> 20} MiB"
+        raise Refusal("payload_too_large", f"the state and each use of an image may have {limit}")
+    images = {key: _opened(key, *content) for key, content in contents.items()}
+    return state, [images[key] for key in uses]
+
+
+def _assets(assets: Json) -> Mapping[str, Json]:
+    if not isinstance(assets, Mapping) or not assets:
+        message = f"'assets' must map keys to images, not {brief(assets)}"
+        raise Refusal("invalid_request", message, status=400)
+    _require_few(len(assets))
+    sizes = [len(key.encode()) for key in assets]
+    if max(sizes) > _MAX_KEY_BYTES or sum(sizes) > _MAX_KEYS_BYTES:
+        limit = f"{_MAX_KEY_BYTES:,} bytes, and all together {_MAX_KEYS_BYTES:,}"
+        raise Refusal("reference_too_long", f"the key of an asset may have {limit}")
+    if "" in assets:
+        raise _invalid("", "needs a key that is not empty")
+    return assets
+
+
+def _require_few(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise Refusal("payload_too_large", f"a request may have {MAX_IMAGES} images and uses")
+
+
+def _invalid(key: str, fault: str) -> Refusal:
+    return Refusal("invalid_image", f"the asset {brief(key)} {fault}")
+
+
+def _refuse_keys_in_questions(questions: Json, keys: Collection[str]) -> None:
+    assert isinstance(questions, Mapping)
+    for name, question in questions.items():
+        assert isinstance(question, Mapping)
+        texts = "\0".join(_texts([question.get("instructions"), question.get("criteria")]))
+        for key in keys:
+            if key in texts:
+                message = (
+                    f"question {brief(name)} has the key of the asset {brief(key)}, but an image "
+                    "can only be in the state; choose a key that is no word, such as '[photo]'"
+                )
+                raise Refusal("images_not_supported", message, name)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Sequence | Mapping):
+        for member in [*value, *value.values()] if isinstance(value, Mapping) else value:
+            yield from _texts(member)
+
+
+def _marked(value: Json, keys: Collection[str], uses: list[str]) -> Json:
+    """Keys are replaced from left to right, the longest first, and added to `uses`."""
+    if isinstance(value, Mapping):
+        return {name: _marked(member, keys, uses) for name, member in value.items()}
+    if not isinstance(value, str):
+        return [_marked(each, keys, uses) for each in value] if isinstance(value, list) else value
+    # Not one regular expression, which keys that nearly match would make quadratic.
+    pieces, start, places = [], 0, {key: value.find(key) for key in keys}
+    while places := {key: place for key, place in places.items() if place >= 0}:
+        first = min(places, key=lambda key: (places[key], -len(key)))
+        uses.append(first)
+        _require_few(len(uses))
+        pieces += [value[start : places[first]], marker(len(uses))]
+        start = places[first] + len(first)
+        places |= {key: value.find(key, start) for key in places if places[key] < start}
+    return "".join(pieces) + value[start:]
+
+
+def _content(key: str, asset: Json) -> tuple[bytes, str]:
+    """The bytes of an asset's file, and the format that it claims."""
+    if not isinstance(asset, Mapping) or not isinstance(text := asset.get("data_base64"), str):
+        raise _invalid(key, "must be an object with 'format' and 'data_base64'")
+    if unknown := asset.keys() - {"type", "format", "data_base64"}:
+        raise _invalid(key, f"has the unknown field {brief(min(unknown))}")
+    if asset.get("type", "image") != "image":
+        raise _invalid(key, f"must have the type 'image', not {brief(asset['type'])}")
+    if not isinstance(claimed := asset.get("format"), str) or claimed not in _FORMATS:
+        raise _invalid(key, f"must have the format 'png', 'jpg' or 'jpeg', not {brief(claimed)}")
+    if (data := from_base64(text)) is None:
+        raise _invalid(key, "must have plain base64 in 'data_base64'")
+    if len(data) > MAX_IMAGE_BYTES:
+        limit = f"{MAX_IMAGE_BYTES >> 20} MiB"
+        raise Refusal("image_too_large", f"the asset {brief(key)} has more than {limit}")
+    return data, claimed
+
+
+def _opened(key: str, data: bytes, claimed: str) -> OpenImage:
+    opened = open_bytes(f"the asset {brief(key)}", data, [_FORMATS[claimed]])
+    image = opened.image
+    if image.format == "PNG" and getattr(image, "is_animated", False):
+        raise _invalid(key, "is animated; send one frame")
+    if not all(MIN_SIDE <= side <= MAX_SIDE for side in image.size):
+        raise Refusal(
+            "image_too_large" if max(image.size) > MAX_SIDE else "invalid_image",
+            f"{opened.subject} is {image.width:,} x {image.height:,} pixels; "
+            f"each side must have from {MIN_SIDE} to {MAX_SIDE:,}",
+        )
+    # From here on it may be named in a warning, and the server's log holds no text of a client's.
+    return OpenImage("an asset", image)
