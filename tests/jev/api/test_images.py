@@ -170,6 +170,7 @@ def published(hub, tmp_path, monkeypatch):
     return hub
 
 
+@pytest.mark.slow
 def test_the_tower_is_fetched_at_the_first_image(published):
     model = jevstyle.load("2b-v4", device="cpu")
     text, identity = model.decide("s", "q"), model._parts.files.identity()
@@ -182,6 +183,7 @@ def test_the_tower_is_fetched_at_the_first_image(published):
     assert model.decide("s", "q").scores == close_to(text)
 
 
+@pytest.mark.slow
 def test_download_fetches_the_tower_too(published):
     jevstyle.load("2b-v4", device="cpu")
     model = jevstyle.load("2b-v4", device="cpu", offline=True)
@@ -191,6 +193,7 @@ def test_download_fetches_the_tower_too(published):
     assert model.decide("s", "q", images=[PLAIN]).image_tokens == 12
 
 
+@pytest.mark.slow
 def test_selftest_takes_the_receipt_from_the_release(published, capsys):
     command = ["selftest", "--model", "2b-v4", "--device", "cpu"]
     jevstyle.load("2b-v4", device="cpu")
