@@ -51,6 +51,9 @@ class Weights:
     def tensor(self, name: str) -> Tensor:
         return self.read(name).to(self.engine.device)
 
+    def array(self, name: str) -> NDArray[np.float32]:
+        return self.read(name).float().numpy()
+
     def norm(self, name: str) -> Norm:
         return Norm(self.engine, self.read(f"{name}.weight"), self.read(f"{name}.bias"), _EPSILON)
 
@@ -106,12 +109,13 @@ class Model:
             exact = weights.exact()
             self._router = exact.stacked("ra", "rb")
             self._expand, self._contract = exact.linear("expand", "silu"), exact.linear("contract")
-            self._offsets_a, self._offsets_b = exact.tensor("ca"), exact.tensor("cb")
             self._norm = exact.norm("norm")
             self._embedding = exact.tensor("embed.weight")
             self.head = exact.head(self._embedding)
-            self._codebook = weights.read("codebook").float().numpy()
-        self._frames = np.arange(dimensions.width // NUMBERS_PER_CODON) % FRAMES
+            # Only a few rows of these are looked up, which NumPy does faster than torch.
+            self._offsets_a, self._offsets_b = weights.array("ca"), weights.array("cb")
+            self._codebook = weights.array("codebook").reshape(-1, NUMBERS_PER_CODON)
+        self._frames = np.arange(dimensions.width // NUMBERS_PER_CODON) % FRAMES * 256
 
     def step(self, state: State, ids: Sequence[int], count: int | None) -> tuple[State, Scores]:
         """Feed tokens; return the new state and at least the `count` largest next logits."""
@@ -138,11 +142,12 @@ class Model:
 
     def recall(self, x: Tensor, chosen: Route) -> Tensor:
         """One token's output joined with what the table holds for it: the head's input."""
-        first, second = (self._codebook[self._frames, self._table.row(key)] for key in chosen.rows)
-        mixed = chosen.weights[0] * first + chosen.weights[1] * second
-        memory = torch.from_numpy(mixed.reshape(1, -1)).to(x.device)
-        x = self._contract(self._expand(memory), plus=x)
-        return self._norm(x + self._offsets_a[chosen.a].float() + self._offsets_b[chosen.b].float())
+        codons = np.array([self._table.row(key) for key in chosen.rows])
+        first, second = self._codebook.take(self._frames + codons, 0).reshape(2, 1, -1)
+        memory = chosen.weights[0] * first + chosen.weights[1] * second
+        offsets = self._offsets_a[chosen.a] + self._offsets_b[chosen.b]
+        wide = self._expand(torch.from_numpy(memory).to(x.device))
+        return self._norm(self._contract(wide, plus=x + torch.from_numpy(offsets).to(x.device)))
 
     def _chunks(self, length: int) -> Iterator[tuple[int, int]]:
         """Padding would enter the state, so a device that wants few shapes gets powers of two."""

@@ -3,7 +3,8 @@
  * Every row is summed in the same order, so equal rows give equal results. */
 #include "threads.h"
 
-enum { SUMS = 4, NUMBERS_TO_A_TASK = 65536 };
+/* Memory is a third faster when a thread reads in several places at once. */
+enum { STREAMS = 4, NUMBERS_TO_A_STREAM = 1 << 17 };
 
 typedef struct {
     const char *table; /* [any number of rows, width] */
@@ -15,47 +16,71 @@ typedef struct {
     Index threads;
 } Dots;
 
-INLINE Vector load_row(const char *row, Index at, Index count, bool bytes) {
-    if (!bytes) return load_some((const float *)row + at, count);
-    int8_t levels[LANES] = {0};
-    if (count >= LANES) {
-        memcpy(levels, row + at, LANES);
-    } else {
-        memcpy(levels, row + at, count);
+enum { WORD = 4 * LANES }; /* the bytes in a vector */
+
+/* Widening bytes is fastest within each lane, which takes every fourth number. So x is dealt into
+ * that order, as far as whole vectors of bytes reach. */
+static void deal(const float *x, float *dealt, Index width) {
+    for (Index i = 0; i + WORD <= width; i += WORD) {
+        for (int j = 0; j < WORD; j++) dealt[i + j % 4 * LANES + j / 4] = x[i + j];
     }
-    Integers wide;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) wide[lane] = levels[lane];
-    return __builtin_convertvector(wide, Vector);
 }
 
-INLINE float dot(const char *row, const float *x, Index width, bool bytes) {
-    Vector sums[SUMS] = {0};
-    Index i = 0;
-    for (; i + SUMS * LANES <= width; i += SUMS * LANES) {
-        UNROLLED for (int sum = 0; sum < SUMS; sum++) {
-            Index at = i + sum * LANES;
-            sums[sum] += load_row(row, at, LANES, bytes) * load(x + at);
+INLINE Vector add_bytes(Vector sum, const char *bytes, const float *dealt) {
+    Words words = (Words)load(bytes);
+    Vector terms[4];
+    UNROLLED for (int i = 0; i < 4; i++) {
+        terms[i] = __builtin_convertvector((Integers)(words << (24 - 8 * i)) >> 24, Vector);
+    }
+    UNROLLED for (int i = 0; i < 4; i++) sum += terms[i] * load(dealt + i * LANES);
+    return sum;
+}
+
+INLINE void dot_streams(const Dots *d, const float *dealt, const Index places[STREAMS], bool bytes) {
+    const char *rows[STREAMS];
+    UNROLLED for (int s = 0; s < STREAMS; s++) {
+        Index row = d->rows ? d->rows[places[s]] : places[s];
+        rows[s] = d->table + row * d->width * (bytes ? 1 : sizeof(float));
+    }
+    Vector sums[STREAMS] = {0};
+    Index i = 0, stride = bytes ? WORD : LANES;
+    for (; i + stride <= d->width; i += stride) {
+        UNROLLED for (int s = 0; s < STREAMS; s++) {
+            sums[s] = bytes ? add_bytes(sums[s], rows[s] + i, dealt + i)
+                            : sums[s] + load((const float *)rows[s] + i) * load(d->x + i);
         }
     }
-    for (; i < width; i += LANES) {
-        sums[0] += load_row(row, i, width - i, bytes) * load_some(x + i, width - i);
+    UNROLLED for (int s = 0; s < STREAMS; s++) {
+        float sum = total(sums[s]);
+        for (Index j = i; j < d->width; j++) {
+            sum += (bytes ? ((const int8_t *)rows[s])[j] : ((const float *)rows[s])[j]) * d->x[j];
+        }
+        d->y[places[s]] = sum;
     }
-    return total((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static Index rows_to_a_task(const Dots *d) { return pieces(NUMBERS_TO_A_TASK, d->width); }
+static Index rows_to_a_task(const Dots *d) {
+    return least(STREAMS * pieces(NUMBERS_TO_A_STREAM, d->width), pieces(d->count, d->threads));
+}
 
 static void dot_rows(const void *job, Index number, void *scratch) {
-    (void)scratch;
     const Dots d = *(const Dots *)job;
     Index first = number * rows_to_a_task(&d), end = least(first + rows_to_a_task(&d), d.count);
-    Index row_bytes = d.width * (d.bytes ? 1 : sizeof(float));
-    for (Index i = first; i < end; i++) {
-        const char *row = d.table + (d.rows ? d.rows[i] : i) * row_bytes;
-        d.y[i] = d.bytes ? dot(row, d.x, d.width, true) : dot(row, d.x, d.width, false);
+    if (d.bytes) deal(d.x, scratch, d.width);
+    Index each = pieces(end - first, STREAMS);
+    for (Index i = first; i < first + each; i++) {
+        Index places[STREAMS]; /* a stream that has run out takes the last row again */
+        for (int s = 0; s < STREAMS; s++) places[s] = least(i + s * each, end - 1);
+        if (d.bytes) {
+            dot_streams(&d, scratch, places, true);
+        } else {
+            dot_streams(&d, scratch, places, false);
+        }
     }
 }
 
 EXPORT Status pinrun_dots(const Dots *d) {
-    return run_tasks(dot_rows, d, pieces(d->count, rows_to_a_task(d)), 0, d->threads);
+    if (!d->count) return DONE;
+    Index tasks = pieces(d->count, rows_to_a_task(d));
+    return run_tasks(dot_rows, d, tasks, d->width * sizeof(float), d->threads);
 }
