@@ -1,8 +1,8 @@
 """Train the toy DNA-DiskChat model in `dnaexport/_demo/` on English that this script makes.
 
 Run `python -m scripts.train_dna_demo` (about four minutes on one core), then copy the two digests
-that it prints into `dnaexport/_files/release.py`. The codons are random and fixed; the codebook, the
-router and everything else are learnt.
+that it prints into `dnaexport/_files/release.py`. The codons are random and fixed; the codebook,
+the router and everything else are learnt.
 """
 
 import argparse

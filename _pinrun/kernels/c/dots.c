@@ -36,7 +36,8 @@ INLINE Vector add_bytes(Vector sum, const char *bytes, const float *dealt) {
     return sum;
 }
 
-INLINE void dot_streams(const Dots *d, const float *dealt, const Index places[STREAMS], bool bytes) {
+INLINE void dot_streams(const Dots *d, const float *dealt, const Index places[STREAMS],
+                        bool bytes) {
     const char *rows[STREAMS];
     UNROLLED for (int s = 0; s < STREAMS; s++) {
         Index row = d->rows ? d->rows[places[s]] : places[s];

@@ -11,7 +11,7 @@
 #include "tile.h"
 
 enum { SLAB = 288, DEPTH = LANES == 16 ? 128 : 256, GROUP = 4 };
-enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 6 };
+enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 6, STREAMS = 4 };
 
 /* A chunk of int8 is a block, which has one grid on each side. */
 INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : DEPTH; }
@@ -152,11 +152,68 @@ static void multiply_group(const void *job, Index number, void *scratch) {
     write_results(slab, sums, first, panels);
 }
 
+/* One row only waits for memory, which is fastest when each thread reads in a few places at once,
+ * and goes straight on in each. So a task is a thread's whole share, cut into STREAMS stretches. */
+INLINE void multiply_streams(const Slab *slab, const Index panels[STREAMS], Vector sums[][2],
+                             Storage storage) {
+    const Matrix *m = &slab->product.matrix;
+    Index most_steps = storage == INT8 ? chunk_steps(INT8) : slab->depth;
+    for (Index start = 0, block = 0; start < slab->depth; start += most_steps, block++) {
+        Tile tiles[STREAMS];
+        Vector floats[STREAMS][2] = {0};
+        Words integers[STREAMS][2] = {0};
+        UNROLLED for (int s = 0; s < STREAMS; s++) {
+            Tile *tile = tiles + s;
+            *tile = (Tile){.inputs = slab->chunks, .step_stride = 1, .sums = sums[s]};
+            tile->panel = m->panels + panels[s] * slab->depth * step_bytes(storage);
+            if (storage != INT8) continue;
+            Index column = (panels[s] * pieces(slab->depth, most_steps) + block) * PANEL;
+            tile->row_grids = slab->grids + block, tile->column_grids = m->grids + column;
+            integers[s][0] = -INPUT_OFFSET * (Words)load(m->totals + column);
+            integers[s][1] = -INPUT_OFFSET * (Words)load(m->totals + column + LANES);
+        }
+        for (Index step = start; step < least(start + most_steps, slab->depth); step++) {
+            UNROLLED for (int s = 0; s < STREAMS; s++) {
+                add_step(tiles + s, step, 1, storage, floats[s], integers[s]);
+            }
+        }
+        UNROLLED for (int s = 0; s < STREAMS; s++) {
+            if (storage == INT8) {
+                add_levels(tiles + s, 1, integers[s]);
+            } else {
+                sums[s][0] = floats[s][0], sums[s][1] = floats[s][1];
+            }
+        }
+    }
+}
+
+static void multiply_one_row(const void *job, Index number, void *scratch) {
+    (void)scratch;
+    const Slab *slab = job;
+    Index first = number * slab->group, end = least(first + slab->group, slab->panels);
+    Index each = pieces(end - first, STREAMS);
+    for (Index i = first; i < first + each; i++) {
+        Index panels[STREAMS];
+        Vector sums[STREAMS][2] = {0};
+        for (int s = 0; s < STREAMS; s++) panels[s] = least(i + s * each, end - 1);
+        switch (slab->product.matrix.storage) {
+        case FLOAT32: multiply_streams(slab, panels, sums, FLOAT32); break;
+        case BFLOAT16: multiply_streams(slab, panels, sums, BFLOAT16); break;
+        case INT8: multiply_streams(slab, panels, sums, INT8); break;
+        }
+        for (int s = 0; s < STREAMS && i + s * each < end; s++) {
+            activate_panel(slab, sums[s], panels[s] * PANEL);
+            write_results(slab, sums[s], panels[s], 1);
+        }
+    }
+}
+
 static Status multiply_slab(const Slab *slab) {
     const Product *p = &slab->product;
     Index sums_bytes = (DEPTH + p->rows * slab->group) * 2 * sizeof(Vector);
+    Task *multiply_some = p->rows == 1 ? multiply_one_row : multiply_group;
     return run_tasks(prepare_rows, slab, pieces(p->rows, ROWS_TO_PREPARE), 0, p->threads) ||
-           run_tasks(multiply_group, slab, pieces(slab->panels, slab->group), sums_bytes,
+           run_tasks(multiply_some, slab, pieces(slab->panels, slab->group), sums_bytes,
                      p->threads);
 }
 
@@ -172,6 +229,7 @@ Status pinrun_product(const Product *p) {
     };
     /* A few rows wait for memory, which comes fastest in two streams. */
     slab.group = least(slab.is_tall ? GROUP : 2, pieces(slab.panels, 4 * p->threads));
+    if (p->rows == 1) slab.group = pieces(slab.panels, p->threads);
     Index steps = chunk_steps(m->storage), chunks = rows * pieces(slab.depth, steps);
     if (!(slab.chunks = allocate(chunks * (steps + 1) * sizeof(float)))) return OUT_OF_MEMORY;
     slab.grids = slab.chunks + chunks * steps;
