@@ -8,7 +8,6 @@ Examples:
 """
 
 from _pinrun import __version__ as __version__
-from _pinrun.checks import StrPath
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -43,7 +42,6 @@ __all__ = [
     "Json",
     "PinrunError",
     "Sampling",
-    "StrPath",
     "UnavailableError",
     "VerificationError",
 ]

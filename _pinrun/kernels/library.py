@@ -20,7 +20,15 @@ class Checked:
     tensor: Tensor
 
 
-Field: TypeAlias = Checked | int | float | None
+class Constant:
+    """A run of fields that is the same in every call, encoded once."""
+
+    def __init__(self, fields: "Sequence[Field]") -> None:
+        self.fields = fields  # this also keeps their tensors alive
+        self.encoded = encode(fields)
+
+
+Field: TypeAlias = Checked | Constant | int | float | None
 
 
 def checked(
@@ -46,9 +54,15 @@ def floats(*shape: int) -> Tensor:
 
 def encode(fields: Sequence[Field]) -> bytes:
     """A C struct whose fields are all 8 bytes wide."""
-    kinds = "".join("d" if isinstance(field, float) else "q" for field in fields)
-    words = (f.tensor.data_ptr() if isinstance(f, Checked) else f or 0 for f in fields)
-    return struct.pack(kinds, *words)
+    return b"".join(map(_encoded, fields))
+
+
+def _encoded(field: Field) -> bytes:
+    if isinstance(field, Constant):
+        return field.encoded
+    if isinstance(field, Checked):
+        return struct.pack("q", field.tensor.data_ptr())
+    return struct.pack("d", field) if isinstance(field, float) else struct.pack("q", field or 0)
 
 
 class Library:

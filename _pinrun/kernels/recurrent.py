@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Field, checked
+from _pinrun.kernels.library import Constant, Field, checked
 from _pinrun.kernels.linear import Linear
 from _pinrun.kernels.linear_native import NativeLinear
 from _pinrun.kernels.norm import Norm
@@ -63,7 +63,7 @@ class RecurrentStack:
         native = all(isinstance(part, NativeLinear) for each in layers for part in _products(each))
         self._library = engine.library if native else None
         if self._library:
-            self._fields = [field for layer in layers for field in _fields(layer, self._width)]
+            self._fields = Constant([f for layer in layers for f in _fields(layer, self._width)])
 
     def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
         """The outputs of the last `keep` rows of `x`, and the new state: a row for each layer."""
@@ -77,7 +77,7 @@ class RecurrentStack:
             return x, torch.stack(states)
         x, state = x.clone(), state.clone()
         buffers = checked(x, rows, self._width), checked(state, count, self._width)
-        self._library.run("recurrent", *buffers, rows, keep, self._width, count, *self._fields)
+        self._library.run("recurrent", *buffers, rows, keep, self._width, count, self._fields)
         return x[-keep:], state
 
 

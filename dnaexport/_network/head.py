@@ -44,9 +44,11 @@ class ScreenedHead(Head):
         self._levels = lasting(*embedding.shape, dtype=torch.int8)
         largest = torch.maximum(embedding.amax(1), -embedding.amin(1))
         steps = (largest / _LEVELS).clamp_(min=_FLOAT32.tiny)
+        room = lasting(_ROWS_AT_ONCE, embedding.shape[1], dtype=torch.float32)
         for first in range(0, len(embedding), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            self._levels[rows] = (embedding[rows] / steps[rows, None]).round_()
+            scaled = room[: len(steps[rows])]
+            self._levels[rows] = torch.div(embedding[rows], steps[rows, None], out=scaled).round_()
         self._steps = steps.numpy()
         # A weight is off by at most half a step. The rest covers the rounding of both sums.
         self._error = 0.5 + _LEVELS * (embedding.shape[1] + 4) * _FLOAT32.eps

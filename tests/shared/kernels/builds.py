@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from _pinrun.kernels.build import VARIANTS, compile_library
-from _pinrun.kernels.library import Checked, encode
+from _pinrun.kernels.library import Checked, Constant, encode
 from _pinrun.kernels.variants import runnable_variants
 
 STRICT = ["-Werror"]
@@ -31,6 +31,7 @@ class RemoteLibrary:
         self._process, self.lanes = process, lanes
 
     def run(self, kernel, *fields):
+        fields = [f for one in fields for f in (one.fields if isinstance(one, Constant) else [one])]
         message, buffers = [struct.pack("32sq", f"pinrun_{kernel}".encode(), len(fields) + 1)], []
         for field in (*fields, 1):
             if isinstance(field, Checked):
