@@ -2,6 +2,8 @@
 
 from typing import Literal, Protocol, TypeAlias
 
+from typing_extensions import TypeAliasType
+
 
 class TorchDevice(Protocol):
     """A `torch.device`."""
@@ -13,7 +15,8 @@ class TorchDevice(Protocol):
     def index(self) -> int | None: ...
 
 
-Device: TypeAlias = str | TorchDevice
+# Named, so that resolved signatures show a type that the packages export.
+Device = TypeAliasType("Device", str | TorchDevice)
 Dtype: TypeAlias = Literal["float32", "bfloat16", "int8", "auto"]
 
 DTYPES: tuple[Dtype, ...] = ("float32", "bfloat16", "int8", "auto")
