@@ -12,7 +12,7 @@ from _pinrun.kernels.library import Checked, Library, checked, floats
 from _pinrun.kernels.linear_torch import cast
 from _pinrun.kernels.packing import Indices, Packing, Placed, joined
 
-STRIP = 128  # the tokens in a task of the native form
+STRIP = 256  # the tokens in a task of the native form
 MOST_SCORES = 1 << 23  # of one head and family at once, in the torch form
 
 
@@ -84,26 +84,25 @@ class Attention:
 
     def _padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """One call for all families, each padded to the longest, under a mask."""
-        query_rows, key_rows, masks, (families, places) = self._grid
+        query_rows, key_rows, tiles, (families, places) = self._grid
         dtype, group = self._packing.engine.product_dtype(), queries.shape[1] // keys.shape[1]
         q = cast(queries, dtype)[query_rows].transpose(1, 2)
         k, v = (cast(x, dtype)[key_rows].transpose(1, 2) for x in (keys, values))
         if group > 1:  # with a mask, `enable_gqa` would take CUDA's slowest kernel
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        parts = q.split_with_sizes([m.shape[2] for m in masks], 2) if len(masks) > 1 else [q]
-        tiles = [
-            F.scaled_dot_product_attention(part, k, v, mask, scale=1)
-            for part, mask in zip(parts, masks, strict=True)
+        parts = [
+            F.scaled_dot_product_attention(q[:, :, rows], k, v, mask, scale=1)
+            for rows, mask in tiles
         ]
-        mixed = torch.cat(tiles, 2) if len(tiles) > 1 else tiles[0]
+        mixed = torch.cat(parts, 2) if len(parts) > 1 else parts[0]
         if mixed.is_cpu:  # there, a row of NaN scores gives zeros, which would hide a fault
             mixed += (0 * q).sum(3, keepdim=True) + (0 * k).sum((2, 3), keepdim=True)
         mixed = mixed[families, :, places]
         return mixed.float() if dtype == torch.float64 else mixed
 
     @cached_property
-    def _grid(self) -> tuple[Tensor, Tensor, list[Tensor], tuple[Tensor, ...]]:
-        """Each family's queries and keys, the masks, and where each query's result will be."""
+    def _grid(self) -> tuple[Tensor, Tensor, list[tuple[slice, Tensor]], tuple[Tensor, ...]]:
+        """Each family's queries and keys; tiles of queries, with masks; each result's place."""
         packing = self._packing
         keys: list[list[range]] = [[] for _ in packing.families]
         queries: list[list[Indices]] = [[] for _ in packing.families]
@@ -119,12 +118,16 @@ class Attention:
         key_rows = self._stacked([joined(keys[number]) for number in asked])
         query_rows, *bounds = self._stacked(tables).unbind(2)
 
-        shared_keys, starts, stops = (bound[:, None, :, None] for bound in bounds)
-        columns_ = torch.arange(key_rows.shape[1], device=key_rows.device)
-        mask = (columns_ < shared_keys) | ((columns_ >= starts) & (columns_ < stops))
-        masks = list(torch.split(mask, max(1, MOST_SCORES // len(columns_)), 2))
+        # Where all queries of a family see the same keys, one row of the mask serves them.
+        alike = not (self._causal or any(family.branches for family in packing.families))
+        shared_keys, starts, stops = (b[:, None, : 1 if alike else None, None] for b in bounds)
+        places = torch.arange(key_rows.shape[1], device=key_rows.device)
+        mask = (places < shared_keys) | ((places >= starts) & (places < stops))
+        tile = max(1, MOST_SCORES // len(places))
+        firsts = range(0, query_rows.shape[1], tile)
+        tiles = [(slice(i, i + tile), mask if alike else mask[:, :, i : i + tile]) for i in firsts]
         homes = [(family, i) for family, table in enumerate(tables) for i in range(len(table))]
-        return query_rows, key_rows, masks, packing.on_device(homes).unbind(1)
+        return query_rows, key_rows, tiles, packing.on_device(homes).unbind(1)
 
     def _stacked(self, tables: list[Indices]) -> Tensor:
         """Each table is padded with its own first row, so no family touches another's numbers."""

@@ -26,7 +26,9 @@ def annotated(item):
 
 
 def types_in(hint):
-    yield typing.get_origin(hint) or hint
+    yield (origin := typing.get_origin(hint) or hint)
+    if getattr(origin, "__module__", "").startswith("numpy"):  # it spells "any shape" with Any
+        return
     for part in hint if isinstance(hint, list) else typing.get_args(hint):
         yield from types_in(part)
 

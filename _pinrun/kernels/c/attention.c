@@ -7,7 +7,7 @@
 #include "threads.h"
 #include "tile.h"
 
-enum { KEYS = 48, QUERIES = 128 };
+enum { KEYS = 96, QUERIES = 256 };
 
 /* Neighbouring queries of one block, and the rows of the keys that they may see, in order. */
 typedef struct {
@@ -46,7 +46,11 @@ static void gather(const Strip *strip, const float *from, Index stride, Index si
     for (Index key = first; key < first + count; key++, to += size) {
         Index span = 0, offset = key;
         while (offset >= strip->keys[span].count) offset -= strip->keys[span++].count;
-        memcpy(to, from + (strip->keys[span].first + offset) * stride, size * sizeof(float));
+        const float *row = from + (strip->keys[span].first + offset) * stride;
+        memcpy(to, row, size * sizeof(float));
+        for (Index i = 0; offset + KEYS < strip->keys[span].count && i < size; i += 16) {
+            __builtin_prefetch(row + KEYS * stride + i, 0, 2);
+        }
     }
 }
 

@@ -148,6 +148,7 @@ def test_norm(engine, rows, width, centred, size, seed):
 
 @few
 @given(families, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
+@example([Family(Run(260, [259]), past=3), Family(Run(5))], 1, 2, 3, False, 1)
 def test_attention(engine, families, key_heads, group, size, causal, seed):
     draw, packing = normal(seed), Packing(engine, families)
     queries = draw(packing.rows, key_heads * group, size) * (1 if seed % 4 else 8)
