@@ -25,6 +25,7 @@ from _pinrun.options import Device, Dtype
 from _pinrun.public import publish as _publish
 from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
+from _pinrun.strict_json import Json
 from bio2nl_runtime._api.classifier import PairClassifier
 from bio2nl_runtime._api.download import download
 from bio2nl_runtime._api.language_model import LanguageModel, TextScore
@@ -50,6 +51,7 @@ __all__ = [
     "Frame",
     "Hit",
     "InputError",
+    "Json",
     "LanguageModel",
     "MixSummary",
     "ModelEntry",
