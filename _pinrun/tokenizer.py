@@ -1,7 +1,7 @@
 """One interface to byte-level BPE tokenizers, over both APIs of `tokenizers` (0.2x and 1.0)."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -70,10 +70,6 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self._engine.encode(require_text("the text", text), **self._options).ids
         return ids
-
-    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        checked = [require_text("the text", text) for text in texts]
-        return [encoding.ids for encoding in self._engine.encode_batch(checked, **self._options)]
 
     def to_bytes(self, ids: Iterable[int]) -> bytes:
         """The bytes that the ids stand for, which may end inside a character.

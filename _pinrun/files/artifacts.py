@@ -83,8 +83,9 @@ def artifact_from(fields: Fields, path: str | None = None) -> Artifact:
 def open_regular(file: Path) -> BufferedReader:
     """Open for reading, following links. A pipe or a device could block or never end."""
     with file_access("read", file):
-        if not stat.S_ISREG(file.stat().st_mode):
-            raise FileAccessError(f"cannot read {file}: it is not a regular file")
+        if not stat.S_ISREG(mode := file.stat().st_mode):
+            kind = "a folder, " if stat.S_ISDIR(mode) else ""
+            raise FileAccessError(f"cannot read {file}: it is {kind}not a regular file")
         return file.open("rb")
 
 

@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import BinaryIO
 
 import torch
@@ -70,25 +70,64 @@ def require_tensors(state: object, name: str) -> dict[str, torch.Tensor]:
     return dict(state)
 
 
-def find_state_dict(payload: Mapping[object, object], name: str) -> dict[str, torch.Tensor]:
-    """A model's tensors wherever a trainer put them, by the names that the bare model gives."""
-    places = [*(payload.get(key) for key in _STATE_KEYS), payload]
-    if not (state := next(filter(None, map(_tensors_in, places)), None)):
-        for key in _STATE_KEYS:
-            if isinstance(payload.get(key), Skipped):
-                raise FormatError(_not_a_state_dict(payload[key], f"{name}: {key!r}"))
-        raise FormatError(
-            f"{name} has no state dict, only {brief(list(payload))}; save the model's "
-            f"state_dict() alone, or under one of {', '.join(map(repr, _STATE_KEYS))}"
-        )
+def find_state_dict(
+    payload: Mapping[object, object], name: str, *, anchor: str
+) -> dict[str, torch.Tensor]:
+    """A model's tensors wherever a trainer put them, by the names that the bare model gives.
+
+    `anchor` is the name of any one of them, by which they are told from the trainer's own.
+    """
+    usual = (_tensors_in(payload.get(key)) for key in _STATE_KEYS)
+    state = next(filter(None, usual), None) or _elsewhere(payload, name, anchor)
+    return with_bare_names(require_tensors(state, name), name, anchor=anchor)
+
+
+def _elsewhere(payload: Mapping[object, object], name: str, anchor: str) -> dict[object, object]:
+    places: dict[object, object] = {"the top level": payload, **payload}
+    for key, value in payload.items():
+        if isinstance(value, Mapping):
+            places |= {f"{key}/{inner}": value.get(inner) for inner in _STATE_KEYS}
+    states = {key: _tensors_in(place) for key, place in places.items()}
+    found = [key for key, state in states.items() if _holders(map(_unwrapped, state), anchor)]
+    if len(found) > 1:
+        raise _several(name, found)
+    if state := states[found[0]] if found else _tensors_in(payload):
+        return state
+    for key in _STATE_KEYS:
+        if isinstance(payload.get(key), Skipped):
+            raise FormatError(_not_a_state_dict(payload[key], f"{name}: {key!r}"))
+    raise FormatError(f"{name} has no state dict with {anchor}, only {brief(list(payload))}")
+
+
+def with_bare_names(
+    state: Mapping[str, torch.Tensor], name: str, *, anchor: str
+) -> dict[str, torch.Tensor]:
+    """Without what wrappers add, or a module that holds the model, as Lightning's does."""
+    holders = _holders(map(_unwrapped, state), anchor)
+    if len(holders) > 1 and "" not in holders:
+        raise _several(name, holders)
+    holder = min(holders, default="")
     tensors: dict[str, torch.Tensor] = {}
-    for stored, tensor in require_tensors(state, name).items():
-        if (key := _WRAPPERS.sub("", stored)) in tensors:
+    for stored, tensor in state.items():
+        if (key := _unwrapped(stored).removeprefix(holder)) in tensors:
             raise FormatError(f"{name} holds {key} twice, once as {stored}")
         tensors[key] = tensor
-    if all(key.startswith("model.") for key in tensors):  # as a Lightning module holds its model
-        return {key.removeprefix("model."): tensor for key, tensor in tensors.items()}
     return tensors
+
+
+def _unwrapped(key: object) -> str:
+    return _WRAPPERS.sub("", str(key))
+
+
+def _holders(keys: Iterable[str], anchor: str) -> list[str]:
+    """What stands before `anchor` in each name that ends with it."""
+    return sorted({key.removesuffix(anchor) for key in keys if f".{key}".endswith(f".{anchor}")})
+
+
+def _several(name: str, places: Sequence[object]) -> FormatError:
+    return FormatError(
+        f"{name} holds several models, under {brief(places)}; save the state_dict() of one alone"
+    )
 
 
 def _tensors_in(place: object) -> dict[object, object]:

@@ -107,7 +107,7 @@ class _Machine:
             case "BINPERSID":
                 push(self.persistent(self.stack.pop()))
             case _:
-                raise ValueError(f"its pickle uses {opcode}, which torch.save never writes")
+                raise ValueError(f"its pickle uses the unsupported opcode {opcode}")
 
     def _make(self, maker: object, arguments: tuple[object, ...]) -> object:
         builder = self.builders.get(_typed(maker, Skipped).name)

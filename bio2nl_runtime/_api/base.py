@@ -57,6 +57,12 @@ class Model:
     def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
         return partial(self._load_again, device=self.device, dtype=self.dtype), ()
 
+    def __copy__(self) -> Self:
+        """Shares the weights, where the default would load them again."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.model_id} on {self.device} in {self.dtype}>"
 

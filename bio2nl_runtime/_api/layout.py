@@ -4,9 +4,10 @@ from typing import Self
 
 import attrs
 
-from _pinrun.checks import StrPath, require_int, require_path
+from _pinrun.checks import StrPath, require_int
 from _pinrun.files.pinned import PinnedFiles
 from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer, Template
+from bio2nl_runtime._files.transformers_folder import require_folder
 from bio2nl_runtime._pure.layout import Layout
 
 
@@ -56,9 +57,9 @@ class PairLayout(Layout):
             (None, 256)
         """
         length = require_int("max_length", max_length, minimum=1)
-        files = PinnedFiles(require_path("folder", folder), strict=False)
+        files = PinnedFiles(require_folder(folder), strict=False)
         saved = SavedTokenizer(files, with_settings=True)
-        saved.refuse_segment_ids()
+        saved.check_settings()
         template = saved.template or Template()
         start, separator, end = (tokens or None for tokens in template.pair)
         before, after = (tokens or None for tokens in template.single)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 import numpy as np
 
-from _pinrun.checks import StrPath, brief, require_iterable
+from _pinrun.checks import StrPath, brief, is_named_series, require_iterable
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.text_files import read_lines, source_name
 from bio2nl_runtime._files.pair_tables import Row, example_of
@@ -91,6 +91,10 @@ def named_sequences(name: str, source: object) -> Iterator[tuple[str | int, str]
 
     A member of a list is a text, an id with a text, or a Biopython record.
     """
+    if isinstance(source, str) and source.isalpha() and not os.path.lexists(source):
+        raise InputTypeError(f"{name} must be a list, even of one, or a file, not {brief(source)}")
+    if is_named_series(source):  # not through a dict, which would drop a repeated id
+        source = getattr(source, "items")()  # noqa: B009
     if isinstance(source, str | os.PathLike):
         yield from read_fasta(source)
         return

@@ -129,6 +129,10 @@ def examples_in(
         needed = _Schema(_SENTENCES, others, usual=_USUAL, text=_SENTENCES, carry=True)
         rows = rows_of(read_table(pairs, needed))  # type: ignore[arg-type]  # it checks its table
         return ((row.where, example_of(row)) for row in rows)
+    if isinstance(pairs, str):
+        raise InputTypeError(
+            f"pairs must be a list, even of one, or a file that exists, not {brief(pairs)}"
+        )
     # ("a", "b") is one pair without its list, not two texts.
     allow_text = allow_text and not (isinstance(pairs, tuple) and len(pairs) == 2)
     return (

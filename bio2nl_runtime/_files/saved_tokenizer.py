@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from _pinrun.checks import brief
+from _pinrun.checks import brief, warn
 from _pinrun.errors import FormatError, MissingFileError
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.strict_json import Fields, Json, dump_json
@@ -92,11 +92,22 @@ class SavedTokenizer:
             self._document.refuse("post_processor", "one template at most")
         return templates[0] if templates else Template()
 
-    def refuse_segment_ids(self) -> None:
-        """GPT-2 would add an embedding for each of them, which nothing here does."""
-        names = self._settings.raw.get("model_input_names")
-        if isinstance(names, list) and "token_type_ids" in names:
-            self._settings.refuse("model_input_names", "without token_type_ids, which are not run")
+    def check_settings(self) -> None:
+        """Name those under which transformers would give other answers."""
+        settings = self._settings
+        names = settings.raw.get("model_input_names")
+        if isinstance(names, list) and "token_type_ids" in names:  # GPT-2 adds their embeddings
+            settings.refuse("model_input_names", "without token_type_ids, which are not run")
+        if settings.raw.get("padding_side") == "left":
+            warn(
+                f"{settings.where} pads on the left, which moves GPT-2's positions. Nothing is "
+                "padded here, so the answers are those of transformers for one input at a time"
+            )
+        if settings.raw.get("split_special_tokens") is True:
+            warn(
+                f"{settings.where} has split_special_tokens, but here a text that spells out a "
+                "special token gets that token"
+            )
 
     def _assemble(self) -> Fields:
         """The `tokenizer.json` that GPT-2's tokenizer class makes of the older files."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from _pinrun.checks import StrPath, brief, require_list, require_path, require_text, warn
-from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError
+from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError, file_access
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.files.shards import has_weights, weight_paths
@@ -31,6 +31,17 @@ def require_artifacts(artifacts: object) -> list[Artifact]:
             raise InputTypeError(f"{name} must be an Artifact, not {brief(artifact)}")
         pins.append(artifact)
     return pins
+
+
+def require_folder(folder: StrPath) -> Path:
+    path = require_path("folder", folder)
+    with file_access("read", path):
+        if not path.is_dir():
+            raise MissingFileError(
+                f"{path} is not a folder; name the one that save_pretrained wrote, "
+                "or that `hf download` printed"
+            )
+    return path.absolute()
 
 
 def folder_name(folder: Path) -> str:
@@ -61,10 +72,15 @@ class Folder:
     """Without `artifacts`, each file is trusted as it is when it is first read."""
 
     def __init__(self, folder: StrPath, artifacts: Iterable[Artifact] | None) -> None:
-        self.path = require_path("folder", folder).absolute()
+        self.path = require_folder(folder)
         pins = () if artifacts is None else require_artifacts(artifacts)
         self._files = PinnedFiles(self.path, pins, strict=artifacts is not None)
         self._weights = next((name for name in _WEIGHTS if has_weights(self._files, name)), "")
+        if not self._weights and self._files.has("adapter_config.json"):
+            raise FormatError(
+                f"{self.path} holds an adapter, not a whole model; "
+                "save the result of peft's merge_and_unload()"
+            )
         if not self._weights:
             self._refuse_without(" or ".join(_WEIGHTS))
         self._require("config.json")

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from _pinrun.checks import warn
 from _pinrun.errors import FormatError
-from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
+from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors, with_bare_names
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.files.shapes import check_shapes
 from _pinrun.strict_json import Fields
@@ -22,15 +22,16 @@ _PROBLEMS = "single_label_classification", "multi_label_classification", "regres
 
 
 def read_state(files: PinnedFiles, paths: Iterable[str]) -> dict[str, Tensor]:
-    tensors = (item for path in paths for item in _tensors(files, path).items())
-    return {key: tensor for key, tensor in tensors if not _MASK_BUFFER.fullmatch(key)}
+    stored = dict(item for path in paths for item in _tensors(files, path).items())
+    tensors = with_bare_names(stored, str(files.root), anchor=f"{_PREFIX}wte.weight")
+    return {key: tensor for key, tensor in tensors.items() if not _MASK_BUFFER.fullmatch(key)}
 
 
 def _tensors(files: PinnedFiles, path: str) -> dict[str, Tensor]:
     name = str(files.root / path)
     with files.open(path) as handle:
         if not path.endswith(".safetensors"):
-            return find_state_dict(load_checkpoint(handle, name), name)
+            return require_tensors(load_checkpoint(handle, name), name)
         try:
             return safetensors.torch.load(handle.read())
         except (safetensors.SafetensorError, KeyError) as error:

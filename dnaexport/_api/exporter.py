@@ -1,14 +1,13 @@
 """From a checkpoint to the files that the C runtime and `DnaRuntime` read."""
 
 import struct
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import attrs
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_path
+from _pinrun.checks import StrPath, require_bool, require_choice, require_path, warn
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact, read_document, require_digest
 from _pinrun.strict_json import Json
@@ -169,10 +168,9 @@ class DnaExporter:
                 "choose another prompt"
             )
         if self.dimensions.vocabulary - 1 > _MAX_PROMPT_ID:
-            warnings.warn(
+            warn(
                 f"the model has {self.dimensions.vocabulary:,} tokens, but {PROMPT} holds ids up "
-                f"to {_MAX_PROMPT_ID} only; send other prompts over the line protocol",
-                stacklevel=3,
+                f"to {_MAX_PROMPT_ID} only; send other prompts over the line protocol"
             )
         return struct.pack(f"<{len(ids)}H", *ids)
 

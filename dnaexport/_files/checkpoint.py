@@ -1,7 +1,6 @@
 """A training checkpoint, held to the DNA1 layout. Its tensors stay on disk."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.checks import brief
+from _pinrun.checks import brief, warn
 from _pinrun.errors import FormatError, InputError
 from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
@@ -82,7 +81,8 @@ def read_checkpoint(file: Path, sha256: str | None) -> Checkpoint:
     """Make every check that does not depend on the tokenizer."""
     source = WatchedFile(file.absolute(), sha256)
     with source.open() as handle:
-        tensors = find_state_dict(load_checkpoint(handle, str(file), mapped=True), str(file))
+        payload = load_checkpoint(handle, str(file), mapped=True)
+        tensors = find_state_dict(payload, str(file), anchor="embed.weight")
         return attrs.evolve(_checked(tensors, str(file)), source=source)
 
 
@@ -153,8 +153,7 @@ def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) ->
         if not all(map(torch.equal, *pieces)):
             raise FormatError(f"{name}: {key} differs from embed.weight, but DNA1 ties the two")
     if unknown := [key for key in others if key not in heads]:
-        warnings.warn(
-            f"{name}: {len(unknown)} tensors have no place in DNA1 and are left out: "
-            f"{brief(unknown)}; if the model uses them, the export will not match it",
-            stacklevel=6,
+        warn(
+            f"{name}: DNA1 has no place for {len(unknown)} of its tensors, which are left out: "
+            f"{brief(unknown)}; if the model uses them, the export will not match it"
         )

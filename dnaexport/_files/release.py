@@ -1,13 +1,12 @@
 """Finding a model's files, in a folder or on the hub, with the digests that they must have."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
 
-from _pinrun.checks import StrPath, brief, require_bool, require_path, require_text
+from _pinrun.checks import StrPath, brief, require_bool, require_path, require_text, warn
 from _pinrun.errors import FormatError, InputError, MissingFileError, file_access
 from _pinrun.files.artifacts import Artifact, require_digest
 from _pinrun.files.hub import Download, Repository
@@ -135,7 +134,7 @@ def from_pair(controller: Path, table: Path) -> Release:
             # The table may lie elsewhere, but it must be the one that was exported with them.
             pins = {controller.name: listed[controller.name], table_path: listed[TABLE]}
     if not pins:
-        warnings.warn(f"no {MANIFEST} lists {controller}, so it is not verified", stacklevel=2)
+        warn(f"no {MANIFEST} lists {controller}, so it is not verified")
     return Release(PinnedFiles(folder, pins, strict=False), controller.name, table_path, TOKENIZER)
 
 
@@ -165,10 +164,9 @@ def on_hub(
     files = PinnedFiles(Download(repository, cache_dir, offline), pins, strict=bool(pins))
     if not pins:
         found = {file: files.artifact(path).sha256 for file, path in paths.items()}
-        warnings.warn(
+        warn(
             f"{PUBLISHED} is not verified; to get these same files next time, pass "
-            f"revision={files.revision!r}, sha256={found}",
-            stacklevel=3,
+            f"revision={files.revision!r}, sha256={found}"
         )
     controller, table, tokenizer = paths.values()
     return Release(files, controller, table, tokenizer)

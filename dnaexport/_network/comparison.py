@@ -1,9 +1,9 @@
 """Proving an export's files against the checkpoint that they came from."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from _pinrun.checks import warn
 from _pinrun.errors import VerificationError
 from dnaexport._files.checkpoint import Checkpoint
 from dnaexport._network.decoding import Decoder
@@ -27,5 +27,5 @@ def compare(checkpoint: Checkpoint, controller: Path, table: Path, ids: Sequence
                 f"the written files do not match the checkpoint: {difference}; the export was "
                 "discarded. Check the drive, and that nothing is writing to the checkpoint"
             )
-        warnings.warn(f"a near tie, decided by rounding: {difference}", stacklevel=3)
+        warn(f"a near tie, decided by rounding: {difference}")
     return tokens

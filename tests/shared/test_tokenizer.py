@@ -20,13 +20,12 @@ def test_gives_the_ids_of_the_vectors():
     cases = json.loads((DATA / "dna/cases.json").read_bytes())["cases"]
     wanted = [case["ids"][1:] for case in cases]
     assert [RAW.encode(case["prompt"]) for case in cases] == wanted
-    assert RAW.encode_batch([case["prompt"] for case in cases]) == wanted
     assert (RAW.size, RAW.token_id("</s>"), RAW.token_id("no such token")) == (400, 2, None)
 
 
 def test_control_tokens_are_opt_in():
     assert RAW.encode("</s>") == [2]
-    assert min(PLAIN.encode("</s>") + PLAIN.encode_batch(["</s>"])[0]) > 5
+    assert min(PLAIN.encode("</s>")) > 5
 
 
 @given(st.text())
@@ -48,7 +47,7 @@ def test_saved_truncation_and_padding_change_no_input(text):
     saved.enable_padding(length=8)
     assert len(saved.encode(text).ids) == 8
     tokenizer = Tokenizer(saved.to_str().encode(), "tokenizer.json", control_tokens=False)
-    assert [tokenizer.encode(text)] == tokenizer.encode_batch([text]) == [PLAIN.encode(text)]
+    assert tokenizer.encode(text) == PLAIN.encode(text)
 
 
 @pytest.mark.parametrize("data", [b"", b"{}", b"\xff", FILE[:-20]])
@@ -57,6 +56,7 @@ def test_a_damaged_file_is_named(data):
         Tokenizer(data, "tokenizer.json", control_tokens=False)
 
 
+@pytest.mark.slow
 def test_the_published_jev_tokenizer():
     data = lzma.decompress(published("jev/tokenizer.json.xz").read_bytes())
     assert hashlib.sha256(data).hexdigest().startswith("06b9509352d2af50381ab2247e083b80")

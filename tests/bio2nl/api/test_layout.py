@@ -119,6 +119,16 @@ def test_a_stated_layout_that_contradicts_the_template(folder):
         PairClassifier.from_directory(folder, layout=attrs.evolve(layout, start=END))
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [({"padding_side": "left"}, "pads on the left"), ({"split_special_tokens": True}, "spells")],
+)
+def test_a_setting_that_is_not_copied_draws_a_warning(folder, setting, message):
+    save_tokenizer(folder, **setting)
+    with pytest.warns(UserWarning, match=message):
+        PairLayout.from_tokenizer(folder, max_length=20)
+
+
 def test_what_cannot_be_matched_is_refused(folder):
     save_tokenizer(folder, template("$A", "$B $A"))
     with pytest.raises(FormatError, match="A before B"):

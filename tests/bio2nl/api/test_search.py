@@ -73,6 +73,7 @@ def test_the_command_without_a_database_searches_all_the_others(classifier, fast
 
 
 @pytest.mark.parametrize("finished", [4, 6, 11])
+@pytest.mark.slow
 def test_an_interrupted_search_resumes(finished, classifier, fasta, tmp_path, capsys, monkeypatch):
     database = fasta("database", PROTEINS | {"gapped": "MK-V"})
     words = ["predict", *flags("*-ft?"), "--fasta", fasta("queries", QUERIES)]
@@ -97,3 +98,14 @@ def test_an_interrupted_search_resumes(finished, classifier, fasta, tmp_path, ca
     run(capsys, *words)
     assert rows_of((tmp_path / "out.jsonl").read_text()) == expected
     assert len(scored) == 6 - finished // 3
+
+
+def test_a_series_gives_its_index_as_ids(classifier):
+    database = pytest.importorskip("pandas").Series(PROTEINS)
+    [hits] = classifier.search([QUERIES["p0"]], database, top_k=3)
+    assert [hit.id for hit in hits] == ranked(classifier, QUERIES["p0"], PROTEINS, 3)
+
+
+def test_a_lone_sequence_is_not_taken_for_a_file(classifier):
+    with pytest.raises(InputError, match="queries must be a list, even of one"):
+        classifier.search(QUERIES["p0"], PROTEINS)

@@ -1,11 +1,13 @@
 """Classifiers that transformers saved give the answers that it gives."""
 
+import copy
 import json
 import pickle
 import shutil
 
 import attrs
 import pytest
+import safetensors.torch
 import torch
 
 from bio2nl_runtime import (
@@ -68,6 +70,7 @@ def assert_matches(model, folder, layout=LAYOUT, pairs=PAIRS[:8] + PAIRS[-3:]):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_other_shapes(settings, tmp_path, engine_kind):
     assert_matches(save(tmp_path, **settings), tmp_path)
 
@@ -153,8 +156,10 @@ def test_folders_that_cannot_run(saved, folder):
     refused(FormatError, "400 tokens")
     (folder / "tokenizer.json").rename(folder / "merges.txt")
     refused(FileNotFoundError, "neither tokenizer.json nor vocab.json")
-    shutil.rmtree(folder)
+    (folder / "model.safetensors").unlink()
     refused(FileNotFoundError, "model.safetensors")
+    shutil.rmtree(folder)
+    refused(FileNotFoundError, "is not a folder")
 
 
 def test_more_labels_have_no_margin(tmp_path):
@@ -277,3 +282,23 @@ def test_a_repository_at_a_revision(saved, hub):
         download("lab/pairs", **pins | {"artifacts": other}, offline=True)
     with pytest.raises(InputError, match="needs its revision and its artifacts"):
         download("lab/pairs")
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "net."])
+def test_weights_that_were_saved_through_a_wrapper(saved, folder, prefix):
+    state = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+    wrapped = {prefix + key: tensor for key, tensor in state.items()}
+    (folder / "model.safetensors").write_bytes(safetensors.torch.save(wrapped))
+    assert_matches(saved[1], folder)
+
+
+def test_an_adapter_is_named(tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(FormatError, match="an adapter.*merge_and_unload"):
+        LanguageModel.from_directory(tmp_path)
+
+
+def test_a_copy_needs_no_files(folder):
+    classifier = PairClassifier.from_directory(folder, layout=LAYOUT)
+    shutil.rmtree(folder)
+    assert copy.copy(classifier).predict(PAIRS[:1]) == classifier.predict(PAIRS[:1])

@@ -43,6 +43,10 @@ def read(data):
     return load_checkpoint(io.BytesIO(data), "model.pt")
 
 
+def state_in(payload):
+    return find_state_dict(payload, "model.pt", anchor="embed.weight")
+
+
 @pytest.fixture(params=["read", "mapped"])
 def load(request, tmp_path):
     def load(data):
@@ -123,7 +127,7 @@ def test_what_a_trainer_saves_beside_the_model_is_skipped(protocol):
         "epoch": 3,
     }
     payload = read(saved(beside | {"model": STATE}, pickle_protocol=protocol))
-    assert_same(find_state_dict(payload, "model.pt"), STATE)
+    assert_same(state_in(payload), STATE)
     assert (payload["args"], payload["epoch"]) == (Skipped("argparse.Namespace"), 3)
 
 
@@ -140,17 +144,22 @@ def prefixed(prefix):
         {"model": prefixed("module._orig_mod."), "ema": prefixed("other.")},
         {"model": "its name", "model_state_dict": prefixed("_orig_mod.")},
         {"state_dict": prefixed("model.")},
+        {"state_dict": prefixed("net._orig_mod.")},
+        {"net": STATE, "rng": torch.get_rng_state()},
+        {"state": {"model": prefixed("model."), "optimizers": {}}},
         {"module": {k.replace("0.", "0._checkpoint_wrapped_module."): t for k, t in STATE.items()}},
     ],
 )
 def test_the_state_dict_is_found_under_its_wrappers(payload):
-    assert_same(find_state_dict(read(saved(payload)), "model.pt"), STATE)
+    assert_same(state_in(read(saved(payload))), STATE)
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (saved({"weights": STATE}), r"no state dict, only \['weights'\]"),
+        (saved({"epoch": 1}), r"no state dict with embed.weight, only \['epoch'\]"),
+        (saved({"raw": STATE, "ema": STATE}), r"several models, under \['raw', 'ema'\]"),
+        (saved(prefixed("net.") | prefixed("ema.")), r"several models, under \['ema.', 'net.'\]"),
         (saved(STATE | prefixed("module.")), "holds embed.weight twice"),
         (saved(torch.nn.Linear(1, 1)), "needs torch.nn.modules.linear.Linear .* state_dict"),
         (saved({"model": torch.nn.Linear(1, 1)}), "'model' needs torch.nn.modules.linear.Linear"),
@@ -166,7 +175,12 @@ def test_the_state_dict_is_found_under_its_wrappers(payload):
 )
 def test_a_refusal_names_its_cause(data, message):
     with pytest.raises(FormatError, match=f"model.pt.*{message}"):
-        find_state_dict(read(data), "model.pt")
+        state_in(read(data))
+
+
+def test_the_tensors_of_the_module_that_holds_the_model_keep_their_names():
+    own = {"loss.weight": torch.ones(2)}
+    assert_same(state_in(read(saved({"state_dict": prefixed("net.") | own}))), STATE | own)
 
 
 def test_nothing_in_the_file_is_imported_or_run(tmp_path, monkeypatch):
@@ -209,7 +223,7 @@ def test_any_damage_loads_or_gives_our_error(edits, in_the_pickle):
         data[start : start + length] = replacement
     try:
         payload = read(repacked(WHOLE, **{"data.pkl": data}) if in_the_pickle else data)
-        for tensor in find_state_dict(payload, "model.pt").values():
+        for tensor in state_in(payload).values():
             assert tensor.untyped_storage().nbytes() <= len(WHOLE)
     except FormatError as error:
         assert "model.pt" in str(error)
