@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _BATCH_ROWS = 1024
 _PARQUET, _ARROW = b"PAR1", b"ARROW1\0\0"
+_ARROW_STREAM = b"\xff" * 4  # as Hugging Face's data sets are saved
 
 
 def as_frame(table: object) -> "nw.DataFrame[Any] | None":
@@ -51,7 +52,7 @@ def is_arrow_file(source: StrPath) -> bool:
     with file_access("read", source), Path(source).open("rb") as file:
         head = file.read(len(_ARROW))
     # A Parquet file goes on with a byte that is no text, unlike a table whose header is PAR1.
-    return head == _ARROW or (
+    return head.startswith((_ARROW, _ARROW_STREAM)) or (
         head.startswith(_PARQUET) and not head[4:].decode("latin-1").isprintable()
     )
 
@@ -76,7 +77,11 @@ def open_arrow_file(source: StrPath) -> Iterator[tuple[Any, Iterator[Any]]]:
         file = Path(source).open("rb")  # noqa: SIM115  # errors of the caller's are not "cannot read"
     with file:
         with _damage(source, pa.ArrowException):
-            if file.read(len(_ARROW)) == _ARROW:
+            if (head := file.read(len(_ARROW))).startswith(_ARROW_STREAM):
+                file.seek(0)
+                reader = ipc.open_stream(file)
+                types, parts = reader.schema, iter(reader)
+            elif head == _ARROW:
                 reader = ipc.open_file(file)
                 types, parts = (
                     reader.schema,

@@ -8,7 +8,7 @@ import attrs
 from _pinrun.checks import brief, require_float, require_int
 from _pinrun.errors import InputError, InputTypeError, needs_extra
 from _pinrun.rows.frames import arrow_record, arrow_rows, has_struct
-from _pinrun.rows.records import Record, Schema
+from _pinrun.rows.schema import Record, Schema
 from _pinrun.rows.text_files import Line
 from _pinrun.strict_json import Json, dump_json
 

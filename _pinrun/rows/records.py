@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Protocol, TypeAlias
 
-import attrs
-
 from _pinrun.checks import StrPath, brief, fold, require_choice, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
@@ -16,15 +14,8 @@ from _pinrun.rows.schema import Record as Record
 from _pinrun.rows.schema import Schema as Schema
 from _pinrun.rows.schema import how_to_map
 from _pinrun.rows.sources import is_regular
-from _pinrun.rows.tables import (
-    DELIMITERS,
-    QUOTINGS,
-    Quoting,
-    TableText,
-    has_width,
-    split_cells,
-    width_of,
-)
+from _pinrun.rows.table_records import table_records
+from _pinrun.rows.tables import DELIMITERS, QUOTINGS, Quoting, TableText, split_cells, width_of
 from _pinrun.rows.text_files import Line, scan, source_name, whole_lines
 
 MAX_LINES_BEFORE_HEADER = 50
@@ -92,7 +83,7 @@ def _file_records(
         elif delimiter := _header_delimiter(piece, schema, quoting):
             lines = whole_lines(chain([piece], pieces))
             text = TableText(lines, delimiter, name, quoting, look_ahead=is_regular(source))
-            yield from _table_records(text, delimiter, name, schema)
+            yield from table_records(text, delimiter, name, schema)
             return
         elif not start.startswith("{"):
             if len(seen) > MAX_LINES_BEFORE_HEADER or piece.is_cut:
@@ -112,6 +103,10 @@ def _no_header(name: str, seen: Sequence[Line], schema: Schema) -> InputError:
     problem += " and ".join(map(repr, wanted))
     if seen[0].fault:
         return InputError(f"{problem} (line {seen[0].number}: {seen[0].fault})")
+    if schema.is_header(word.strip('"') for word in seen[0].text.split()):
+        return InputError(
+            f"{problem} (line {seen[0].number} is parted by spaces); save it with commas or tabs"
+        )
     splits = (
         (line, split_cells(line.text[:10_000], delimiter) or [])
         for line in seen[:5]
@@ -151,63 +146,3 @@ def _header_delimiter(line: Line, schema: Schema, quoting: Quoting) -> str | Non
     }
     fitting = [key for key, cells in splits.items() if schema.is_header(c.text for c in cells)]
     return max(fitting, key=lambda delimiter: len(splits[delimiter]), default=None)
-
-
-def _table_records(text: TableText, delimiter: str, name: str, schema: Schema) -> Iterator[Record]:
-    header: list[str] = []
-    titles: list[str] = []
-    telling: set[str] = set()
-    index = 0
-    for number, cells, fault in text:
-        where, values = f"{name}, line {number}", [cell.text for cell in cells]
-        if not header or (not fault and _is_another_header(values, titles, telling, schema)):
-            text.width = width_of(cells)
-            titles = values[: text.width]
-            found = schema.read_header(titles, where)
-            header = _distinct(titles)
-            telling = {fold(title) for field in schema.required for title in found[field]}
-            continue
-        if not (fault or any(values)):
-            continue
-        if not (fault or has_width(cells, text.width)):
-            advice = f"a cell that holds {delimiter!r} needs quotes around it"
-            if len(cells) == text.width + 1 and values[0] == str(index + 1):
-                advice += ", and R's row names need a header, or row.names=FALSE"
-            fault = f"the row has {len(cells)} cells and the header {text.width}; {advice}"
-        if fault:
-            record = Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
-        else:
-            record = schema.record(
-                dict(zip(header, values, strict=False)), index, where, tabular=True
-            )
-        written = dict.fromkeys(header, "") | {
-            title: cell.written for title, cell in zip(header, cells, strict=False)
-        }
-        yield attrs.evolve(record, cells=written)
-        index += 1
-
-
-def _is_another_header(
-    values: Sequence[str], titles: Sequence[str], telling: set[str], schema: Schema
-) -> bool:
-    """A later header starts a second file, joined to the first. One cell cannot show that."""
-    folded = {fold(value) for value in values if len(value) <= 100}
-    if not telling <= folded:
-        return False
-    is_same = folded | {""} == {"", *map(fold, titles)}
-    return is_same or sum(map(len, schema.find(values).values())) >= 2
-
-
-def _distinct(titles: Sequence[str]) -> list[str]:
-    """Where a title comes again it gets a number, as in pandas, so that no column is lost."""
-    taken, counts = set(titles), dict.fromkeys(titles, 0)
-    names = []
-    for title in titles:
-        name = title
-        while counts[title] and name in taken:
-            name = f"{title}.{counts[title]}"
-            counts[title] += name in taken
-        counts[title] += 1
-        taken.add(name)
-        names.append(name)
-    return names

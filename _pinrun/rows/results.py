@@ -9,6 +9,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,6 +31,8 @@ Row: TypeAlias = Mapping[str, Json]
 Save: TypeAlias = Callable[[Callable[[], Iterator[Row]], BinaryIO], None]
 
 JOURNAL_FORMAT = "pinrun-journal"
+
+_SIGNED_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def error_text(error: Exception) -> str:
@@ -164,7 +167,7 @@ def _cell(value: Json) -> str:
         return "" if value is None else dump_json(value)
     # A spreadsheet would run such a cell as a formula; after an apostrophe it is text.
     is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if is_formula and not _SIGNED_NUMBER.fullmatch(value) else value
 
 
 def _save_text(

@@ -134,8 +134,8 @@ class Schema:
             except NonFiniteNumberError:  # NaN is how `json.dumps` writes pandas' missing values
                 nulled = _STRING_OR_NAN.sub(lambda found: found[1] or "null", row.text)
                 value = parse_json(nulled, "the row")
-            if index == 0 and _is_by_columns(value):
-                raise InputError("this is a whole table by columns; save it with orient='records'")
+            if index == 0 and (form := _whole_table(value)):
+                raise InputError(f"this is a whole table {form}; save it with orient='records'")
         except InputError as error:
             return Record(index, where, error=InputError(f"{where}: {error}"))
         return self.record(value, index, where)
@@ -245,12 +245,18 @@ class Schema:
             warn(message)
 
 
-def _is_by_columns(row: Json) -> bool:
-    """pandas' `to_json` writes `{column: {"0": ..., "1": ...}}` unless told otherwise."""
-    columns = list(row.values()) if isinstance(row, Mapping) else []
-    keys = [list(column) if isinstance(column, Mapping) else [] for column in columns]
-    is_index = len(keys) > 1 and bool(keys[0]) and all(map(str.isdigit, keys[0]))
-    return is_index and all(each == keys[0] for each in keys)
+def _whole_table(row: Json) -> str | None:
+    """Which of the forms of pandas' `to_json` a row is, if it is not one of its records."""
+    if not (isinstance(row, Mapping) and row):
+        return None
+    if set(row) in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
+        return "with its header apart"
+    keys = [list(member) if isinstance(member, Mapping) else [] for member in row.values()]
+    if not all(each and each == keys[0] for each in keys):
+        return None
+    if all(map(str.isdigit, row)):
+        return "by its index"
+    return "by columns" if len(keys) > 1 and all(map(str.isdigit, keys[0])) else None
 
 
 def how_to_map(field: str) -> str:

@@ -28,6 +28,7 @@ class Cell(NamedTuple):
 
     text: str
     written: str
+    is_quoted: bool = False
 
 
 class Row(NamedTuple):
@@ -60,8 +61,10 @@ def split_cells(text: str, delimiter: str, *, quotes: bool = True) -> list[Cell]
     position = 0
     while found := _cell(delimiter).match(text, position):
         quoted, bare, end = found.groups()
-        written = bare if quoted is None else quoted.replace('""', '"')
-        cells.append(Cell(written.strip() if quoted is None else written, written))
+        if quoted is None:
+            cells.append(Cell(bare.strip(), bare))
+        else:
+            cells.append(Cell(inner := quoted.replace('""', '"'), inner, is_quoted=True))
         if end != delimiter:
             return cells
         position = found.end()
@@ -70,6 +73,11 @@ def split_cells(text: str, delimiter: str, *, quotes: bool = True) -> list[Cell]
 
 def _split_plainly(text: str, delimiter: str) -> list[Cell]:
     return [Cell(cell.strip(), cell) for cell in text.removesuffix("\n").split(delimiter)]
+
+
+def _quote_fault(line: Line) -> str:
+    escaped = ", not as \\\" (in R, qmethod='double')" if '\\"' in line.text else ""
+    return _STRAY_QUOTE + escaped
 
 
 def width_of(cells: Sequence[Cell]) -> int:
@@ -164,7 +172,7 @@ class TableText:
                     self._lines.put_back(span[1:])
                     span, cells = [first], None
             faults = (line.fault for line in span if line.fault)
-            fault = next(faults, _STRAY_QUOTE if cells is None else None)
+            fault = next(faults, _quote_fault(first) if cells is None else None)
             yield Row(first.number, cells or _split_plainly(first.text, self._delimiter), fault)
 
     def _judge(self, first: Line) -> None:

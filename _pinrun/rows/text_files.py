@@ -106,7 +106,11 @@ def scan(source: StrPath) -> Iterator[Line]:
 
 def _refuse_other_formats(first_line: str, name: str) -> None:
     refuse_pointer(first_line[:64].encode(errors="replace"), name)
-    if first_line.startswith(("PAR1\x15", "ARROW1\0")):
+    if re.match(r"BZh\d1AY&SY", first_line):
+        raise InputError(f"{name} is compressed with bzip2; unpack it, or use gzip")
+    if first_line.startswith("SQLite format 3\0"):
+        raise InputError(f"{name} is an SQLite database; export a table of it as CSV")
+    if first_line.startswith(("PAR1\x15", "ARROW1\0", "\udcff" * 4)):
         raise InputError(f"{name} is Parquet or Arrow, which is read only as a plain file of rows")
 
 

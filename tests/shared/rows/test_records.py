@@ -77,6 +77,7 @@ def test_every_encoding_and_line_end(read, form):
 
 @pytest.mark.parametrize("form", FORMS)
 @given(st.data())
+@pytest.mark.slow
 def test_any_text_survives(read, form, data):
     text = st.text(st.sampled_from('a"\\,;\t\n{}[]# é🙂\u2028\x85'), min_size=1)
     rows = data.draw(st.lists(st.fixed_dictionaries({"left": text, "right": text}), min_size=1))
@@ -146,7 +147,7 @@ def test_a_bad_json_row_costs_only_itself(read, row, cause, position, array):
     [
         ("a,b,c", "3 cells"),
         ("1,b,c", "row.names"),
-        ("a", "1 cells"),
+        ("a", "1 cell and the header 2"),
         ("a,", "no 'right'"),
         ('"a,b', "opens a quote"),
     ],

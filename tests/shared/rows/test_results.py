@@ -62,6 +62,7 @@ def test_csv_text_cannot_be_a_formula(out):
 
 
 @pytest.mark.parametrize("columns", [None, ["id", "p", "error"]])
+@pytest.mark.slow
 def test_resumes_from_a_kill_at_any_byte(out, columns, capsys):
     run(out, columns=columns)
     whole = out.read_bytes()
@@ -186,6 +187,7 @@ raise SystemExit(run_command("demo", work))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and EPIPE")
+@pytest.mark.slow
 def test_a_full_disk_and_a_closed_pipe_end_cleanly():
     command = [sys.executable, "-c", ENDLESS]
     with Path("/dev/full").open("wb") as full:
