@@ -31,8 +31,12 @@ def batches(monkeypatch):
 
 
 @quiet
-@pytest.mark.parametrize("both_orders", [False, True])
-@pytest.mark.parametrize("query", [QUERY, "A", PAIRS[-1][0]], ids=["protein", "short", "cut"])
+@pytest.mark.parametrize("both_orders", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "query",
+    [QUERY, "A", pytest.param(PAIRS[-1][0], marks=pytest.mark.slow)],
+    ids=["protein", "short", "cut"],
+)
 def test_compare_equals_predict_pair_by_pair(query, both_orders, engine_kind):
     classifier, candidates = load(), [query, *(second for _, second in PAIRS)]
     together = classifier.compare(query, candidates, both_orders=both_orders)

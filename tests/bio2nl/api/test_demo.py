@@ -28,6 +28,7 @@ def test_only_the_mix_with_proteins_knows_them():
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+@pytest.mark.slow
 def test_reduced_precisions_agree_with_float32(dtype, engine_kind):
     pairs = [*PAIRS[:100], *((PAIRS[0].sentence1, pair.sentence2) for pair in PAIRS[:5])]
     exact, reduced = (

@@ -205,6 +205,7 @@ def test_an_interrupted_run_of_many_models_resumes(finished, messy, tmp_path, ca
     assert loaded == ["EP-pt0-ft0", "EP-pt0-ft1"][finished > 1 :]
 
 
+@pytest.mark.slow
 def test_standard_input_in_a_real_process():
     pairs = (INPUTS / "pairs-excel-unicode.txt").read_bytes()
     done = run_module(

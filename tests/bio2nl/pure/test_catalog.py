@@ -136,6 +136,7 @@ def test_entries():
     }
 
 
+@pytest.mark.slow
 def test_listing_and_evaluating_need_no_torch():
     code = (
         "from bio2nl_runtime import *; import bio2nl_runtime._cli; Study.from_pretrained('demo');"

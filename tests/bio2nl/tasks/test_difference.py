@@ -28,6 +28,7 @@ def report():
 
 
 @pytest.mark.parametrize("metric", ["auroc", "accuracy", "balanced_accuracy"])
+@pytest.mark.slow
 def test_mixes_are_compared_within_each_seed(report, metric):
     metrics = pytest.importorskip("sklearn.metrics")
     score = getattr(metrics, f"{metric.replace('auroc', 'roc_auc')}_score")

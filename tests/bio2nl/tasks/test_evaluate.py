@@ -40,6 +40,7 @@ def test_scores_equal_scikit_learn():
     assert (majority.balanced_accuracy.value, majority.auroc.value, report.mixes) == (0.5, 0.5, {})
 
 
+@pytest.mark.slow
 def test_mixes_average_within_a_pretraining_seed_first(tmp_path):
     right, wrong = LABELS - 0.5, 0.5 - LABELS
     margins = {"A-pt0-ft0": right, "A-pt0-ft1": wrong, "A-pt1-ft0": right, "B-pt0-ft0": wrong}
@@ -55,6 +56,7 @@ def test_mixes_average_within_a_pretraining_seed_first(tmp_path):
     assert all(text in (tmp_path / "roc.svg").read_text() for text in ("A: 0.750", "3-mer overlap"))
 
 
+@pytest.mark.slow
 def test_repeating_a_query_does_not_narrow_the_interval():
     once = evaluate(PAIRS, {"mine": noisy(1)}).models["mine"].auroc
     repeated = evaluate(PAIRS * 5, {"mine": np.tile(noisy(1), 5)}).models["mine"].auroc
@@ -130,6 +132,7 @@ def test_wrong_input(pairs, margins, message):
         evaluate(pairs, margins)
 
 
+@pytest.mark.slow
 def test_the_command_leaves_bad_rows_out_and_says_so(tmp_path, capsys):
     lines = HELD_OUT.read_text().splitlines()[:41]
     (tmp_path / "pairs.csv").write_text("\n".join([*lines, "x,MKV,MKI,", "y,MKV,,1"]))

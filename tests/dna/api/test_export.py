@@ -61,6 +61,7 @@ def test_prompts_and_the_closing_comparison(case, tmp_path):
     keys=st.sampled_from([(2, 2048), (2048, 2), (64, 192), (4096, 3)]),
     dtype=st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float64]),
 )
+@pytest.mark.slow
 def test_round_trip(tmp_path, monkeypatch, v, d, layers, ff, keys, dtype):
     monkeypatch.setattr(checkpoint, "_PIECE_ELEMENTS", 1000)
     state = random_state(v, d, layers, ff, *keys)

@@ -45,6 +45,7 @@ def test_turns_follow_each_other_on_one_state(runtime):
     assert chat.send(MESSAGE, max_tokens=8).tokens == replies[0]
 
 
+@pytest.mark.slow
 def test_the_end_of_a_reply_is_not_fed(runtime):
     """As with the C runtime, on which the published chat model is used."""
     chat, twin = runtime.chat(sampling=Sampling()), Twin(vector_state())
@@ -95,6 +96,7 @@ def test_a_closed_runtime_says_so(exported):
         runtime.generate("a")
 
 
+@pytest.mark.slow
 def test_importing_and_inspecting_load_no_torch():
     code = "from dnaexport._cli import main; main(['inspect', 'demo'])"
     assert "torch" not in modules_loaded_by(code)

@@ -119,6 +119,7 @@ def test_mistakes_get_one_line(command, arguments, status, message):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 @pytest.mark.parametrize(("ending", "status"), [("Ctrl-C", 130), ("closed pipe", 141)])
+@pytest.mark.slow
 def test_a_real_process_ends_cleanly(ending, status):
     with subprocess.Popen(
         [sys.executable, "-m", "dnaexport", "serve", "demo"],

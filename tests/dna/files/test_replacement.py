@@ -101,6 +101,7 @@ def test_a_stale_table_is_never_kept(folder, exported, stale):
     assert contents(folder) == contents(exported)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_export_whole(folder, exported):
     resource = pytest.importorskip("resource")
     done = run_module(

@@ -125,6 +125,7 @@ HOST_SETTINGS = {
 
 
 @pytest.mark.parametrize("setting", HOST_SETTINGS)
+@pytest.mark.slow
 def test_the_hosts_settings_do_not_matter(tmp_path, engine_kind, setting):
     case = CASES[0]
     with HOST_SETTINGS[setting]():

@@ -128,6 +128,7 @@ def test_a_program_that_cannot_be_run(command):
     assert "cannot run no-such-runtime" in err
 
 
+@pytest.mark.slow
 def test_our_own_server_as_a_process(command, exported):
     runtime = f'"{sys.executable}" -m dnaexport serve'
     status, out, _ = command("parity", exported, "--runtime", runtime)

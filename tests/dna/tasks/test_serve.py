@@ -82,6 +82,7 @@ def test_a_line_of_over_64_kib_is_read_to_its_end(serve):
 
 
 @given(st.lists(st.sampled_from([b"PROMPT ", b"GEN 2 ", b"7 ", b"-", b"\n"]) | st.binary()))
+@pytest.mark.slow
 def test_fuzzed_input_never_stops_the_server(serve, parts):
     replies = serve(b"".join(parts).replace(b"GEN 2 ", b"\nGEN 2 ") + b"\nPING\n")
     assert replies[-1] == "PONG"

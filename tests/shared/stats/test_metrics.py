@@ -66,6 +66,7 @@ def test_a_flawless_sample_gets_the_exact_interval(right):
     assert (found.low, found.high) == pytest.approx(binomtest(right, 30).proportion_ci())
 
 
+@pytest.mark.slow
 def test_a_figure_is_saved_in_the_format_of_its_suffix(tmp_path):
     with figure(tmp_path / "a.png", 2) as (left, _):
         left.plot([0, 1])
