@@ -3,21 +3,33 @@ theme: readthedocs
 
 nav:
   - index.md
-  - Packages:
+  - Decisions:
       - jevstyle.md
+      - tables.md
+      - images.md
+      - evaluation.md
       - calibration.md
+      - models.md
+      - agents.md
+      - mcp.md
       - server.md
+      - from-jev-style.md
+  - Pairs:
       - bio2nl.md
+      - bio2nl-own-models.md
+      - bio2nl-reference.md
+  - DNA-DiskChat:
       - dnaexport.md
+      - dna-format.md
   - Running at scale:
       - files.md
       - ray.md
+      - devices.md
       - performance.md
   - Reference:
       - reference/jevstyle.md
       - reference/bio2nl_runtime.md
       - reference/dnaexport.md
-      - dna-format.md
       - promises.md
       - architecture.md
 

@@ -84,29 +84,39 @@ def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> 
     packed = [lasting(count, steps, 2 * lanes, dtype=dtype) for steps, dtype in shapes]
 
     stride = max(1, _NUMBERS_AT_ONCE // (2 * lanes * inputs))
+    # Not in the heap, where glibc cannot reuse one aligned block for the next of the same size.
+    room = lasting(min(stride, count), 2 * lanes, inputs, dtype=torch.float32)
     for first in range(0, count, stride):
-        parts = [w[first * each : (first + stride) * each].cpu() for w in weights]
-        parts = [F.pad(part, (0, 0, 0, -len(part) % each)) for part in parts]
-        rows = torch.cat([part.reshape(-1, each, inputs) for part in parts], 1)
         target = packed[0][first : first + stride]
+        rows = room[: len(target)]
+        for weight, share in zip(weights, rows.chunk(len(weights), 1), strict=True):
+            _deal(weight[first * each : (first + stride) * each], share)
         if storage == torch.float32:
             target.copy_(rows.mT)
         elif storage == torch.bfloat16:
-            torch.unflatten(target, 2, (lanes, 2)).copy_(
-                torch.unflatten(rows, 1, (2, lanes)).permute(0, 3, 2, 1)
-            )
+            halves = torch.unflatten(rows, 1, (2, lanes)).permute(0, 3, 2, 1)
+            target.view(halves.shape).copy_(halves)
         else:
             levels, *rest = quantize(library, rows.flatten(0, 1))
-            words = F.pad(levels, (0, -inputs % 16)).view(torch.int32)
+            words = (F.pad(levels, (0, -inputs % 16)) if inputs % 16 else levels).view(torch.int32)
             for whole, part in zip(packed, [words, *rest], strict=True):
                 whole[first : first + stride] = torch.unflatten(part, 0, (-1, 2 * lanes)).mT
     return packed
 
 
+def _deal(rows: Tensor, panels: Tensor) -> None:
+    """Fill [panels, rows each, inputs] in order, and with zeros where the rows run out."""
+    _, each, inputs = panels.shape
+    full, rest = divmod(len(rows), each)
+    panels[:full] = rows[: full * each].reshape(full, each, inputs)
+    panels[full:] = 0
+    panels[full:, :rest] = rows[full * each :]
+
+
 def quantize(library: Library, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`int8.quantize` for weights, with its levels as plain rows; and each block's sum of them."""
     rows, width = weight.shape
-    levels = torch.empty(rows, width, dtype=torch.int8, device="cpu")
+    levels = lasting(rows, width, dtype=torch.int8)
     grids = floats(rows, -(-width // BLOCK))
     totals = torch.empty_like(grids, dtype=torch.int32)
     source = checked(weight.float().contiguous(), rows, width)
