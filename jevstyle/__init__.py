@@ -23,13 +23,12 @@ from _pinrun.options import Device, Dtype
 from _pinrun.public import publish as _publish
 from _pinrun.rows.records import Frame
 from _pinrun.stats.metrics import Estimate
+from _pinrun.strict_json import Json
 from jevstyle import testing as testing
-from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX, SwitchedOff
+from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._api.load import download, load
 from jevstyle._api.model import DecisionModel
-from jevstyle._api.runtimes import ComputeDtype
 from jevstyle._files.images import ImageLike
-from jevstyle._files.layout import BackendName, Precision
 from jevstyle._files.report import LoadReport
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.decision import Decision
@@ -42,7 +41,7 @@ from jevstyle._pure.errors import (
 from jevstyle._pure.explanation import Explanation, Influence
 from jevstyle._pure.fitted import FittedQuestion
 from jevstyle._pure.predictions import Prediction
-from jevstyle._pure.questions import Choice, Noul, Question, QuestionLike, QuestionType, Score
+from jevstyle._pure.questions import Choice, Noul, Question, QuestionLike, Score
 from jevstyle._tasks.annotate import annotate
 from jevstyle._tasks.calibrate import calibrate
 from jevstyle._tasks.compare import Comparison
@@ -53,11 +52,9 @@ from jevstyle._tasks.measure import Metrics
 __all__ = [
     "AbstainedError",
     "Artifact",
-    "BackendName",
     "Calibration",
     "Choice",
     "Comparison",
-    "ComputeDtype",
     "Decision",
     "DecisionModel",
     "Device",
@@ -75,19 +72,17 @@ __all__ = [
     "InputError",
     "JevStyleDecision",
     "JevStyleDecisionMLX",
+    "Json",
     "LoadReport",
     "Metrics",
     "NonFiniteScoreError",
     "Noul",
     "PinrunError",
-    "Precision",
     "Prediction",
     "Question",
     "QuestionError",
     "QuestionLike",
-    "QuestionType",
     "Score",
-    "SwitchedOff",
     "UnavailableError",
     "VerificationError",
     "annotate",

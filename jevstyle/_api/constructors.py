@@ -92,7 +92,7 @@ class JevStyleDecision(_LoadedModel):
         split_options: Whether the 0.8B may split a choice that is over that budget.
         order_free: Make each choice independent of the order of its options, at up to six times
             the cost of the question. The state is still read once.
-        calibration: What `calibrate` found, or its file. Decisions can then abstain.
+        calibration: What `calibrate` or `fit` found, or its file. Decisions can then abstain.
         state_cache_bytes: The most memory that states may hold between calls.
         keep_state: `False` is the same as `state_cache_bytes=0`.
         threads: Sets torch's number of threads, which holds for the whole process.
@@ -106,7 +106,7 @@ class JevStyleDecision(_LoadedModel):
     Examples:
         >>> from jevstyle import JevStyleDecision
         >>> with JevStyleDecision("demo", device="cpu") as model:
-        ...     model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).answer
+        ...     model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).value
         'billing'
     """
 
@@ -161,7 +161,7 @@ class JevStyleDecisionMLX(_LoadedModel):
     Examples:
         >>> from jevstyle import JevStyleDecisionMLX
         >>> with JevStyleDecisionMLX("demo") as model:
-        ...     model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).answer
+        ...     model.decide("I was charged twice.", "Which team?", ["billing", "shipping"]).value
         'billing'
     """
 

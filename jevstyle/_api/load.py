@@ -61,7 +61,7 @@ def load(
     Examples:
         >>> import jevstyle
         >>> model = jevstyle.load("demo", order_free=True)
-        >>> model.decide("My parcel is late.", "Which team?", ["shipping", "billing"]).answer
+        >>> model.decide("My parcel is late.", "Which team?", ["shipping", "billing"]).value
         'shipping'
     """
     given, source = dict(locals()), name_or_folder(model)

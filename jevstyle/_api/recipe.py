@@ -14,14 +14,10 @@ from jevstyle._api.sight import Sight
 from jevstyle._files.folder import Folder
 from jevstyle._files.manifest import ReleaseFiles
 from jevstyle._network.scorer import Scorer
-from jevstyle._pure.calibration import Calibration, check_fit
+from jevstyle._pure.calibration import Calibration, as_calibration, check_fit
 from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.readout_config import Release
 from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
-
-
-def _calibration(value: Calibration | StrPath | None) -> Calibration | None:
-    return value if value is None or isinstance(value, Calibration) else Calibration.load(value)
 
 
 def _cap(value: int | None) -> int | None:
@@ -42,7 +38,7 @@ class ModelOptions:
     head_max: int | None = None
     split_options: bool = True
     order_free: bool = False
-    calibration: Calibration | None = attrs.field(default=None, converter=_calibration)
+    calibration: Calibration | None = attrs.field(default=None, converter=as_calibration)
     state_cache_bytes: int = STATE_CACHE_BYTES
     max_pixels: int | None = attrs.field(default=MAX_PIXELS, converter=_cap)
     image_root: str | None = attrs.field(default=None, converter=_root)

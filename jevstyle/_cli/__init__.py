@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from _pinrun.checks import suggestion
 from _pinrun.command import Parser, run_command
 
 # Each is a module here with `add_arguments(parser)` and `run(arguments) -> int`.
@@ -47,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = importlib.import_module(f"{__name__}.{subcommand or 'decide'}")
         parser = _parser(subcommand)
         command.add_arguments(parser)
+        if not subcommand and words and not words[0].startswith("-"):
+            parser.error(f"{words[0]!r} is no subcommand; {suggestion(words[0], _SUBCOMMANDS)}")
         status: int = command.run(parser.parse_args(words))
         return status
 

@@ -9,12 +9,11 @@ from _pinrun.checks import StrPath, require_float, require_int, require_path
 from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.rows.flags import add_table_arguments
 from _pinrun.rows.output import check_output
-from _pinrun.rows.sources import is_regular
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import open_model
 from jevstyle._cli.runs import files_of
 from jevstyle._pure.forms import read_questions
-from jevstyle._pure.predictions import Run, is_saved_run
+from jevstyle._pure.predictions import Run
 from jevstyle._tasks.labelled import Labelled, read_labelled
 from jevstyle._tasks.predict import predict
 
@@ -70,11 +69,6 @@ def _check_outputs(arguments: argparse.Namespace, inputs: Sequence[StrPath | Non
 @contextmanager
 def rows_and_model(arguments: argparse.Namespace) -> Iterator[tuple[Labelled, DecisionModel]]:
     """The rows come first, so that a wrong table does not wait for the model to load."""
-    if is_regular(arguments.labels) and is_saved_run(arguments.labels):
-        raise InputError(
-            f"{arguments.labels} holds predictions, not rows; `evaluate` and `calibrate` take it "
-            "when no model is named"
-        )
     questions = None if arguments.questions is None else read_questions(arguments.questions)
     labelled = read_labelled(arguments.labels, questions, arguments.columns, arguments.quoting)
     with open_model(arguments) as model:

@@ -48,7 +48,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool
     if answer_options:
         add = parser.add_argument_group("how it answers").add_argument
         add("--order-free", action="store_true", help="ignore the order of a choice's options")
-        add("--calibration", metavar="FILE", help="apply what `jevstyle calibrate` found")
+        add("--calibration", metavar="FILE", help="what `jevstyle calibrate` or `fit` wrote")
         add("--temperature", type=float, metavar="T", help="in place of the release's")
         add("--max-len", type=int, metavar="N", help="lower the budget of tokens")
         add("--max-pixels", type=int, metavar="N", help=f"per image; 0 for no cap ({MAX_PIXELS})")

@@ -24,14 +24,14 @@ _MAX_RUNS = 8
 _ESTIMATES = ("before", "after", "gain")
 
 
-def plain(question: object) -> Question:
+def as_stored(question: object) -> Question:
     """The question as a file holds it, with no tie to the caller's own types."""
     return as_question(as_question(question).to_dict())
 
 
 def read_question(fields: Fields) -> Question:
     """A file's `question`. The list `options` has a choice's order, which tools lose in objects."""
-    question, listed = plain(fields.child("question").raw), fields.array("options")
+    question, listed = as_stored(fields.child("question").raw), fields.array("options")
     names = [name for name in listed if isinstance(name, str)]
     known = set(question.names if isinstance(question, Choice) else names)
     if not len(listed) == len(known.intersection(names)) == len(question.names):
@@ -52,9 +52,6 @@ def wording(question: Question, *, any_order: bool) -> tuple[object, ...]:
 class FittedQuestion:
     """What `fit` learned about one question.
 
-    An option's score becomes `scale` times the model's, plus its `bias`, plus the product of its
-    `weights` with the model's final hidden states at the options.
-
     Attributes:
         question: The question.
         form: What was kept: `"nothing"`, `"temperature"`, `"bias"` or `"head"`.
@@ -66,12 +63,9 @@ class FittedQuestion:
             and `None` if it could not be certified, so that every answer abstains.
         coverage: The share of the held-out answers that were accepted.
         temperature: What the new scores are divided by before the softmax.
-        scale: What the model's scores are multiplied by.
-        bias: A number for each option.
-        weights: A row of little-endian float32 for each option; empty unless `form` is `"head"`.
     """
 
-    question: Question = attrs.field(converter=plain)
+    question: Question = attrs.field(converter=as_stored)
     form: Form
     labels: int
     before: Estimate
@@ -80,9 +74,10 @@ class FittedQuestion:
     threshold: float | None
     coverage: float
     temperature: float
-    scale: float = attrs.field(repr=False)
-    bias: tuple[float, ...] = attrs.field(repr=False)
-    weights: bytes = attrs.field(repr=False)
+    # A `Correction`, as values that can be compared, hashed and stored.
+    _scale: float = attrs.field(repr=False)
+    _bias: tuple[float, ...] = attrs.field(repr=False)
+    _weights: bytes = attrs.field(repr=False)
 
     def __attrs_post_init__(self) -> None:
         require_choice("form", self.form, FORMS)
@@ -91,27 +86,28 @@ class FittedQuestion:
         if self.threshold is not None:
             require_float("threshold", self.threshold, minimum=0, maximum=1)
         options = len(self.question.names)
-        if len(self.bias) != options:
+        if len(self._bias) != options:
             raise InputError(f"bias must have {options} numbers, one for each option")
-        if bool(self.weights) != (self.form == "head"):
+        if bool(self._weights) != (self.form == "head"):
             raise InputError("a head must have weights, and no other form may")
-        whole_rows = len(self.weights) % (options * WEIGHT.itemsize) == 0
-        if not (whole_rows and np.isfinite(np.frombuffer(self.weights, WEIGHT)).all()):
+        whole_rows = len(self._weights) % (options * WEIGHT.itemsize) == 0
+        if not (whole_rows and np.isfinite(np.frombuffer(self._weights, WEIGHT)).all()):
             raise InputError("weights must be a row of finite numbers for each option")
 
     def to_dict(self) -> dict[str, Json]:
-        """The fields, ready for JSON, with the weights in base64."""
+        """Its entry in the calibration's file."""
         return {
-            **attrs.asdict(self),
+            **attrs.asdict(self, filter=lambda field, _: not field.name.startswith("_")),
             "question": self.question.to_dict(),
-            "bias": list(self.bias),
+            "scale": self._scale,
+            "bias": list(self._bias),
+            "weights": base64.b64encode(self._weights).decode(),
             "options": list(self.question.names),
-            "weights": base64.b64encode(self.weights).decode(),
         }
 
     @classmethod
     def _read(cls, fields: Fields) -> Self:
-        fields.only(["options", *attrs.fields_dict(cls)])
+        fields.only(["options", *(field.alias for field in attrs.fields(cls))])
         try:
             weights = base64.b64decode(fields.text("weights"), validate=True)
         except ValueError:
@@ -120,7 +116,7 @@ class FittedQuestion:
         return cls(
             question=read_question(fields),
             form=fields.choice("form", *FORMS),
-            labels=fields.integer("labels"),
+            labels=fields.integer("labels", minimum=1),
             before=before,
             after=after,
             gain=gain,
@@ -170,8 +166,10 @@ def corrected(
     place = {name: index for index, name in enumerate(question.names)}
     order = [place[name] for name in fitted.question.names]
     weights = None
-    if fitted.weights:
-        weights = np.frombuffer(fitted.weights, WEIGHT).reshape(len(order), -1)
+    if fitted._weights:
+        weights = np.frombuffer(fitted._weights, WEIGHT).reshape(len(order), -1)
         hidden = np.asarray(hidden)[order]
-    correction = Correction(fitted.temperature, fitted.scale, np.array(fitted.bias, float), weights)
+    correction = Correction(
+        fitted.temperature, fitted._scale, np.array(fitted._bias, float), weights
+    )
     return correction.apply(np.asarray(readings)[:, order], hidden)[:, np.argsort(order)]

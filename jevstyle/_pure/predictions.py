@@ -12,7 +12,13 @@ from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.strict_json import Fields, Json, dump_json
-from jevstyle._pure.calibration import Calibration, apply_calibration, check_fit, needs_hidden
+from jevstyle._pure.calibration import (
+    Calibration,
+    apply_calibration,
+    check_fit,
+    needs_hidden,
+    warn_if_it_abstains,
+)
 from jevstyle._pure.decision import softmax
 from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.fitted import read_question
@@ -27,30 +33,27 @@ class Prediction:
     """A model's answer to one question about one labelled row.
 
     Attributes:
-        row: The row's `id`, or else its place from 0.
+        id: The row's `id`, or else its place from 0.
         state: The first 200 characters of what the model read.
-        state_digest: The SHA-256 of all of it. Answers about one state are not independent.
         name: The question's name.
         question: The question.
         options: Its options' names; for a score, the levels' texts.
         label: The right option. A label that names none is kept as it was written.
         answer: The option that the model chose.
-        scores: A score for each option.
-        temperature: What they are divided by before the softmax.
         abstained: Whether a calibrated model abstained; `None` without a calibration.
         flipped: Whether reversing the options changed the answer; `None` if that was not tried.
     """
 
-    row: Json = attrs.field(hash=False)
+    id: Json = attrs.field(hash=False)
     state: str
-    state_digest: str = attrs.field(repr=False)
+    _state_digest: str = attrs.field(repr=False)  # answers about one state are not independent
     name: str
     question: Question = attrs.field(repr=False)
     options: tuple[str, ...] = attrs.field(repr=False)
     label: str
     answer: str
-    scores: tuple[float, ...] = attrs.field(repr=False)
-    temperature: float = attrs.field(repr=False)
+    _scores: tuple[float, ...] = attrs.field(repr=False)
+    _temperature: float = attrs.field(repr=False)
     abstained: bool | None
     flipped: bool | None = attrs.field(repr=False)
 
@@ -62,16 +65,16 @@ class Prediction:
     @property
     def probabilities(self) -> dict[str, float]:
         """Each option's probability."""
-        return dict(zip(self.options, softmax(self.scores, self.temperature), strict=True))
+        return dict(zip(self.options, softmax(self._scores, self._temperature), strict=True))
 
     @cached_property
     def top_probability(self) -> float:
         """The probability of the answer."""
-        return max(softmax(self.scores, self.temperature))
+        return max(softmax(self._scores, self._temperature))
 
     def to_dict(self) -> dict[str, Json]:
         """What a spreadsheet of predictions needs, ready for JSON or a data frame."""
-        shown = "row", "state", "name", "label", "answer", "correct", "top_probability", "abstained"
+        shown = "id", "state", "name", "label", "answer", "correct", "top_probability", "abstained"
         return {key: getattr(self, key) for key in shown}
 
 
@@ -108,8 +111,9 @@ class Run:
         header |= attrs.asdict(self, filter=attrs.filters.exclude("predictions"))
         header["questions"] = [{"question": q.to_dict(), "options": names} for q, names in asked]
         yield dump_json(header).removesuffix("}") + ', "predictions": ['
+        stored = [name for name in attrs.fields_dict(Prediction) if name != "options"]
         for index, each in enumerate(self.predictions):
-            row = attrs.asdict(each, recurse=False, filter=attrs.filters.exclude("options"))
+            row = {name.lstrip("_"): getattr(each, name) for name in stored}
             row["question"] = number_of[each.question, each.options]
             yield (",\n" if index else "\n") + dump_json(row)
         yield "\n]}\n"
@@ -139,6 +143,8 @@ class Run:
         """The run that the model would have made with this calibration."""
         check_fit(calibration, identity=self.model_identity, order_free=self.order_free)
         require_own_scores(fitted=self.fitted)
+        for name, question in {each.name: each.question for each in self.predictions}.items():
+            warn_if_it_abstains(calibration, name, question)
         changed = tuple(_calibrated(each, calibration) for each in self.predictions)
         return attrs.evolve(self, predictions=changed, fitted=bool(calibration.fitted))
 
@@ -165,11 +171,11 @@ def _calibrated(prediction: Prediction, calibration: Calibration) -> Prediction:
             "that predictions do not keep; evaluate it with the model"
         )
     found = apply_calibration(
-        calibration, prediction.question, (prediction.scores,), temperature=prediction.temperature
+        calibration, prediction.question, (prediction._scores,), temperature=prediction._temperature
     )
     (scores,) = found.readings
     probabilities = softmax(scores, found.temperature)
-    same = scores == prediction.scores
+    same = scores == prediction._scores
     return attrs.evolve(
         prediction,
         scores=scores,
@@ -195,7 +201,7 @@ def _read_prediction(fields: Fields, asked: list[tuple[Question, tuple[str, ...]
     temperature = fields.number("temperature", above=0)
     softmax(scores, temperature)
     return Prediction(
-        row=fields.raw.get("row"),
+        id=fields.raw.get("id"),
         state=fields.text("state"),
         state_digest=fields.text("state_digest"),
         name=fields.text("name"),

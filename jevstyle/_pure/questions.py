@@ -248,6 +248,12 @@ class Score(Generic[Value_co]):
         return {"t": self.qtype, "ins": self.instructions, "crit": list(self.levels)}
 
 
+def level_labels(score: Score) -> tuple[str, ...]:
+    """What tables and reports call the levels: their texts, less any descriptions."""
+    levels = zip(score.values, score.levels, strict=True)
+    return tuple(given if type(given) is str else text for given, text in levels)
+
+
 @attrs.frozen(init=False)
 class Noul:
     """Does this statement hold? Its answers are `"false"` and `"true"`; its values, booleans.

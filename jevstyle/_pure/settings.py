@@ -4,7 +4,7 @@ from typing import Self
 
 import attrs
 
-from _pinrun.checks import StrPath, require_bool, require_float, require_int, require_text
+from _pinrun.checks import require_bool, require_float, require_int, require_text
 from _pinrun.errors import InputError
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.questions import Question
@@ -31,10 +31,8 @@ class Settings:
         *,
         split_options: bool,
         order_free: bool,
-        calibration: Calibration | StrPath | None,
+        calibration: Calibration | None,
     ) -> Self:
-        if not (calibration is None or isinstance(calibration, Calibration)):
-            calibration = Calibration.load(calibration)
         return cls(
             release=release,
             max_len=release.max_len,

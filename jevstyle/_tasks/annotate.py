@@ -1,12 +1,13 @@
 """The same questions for every row of a table, with the answers beside the user's own columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
 
 from _pinrun.checks import StrPath, brief, require_bool, warn
-from _pinrun.errors import InputError, InputTypeError, PinrunError
+from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from _pinrun.rows.frames import as_frame, with_columns
 from _pinrun.rows.records import Frame, Table, known_length, read_table
@@ -16,10 +17,11 @@ from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
+from jevstyle._pure.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.forms import named_questions
-from jevstyle._pure.questions import Noul, Question, Score
-from jevstyle._tasks.rows import BATCH_ROWS, answer_each
+from jevstyle._pure.questions import Noul, Question, Score, level_labels
+from jevstyle._tasks.rows import BATCH_ROWS, answer_each, require_model
 
 _FrameT = TypeVar("_FrameT", bound=Frame)
 
@@ -61,6 +63,7 @@ class Annotator:
                 jobs.prepare(model, "", [question])
             except InputError as error:
                 raise type(error)(f"question {brief(name)}: {error}") from None
+            warn_if_it_abstains(model.calibration, name, question)
 
     def answer(self, model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:
         """The new cells of each record."""
@@ -75,7 +78,7 @@ class Annotator:
                 raise InputError(f"{record.where}: the state is blank")
             return jobs.prepare(model, state, self.questions.values())
 
-        for outcome in answer_each(model, records, prepare):
+        for outcome in answer_each(records, prepare, partial(jobs.answer, model)):
             if isinstance(outcome, PinrunError):
                 yield blank | {self.error_column: error_text(outcome)}
                 continue
@@ -111,8 +114,7 @@ def _shown(question: Question, decision: Decision[object]) -> str | bool:
     if isinstance(question, Noul):
         return decision.answer == "true"
     if isinstance(question, Score):
-        level = decision.value
-        return level if type(level) is str else question.levels[int(decision.answer)]
+        return level_labels(question)[int(decision.answer)]
     return decision.answer
 
 
@@ -170,8 +172,7 @@ def annotate(
         >>> [(row["body"], row["team_answer"]) for row in rows]
         [('I was charged twice.', 'billing'), ('My parcel is late.', 'shipping')]
     """
-    if not isinstance(model, DecisionModel):
-        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+    require_model(model)
     annotator = Annotator(questions, columns)
     calibrated = model.calibration is not None
     if (frame := as_frame(table)) is not None:

@@ -13,7 +13,8 @@ from jevstyle._pure.fitted import wording
 from jevstyle._pure.predictions import Run, label_position, require_own_scores
 from jevstyle._pure.thresholds import Scored, certify
 from jevstyle._tasks.labelled import read_labelled
-from jevstyle._tasks.predict import is_fitted, predict, require_model
+from jevstyle._tasks.predict import is_fitted, predict
+from jevstyle._tasks.rows import require_model
 
 # Rows with more different questions than this are a sample of questions, and not a list of them.
 MAX_QUESTIONS = 256
@@ -85,7 +86,7 @@ def calibration_of(run: Run, max_error: float, confidence: float, seed: int) -> 
     require_own_scores(fitted=run.fitted)
     by_state = defaultdict(list)
     for each in run.predictions:
-        by_state[each.state_digest].append(Scored(each.scores, label_position(each)))
+        by_state[each._state_digest].append(Scored(each._scores, label_position(each)))
     found = certify(list(by_state.values()), max_error=max_error, confidence=confidence, seed=seed)
     asked = dict.fromkeys(each.question for each in run.predictions)
     distinct = {wording(question, any_order=True): question for question in asked}

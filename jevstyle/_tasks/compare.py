@@ -57,8 +57,8 @@ def compare(
     ours: Sequence[Prediction], theirs: Sequence[Prediction], intervals: Intervals
 ) -> Comparison:
     """Answers are paired by state; or, where the runs read other columns as the state, by row."""
-    pairs = _paired(ours, theirs, lambda each: each.state_digest)
-    by_row = _paired(ours, theirs, lambda each: repr(each.row))
+    pairs = _paired(ours, theirs, lambda each: each._state_digest)
+    by_row = _paired(ours, theirs, lambda each: repr(each.id))
     if len(by_row) > len(pairs) and all(one.label == other.label for one, other in by_row):
         pairs = by_row
     if not pairs:
@@ -90,7 +90,7 @@ def _chosen(prediction: Prediction) -> str:
 
 
 def _measure(pairs: Sequence[_Pair], in_all: int, intervals: Intervals) -> Comparison:
-    states = [one.state_digest for one, _ in pairs]
+    states = [one._state_digest for one, _ in pairs]
     ours, theirs = [one.correct for one, _ in pairs], [other.correct for _, other in pairs]
     return Comparison(
         answers=len(pairs),

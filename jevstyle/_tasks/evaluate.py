@@ -12,7 +12,7 @@ from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.calibration import Calibration, as_calibration
 from jevstyle._pure.predictions import Prediction, Run
 from jevstyle._tasks import report
 from jevstyle._tasks.calibrate import calibration_of
@@ -20,7 +20,8 @@ from jevstyle._tasks.compare import Comparison, compare
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import read_labelled
 from jevstyle._tasks.measure import Metrics, by_question, measure
-from jevstyle._tasks.predict import predict, require_model
+from jevstyle._tasks.predict import predict
+from jevstyle._tasks.rows import require_model
 
 
 @attrs.frozen(kw_only=True)
@@ -66,8 +67,7 @@ class Evaluation:
             seed: Seeds their resampling.
         """
         intervals = Intervals.checked(confidence, seed)
-        if not (calibration is None or isinstance(calibration, Calibration)):
-            calibration = Calibration.load(calibration)
+        calibration = as_calibration(calibration)
         run = Run.load(path)
         return cls._of(run.calibrated(calibration) if calibration else run, intervals)
 
@@ -120,10 +120,8 @@ class Evaluation:
         }
 
     def __str__(self) -> str:
-        lines, mistakes = (
-            [f"{self.model}, with {self.confidence * 100:g}% intervals"],
-            self.mistakes,
-        )
+        lines = [f"{self.model}, with {self.confidence * 100:g}% intervals"]
+        mistakes = self.mistakes
         if len(self.questions) > 1:
             lines += ["", *report.describe("all questions", self.overall, ())]
         for name, found in self.questions.items():

@@ -14,6 +14,7 @@ from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.fitted import FittedQuestion, wording
+from jevstyle._pure.job import Hidden
 from jevstyle._pure.learning import FITTING_SHARE, learn
 from jevstyle._pure.predictions import Prediction, require_own_scores
 from jevstyle._pure.regression import NO_OPTION
@@ -22,7 +23,8 @@ from jevstyle._pure.thresholds import Promise
 from jevstyle._tasks.calibrate import MAX_QUESTIONS
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import Labelled, read_labelled
-from jevstyle._tasks.predict import Hidden, is_fitted, predict, require_model
+from jevstyle._tasks.predict import is_fitted, predict
+from jevstyle._tasks.rows import require_model
 
 
 def fit(
@@ -114,15 +116,12 @@ def fit_labelled(
         raise InputError(refusals[0])
     for message in refusals:
         warn(f"{message}. The model will always abstain on it")
-    return Calibration(
+    return Calibration._of_fit(
+        fitted,
         model_identity=run.model_identity,
         order_free=run.order_free,
-        temperature=None,
-        threshold=None,
         max_error=max_error,
         confidence=confidence,
-        coverage=None,
-        fitted=fitted,
     )
 
 
@@ -149,8 +148,8 @@ def _sample(group: Sequence[tuple[Prediction, Hidden]]) -> Sample:
         place = {name: index for index, name in enumerate(each.question.names)}
         order = [place[name] for name in first.question.names]
         options = [each.options[index] for index in order]
-        scores.append([each.scores[index] for index in order])
+        scores.append([each._scores[index] for index in order])
         hidden.append(states if order == sorted(order) else states[order])
         labels.append(options.index(each.label) if each.label in options else NO_OPTION)
-    _, state_of = np.unique([each.state_digest for each, _ in group], return_inverse=True)
-    return Sample(np.array(scores), np.array(hidden), np.array(labels), state_of, first.temperature)
+    _, groups = np.unique([each._state_digest for each, _ in group], return_inverse=True)
+    return Sample(np.array(scores), np.array(hidden), np.array(labels), groups, first._temperature)

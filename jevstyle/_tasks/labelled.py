@@ -4,6 +4,7 @@ They come as a table beside named questions, or as requests whose questions hold
 All are read before any is scored: some faults show only in a whole column, and none should wait.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -16,10 +17,12 @@ from _pinrun.errors import InputError
 from _pinrun.rows.cells import is_missing, parse_cell
 from _pinrun.rows.records import Table, read_table
 from _pinrun.rows.schema import Columns, Record, Schema, how_to_map, require_columns
+from _pinrun.rows.sources import is_regular
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json, require_json
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.forms import named_questions
+from jevstyle._pure.predictions import is_saved_run
 from jevstyle._pure.questions import Question
 from jevstyle._tasks.rows import row_id
 from jevstyle._tasks.spellings import Spellings
@@ -62,8 +65,14 @@ class Labelled:
 def read_labelled(
     labels: Table, questions: object, columns: Columns | None, quoting: Quoting
 ) -> Labelled:
+    if isinstance(labels, str | os.PathLike) and is_regular(labels) and is_saved_run(labels):
+        raise InputError(
+            f"{labels} holds predictions, not rows; `Evaluation.load` opens it, and so do the "
+            "commands `evaluate` and `calibrate` when no model is named"
+        )
     reader = _Requests(columns) if questions is None else _Table(questions, columns)
-    records = read_table(labels, reader.schema, quoting=quoting, comments=True)
+    # A table is read as `annotate` reads it, and its first column may well be called "#".
+    records = read_table(labels, reader.schema, quoting=quoting, comments=questions is None)
     try:
         rows = [reader.row(record) for record in records]
         reader.check_codings()

@@ -75,9 +75,9 @@ def measure(predictions: Sequence[Prediction], intervals: Intervals) -> Metrics:
     ) -> Estimate | None:
         known = [each for each in among if outcome(each) is not None]
         outcomes = [bool(outcome(each)) for each in known]
-        return intervals.share(outcomes, [each.state_digest for each in known]) if known else None
+        return intervals.share(outcomes, [each._state_digest for each in known]) if known else None
 
-    states = [each.state_digest for each in predictions]
+    states = [each._state_digest for each in predictions]
     correct = [each.correct for each in predictions]
     top = [each.top_probability for each in predictions]
     rows = list(map(_as_row, predictions))

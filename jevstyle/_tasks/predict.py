@@ -1,34 +1,27 @@
 """Putting labelled rows to a model."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
-import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from _pinrun.checks import brief, warn
-from _pinrun.errors import InputError, InputTypeError, PinrunError
+from _pinrun.checks import warn
+from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
+from jevstyle._pure.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
+from jevstyle._pure.job import Hidden
 from jevstyle._pure.predictions import Prediction, Run
 from jevstyle._pure.questions import Choice
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
-from jevstyle._tasks.rows import BATCH_ROWS
+from jevstyle._tasks.rows import BATCH_ROWS, answer_each
 from jevstyle._tasks.systemone import CATEGORY
-
-Hidden: TypeAlias = NDArray[np.float32]
 
 _MAX_WARNINGS = 10
 _STATE_CHARACTERS = 200
-
-
-def require_model(model: object) -> None:
-    if not isinstance(model, DecisionModel):
-        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
 
 
 def is_fitted(model: DecisionModel) -> bool:
@@ -68,12 +61,17 @@ def predict(
         questions = [*(label.question for label in row.labels), *mirrors.values()]
         return jobs.prepare(model, row.state, questions, category=category)
 
+    asked = {label.name: label.question for row in labelled.rows for label in row.labels}
+    for name in islice(asked, _MAX_WARNINGS):
+        warn_if_it_abstains(model.calibration, name, asked[name])
     predictions: list[Prediction] = []
     errors: list[str] = []
     with tqdm(total=len(labelled.rows), unit=" rows", disable=not progress) as bar:
         for batch in batches(labelled.rows, BATCH_ROWS):
-            for row, outcome in zip(batch, _outcomes(batch, prepare, answer), strict=True):
+            outcomes = iter(answer_each([row for row in batch if row.labels], prepare, answer))
+            for row in batch:
                 errors += row.errors
+                outcome = next(outcomes) if row.labels else []
                 if isinstance(outcome, PinrunError):
                     errors.append(f"{row.where}: {outcome}")
                 else:
@@ -95,21 +93,6 @@ def predict(
     )
 
 
-def _outcomes(
-    rows: Sequence[Row],
-    prepare: Callable[[Row], jobs.Job],
-    answer: Callable[[Sequence[jobs.Job]], Iterator[jobs.Outcome]],
-) -> list[jobs.Outcome]:
-    prepared: list[jobs.Job | jobs.Outcome] = []
-    for row in rows:
-        try:
-            prepared.append(prepare(row) if row.labels else [])
-        except InputError as error:
-            prepared.append(error)
-    answers = answer([each for each in prepared if isinstance(each, jobs.Job)])
-    return [next(answers) if isinstance(each, jobs.Job) else each for each in prepared]
-
-
 def _mirrors(row: Row) -> dict[str, Choice]:
     """Only a choice has an order that means nothing."""
     return {
@@ -125,7 +108,7 @@ def _predictions(row: Row, decisions: Sequence[Decision], flips: bool) -> Iterat
     for label, decision in zip(row.labels, decisions, strict=False):
         mirror = mirrored.get(label.name)
         yield Prediction(
-            row=row.id,
+            id=row.id,
             state=row.state[:_STATE_CHARACTERS],
             state_digest=digest,
             name=label.name,

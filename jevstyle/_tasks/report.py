@@ -61,7 +61,7 @@ def describe(title: str, found: Metrics, mistakes: Sequence[Prediction]) -> Iter
         yield from ["", "  surest mistakes"]
     for each in mistakes[:_MISTAKES]:
         said = f"{_short(each.answer)} at {each.top_probability:.3f}, not {_short(each.label)}"
-        yield f"  row {_short(str(each.row))}: {said}"
+        yield f"  row {_short(str(each.id))}: {said}"
         yield f"    {_short(each.state, _WIDTH - 4)}"
 
 
@@ -94,6 +94,8 @@ def _listing(found: Metrics) -> list[str]:
     """For options too many to stand side by side: each label, and what it was taken for."""
     table = [["label", "rows", "recall", "precision", "most often taken for"]]
     for (label, counts), rates in zip(_rows(found), _rates(found), strict=False):
+        if rates == ["-", "-"] and not any(counts.values()):  # neither a label nor an answer
+            continue
         wrong = +Counter({_short(answer): n for answer, n in counts.items()} | {label: 0})
         commonest = "".join(f"{answer} ({count:,})" for answer, count in wrong.most_common(1))
         table.append([label, f"{sum(counts.values()):,}", *rates, commonest])

@@ -1,10 +1,12 @@
 """Rows that each bring their own question: one result or error row for each, in order."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
 
 from _pinrun.checks import brief, require_float, require_int, require_text, warn
-from _pinrun.errors import InputError, PinrunError
+from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
 from _pinrun.rows.saving import storable
@@ -14,6 +16,8 @@ from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.errors import QuestionError
 from jevstyle._pure.forms import as_question
+
+_Row = TypeVar("_Row")
 
 # Enough to fill a pass with short states, and few enough that a killed run loses little.
 BATCH_ROWS = 64
@@ -31,36 +35,41 @@ def row_schema(columns: Columns | None = None) -> Schema:
     )
 
 
+def require_model(model: object) -> None:
+    if not isinstance(model, DecisionModel):
+        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+
+
 def answer_each(
-    model: DecisionModel, records: Sequence[Record], prepare: Callable[[Record], jobs.Job]
+    rows: Sequence[_Row],
+    prepare: Callable[[_Row], jobs.Job],
+    answer: Callable[[Sequence[jobs.Job]], Iterable[jobs.Outcome]],
 ) -> list[jobs.Outcome]:
-    """Each record's decisions or its own error. The good ones share passes, and equal states."""
+    """Each row's decisions or its own error. The good ones share passes, and equal states."""
     outcomes: list[jobs.Outcome] = []
     prepared: list[jobs.Job | InputError] = []
+
+    def answered() -> list[jobs.Outcome]:
+        answers = iter(answer([job for job in prepared if isinstance(job, jobs.Job)]))
+        return [job if isinstance(job, InputError) else next(answers) for job in prepared]
+
     pixel_bytes = 0
-    for record in records:
+    for row in rows:
         if pixel_bytes > _BATCH_PIXEL_BYTES:
-            outcomes += _answered(model, prepared)
+            outcomes += answered()
             prepared, pixel_bytes = [], 0
         try:
-            prepared.append(job := prepare(record))
+            prepared.append(job := prepare(row))
             pixel_bytes += sum(inset.picture.pixels.nbytes for inset in job.insets)
         except InputError as error:
             # Its frames would hold this whole batch until the next garbage collection.
             error.__traceback__ = error.__context__ = error.__cause__ = None
             prepared.append(error)
-    return outcomes + _answered(model, prepared)
-
-
-def _answered(
-    model: DecisionModel, prepared: Sequence[jobs.Job | InputError]
-) -> list[jobs.Outcome]:
-    answers = iter(jobs.answer(model, [job for job in prepared if isinstance(job, jobs.Job)]))
-    return [job if isinstance(job, InputError) else next(answers) for job in prepared]
+    return outcomes + answered()
 
 
 def decide_records(model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:
-    outcomes = answer_each(model, records, lambda record: _prepare(model, record))
+    outcomes = answer_each(records, partial(_prepare, model), partial(jobs.answer, model))
     for record, outcome in zip(records, outcomes, strict=True):
         if isinstance(outcome, PinrunError):
             yield error_row(row_id(record), outcome)

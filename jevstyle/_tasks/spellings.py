@@ -7,8 +7,8 @@ from _pinrun.checks import brief, suggestion
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import number_in, plain
 from _pinrun.rows.labels import binary_label, check_coding, option_label
-from jevstyle._pure import fitted
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.fitted import as_stored
+from jevstyle._pure.questions import Choice, Noul, Question, Score, level_labels
 
 
 class Spellings:
@@ -19,14 +19,13 @@ class Spellings:
     """
 
     def __init__(self, question: Question) -> None:
-        self.question = fitted.plain(question)
+        self.question = as_stored(question)
         members = [each.name if isinstance(each, Enum) else "" for each in question.values]
         values = [str(plain(each)) for each in question.values]
         self.options = question.names
         ways = [members, values, question.names]
         if isinstance(question, Score):
-            given = zip(question.values, question.levels, strict=True)
-            texts = tuple(value if type(value) is str else level for value, level in given)
+            texts = level_labels(question)
             self.options = texts if len(set(texts)) == len(texts) else question.names
             # A level that is called 1 comes before the level at position 1.
             ways = [question.names, members, question.levels, values, self.options]

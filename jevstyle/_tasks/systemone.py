@@ -13,7 +13,7 @@ from jevstyle._pure.budget import state_text
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import InputBudgetError
 from jevstyle._pure.forms import MAX_NESTING, from_object
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.questions import Choice, Noul, Question, Score, level_labels
 
 # What the authors' server passes. It picks the 0.8B's temperatures.
 CATEGORY = "typed_official"
@@ -60,17 +60,10 @@ def refusing(code: str, question: str | None = None) -> Iterator[None]:
 
 @attrs.frozen
 class Asked:
-    """One question of a request.
-
-    Attributes:
-        legend: A score's levels as the client calls them.
-        label: The right answer as a labelled row writes it, or `None`.
-    """
+    """One question of a request."""
 
     id: str
     question: Question
-    legend: tuple[str, ...]
-    label: Json
 
 
 @attrs.frozen
@@ -106,14 +99,7 @@ def _parse_question(name: str, fields: Json) -> Asked:
         question = from_object(fields)
         if (count := len(question.names)) > MAX_OPTIONS:
             raise InputError(f"it has {count:,} options; the limit is {MAX_OPTIONS}")
-        return Asked(name, question, _legend(question), fields.get("label"))
-
-
-def _legend(question: Question) -> tuple[str, ...]:
-    if not isinstance(question, Score):
-        return ()
-    levels = zip(question.values, question.levels, strict=True)
-    return tuple(given if isinstance(given, str) else text for given, text in levels)
+        return Asked(name, question)
 
 
 def wire_answer(asked: Asked, decision: Decision) -> dict[str, Json]:
@@ -133,7 +119,7 @@ def wire_answer(asked: Asked, decision: Decision) -> dict[str, Json]:
             answer = {
                 "score": sum(level * p for level, p in enumerate(probabilities.values())),
                 "confidence": score_confidence(list(probabilities.values())),
-                "legend": dict(zip(probabilities, asked.legend, strict=True)),
+                "legend": dict(zip(probabilities, level_labels(asked.question), strict=True)),
                 "probabilities": probabilities,
             }
     added = {key: decision[key] for key in _ADDED_KEYS if key in decision}

@@ -85,6 +85,9 @@ def decisions() -> None:
         calibration = jevstyle.calibrate(model, Path("labels.jsonl"), max_error=0.01)
         assert_type(jevstyle.evaluate(model, "labels.jsonl").overall.accuracy.low, float)
     jevstyle.JevStyleDecisionMLX("folder", precision="8bit", calibration=calibration)
+    assert_type(calibration.threshold / calibration.temperature, float)
+    assert_type(calibration.coverage * calibration.max_error, float)
+    assert_type(calibration.to_dict(), dict[str, jevstyle.Json])
     jevstyle.JevStyleDecision(Path("folder"), device="cpu", dtype="float32")
 
 

@@ -101,8 +101,8 @@ def test_a_certain_answer_can_be_explained():
 
 def calibrated(model, **fields):
     promise = {"order_free": False, "max_error": 0.05, "confidence": 0.95}
-    shared = dict.fromkeys(["temperature", "threshold", "coverage"])
-    calibration = Calibration(model_identity=model.identity, **promise, **shared | fields)
+    build = Calibration._of_fit if "fitted" in fields else Calibration
+    calibration = build(model_identity=model.identity, **promise, **fields)
     return open_tiny("torch", calibration=calibration)
 
 
@@ -114,8 +114,7 @@ def fitted(question, **fields):
 
 def test_what_was_fitted_changes_answers_question_by_question(model):
     (((_, hidden),),) = answer_with_hidden(model, [prepare(model, STATE, [ACTION])])
-    inputs = np.hstack([hidden, [hidden.mean(axis=0)] * 3])
-    weights = np.random.default_rng(0).normal(size=inputs.shape).astype("<f4")
+    weights = np.random.default_rng(0).normal(size=(3, hidden.size)).astype("<f4")
     entries = {
         "action": fitted(
             ACTION, form="head", bias=(0.0,) * 3, weights=weights.tobytes(), threshold=0
@@ -124,7 +123,7 @@ def test_what_was_fitted_changes_answers_question_by_question(model):
     }
     action, how, noul = calibrated(model, fitted=entries).score_many(STATE, QUESTIONS.values())
     original = list(VECTORS["cases"][0]["result"]["scores"].values())
-    wanted = original + (weights * inputs).sum(axis=1)
+    wanted = original + weights @ hidden.ravel()
     assert list(action.scores.values()) == pytest.approx(wanted, abs=1e-3)
     assert (noul.value, noul.top_probability) == (True, pytest.approx(1 / (1 + math.exp(-1))))
     assert [each["abstained"] for each in (action, how, noul)] == [False, True, True]
@@ -141,4 +140,6 @@ def test_a_shared_threshold_warns_once_about_another_question(model):
         shared.decide(STATE, ACTION)
         assert not caught
         assert not any(shared.decide(STATE, text).abstained for text in ("One?", "Two?"))
-    assert [("'One?'" in str(each.message), each.filename) for each in caught] == [(True, __file__)]
+    (warning,) = caught
+    assert warning.filename == __file__ and "does not cover it" in str(warning.message)
+    assert "One?" not in str(warning.message)  # a server would log it

@@ -114,6 +114,12 @@ def test_a_bad_row_fails_alone(answer, row, message):
     assert_same_result(after, before | {"id": 2})
 
 
+def test_a_misspelt_subcommand_is_named(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("anotate", "rows.csv")
+    assert "did you mean 'annotate'?" in capsys.readouterr().err
+
+
 def test_rows_that_share_a_state_share_its_reading():
     stub, schema = StubBackend(), row_schema()
     rows = [{"state": state, "question": "q", "options": [i]} for i, state in enumerate("ABABA")]

@@ -103,6 +103,23 @@ def test_a_threshold_is_either_shared_or_each_questions_own(file, threshold):
         attrs.evolve(Calibration.load(file), threshold=threshold)
 
 
+def test_a_fit_sums_up_its_questions_in_numbers(tmp_path):
+    document = json.loads(FITTED.read_bytes())
+    team = document["fitted"]["team"]
+    document["fitted"] |= {
+        "looser": team | {"threshold": 0.5, "coverage": 0.9, "labels": 200},
+        "uncertified": team | {"threshold": None, "coverage": 0.0, "labels": 100},
+    }
+    (tmp_path / "file").write_text(json.dumps(document | {"max_error": None}))
+    found = Calibration.load(tmp_path / "file")
+    assert (found.temperature, found.threshold, found.max_error) == (1, 0.5, 1)
+    assert found.coverage == pytest.approx((240 + 180) / 700)
+    assert found.to_dict() == document | {"max_error": None}
+    (tmp_path / "file").write_text(json.dumps(document | {"threshold": 0.9}))
+    with pytest.raises(FormatError, match="its own temperature, threshold"):
+        Calibration.load(tmp_path / "file")
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -116,6 +133,7 @@ def test_a_threshold_is_either_shared_or_each_questions_own(file, threshold):
         {"bias": [1.0]},
         {"bias": [1.0, "2"]},
         {"threshold": -0.1},
+        {"labels": 0},
         {"question": {"t": "choice"}},
         {"treshold": 0.5},
     ],

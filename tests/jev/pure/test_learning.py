@@ -30,9 +30,9 @@ def learned(sample, max_error=None, confidence=0.95):
 
 
 def probabilities(fitted, sample):
-    scores = fitted.scale * sample.scores + fitted.bias
-    if fitted.weights:
-        head = np.frombuffer(fitted.weights, "<f4").reshape(3, -1)
+    scores = fitted._scale * sample.scores + fitted._bias
+    if fitted._weights:
+        head = np.frombuffer(fitted._weights, "<f4").reshape(3, -1)
         scores += sample.hidden.reshape(len(scores), -1) @ head.T
     weights = np.exp(scores / fitted.temperature)
     return weights / weights.sum(axis=1, keepdims=True)
@@ -144,7 +144,7 @@ def test_the_rows_that_certify_have_no_part_in_the_fit():
     first = learned(sample, max_error=0.4)
     sample.labels[np.random.default_rng(0).permutation(160)[80:]] = 0
     second = learned(sample, max_error=0.4)
-    assert first.weights and first.weights == second.weights
+    assert first._weights and first._weights == second._weights
     assert first.threshold is not None and second.threshold is None
 
 

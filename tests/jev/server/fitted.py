@@ -16,13 +16,10 @@ def fitted_on(model, statement):
         **report,
         **unchanged,
     )
-    return Calibration(
+    return Calibration._of_fit(
+        {"q": entry},
         model_identity=model.identity,
         order_free=False,
-        temperature=None,
-        threshold=None,
         max_error=None,
         confidence=0.95,
-        coverage=None,
-        fitted={"q": entry},
     )

@@ -57,6 +57,14 @@ def test_its_question_is_known_in_any_form_and_others_abstain(calibration):
     assert other.probabilities == pytest.approx(unfitted.probabilities)
 
 
+def test_a_table_of_a_question_that_was_not_fitted_says_why_it_abstains(calibration, table):
+    model, rows = jevstyle.load("demo", calibration=calibration), table[:2]
+    turned = {"desk": Choice("Which desk?", DESK.names[::-1])}
+    for task in (jevstyle.annotate, jevstyle.evaluate):
+        with pytest.warns(UserWarning, match="'desk' abstains on every row: .* another order"):
+            task(model, rows, questions=turned)
+
+
 def test_changed_scores_are_not_taken_for_the_models_own(calibration, table):
     model, rows = jevstyle.load("demo", calibration=calibration), table[:3]
     for attempt in (

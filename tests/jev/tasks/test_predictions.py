@@ -60,12 +60,12 @@ def test_the_table_is_scikit_learns_and_other_labels_count_as_wrong(rows, found)
 
 def test_mistakes_and_coverage_follow_the_probabilities(rows, found):
     def sureness(row):
-        weights = np.exp(np.array(list(row["state"].values())) / found.predictions[0].temperature)
+        weights = np.exp(np.array(list(row["state"].values())) / found.predictions[0]._temperature)
         return weights.max() / weights.sum()
 
     ranked = sorted(range(120), key=lambda index: -sureness(rows[index]))
     wrong = [max(rows[i]["state"], key=rows[i]["state"].get) != rows[i]["q"] for i in ranked]
-    assert [each.row for each in found.mistakes] == np.array(ranked)[wrong].tolist()
+    assert [each.id for each in found.mistakes] == np.array(ranked)[wrong].tolist()
     for rate, coverage in found.overall.coverage_at.items():
         within = [n for n in range(1, 121) if sum(wrong[:n]) / n <= rate]
         assert coverage == max(within, default=0) / 120
@@ -132,7 +132,7 @@ def test_a_head_cannot_be_applied_without_the_model():
 
 def test_two_runs_are_paired_by_state_whatever_their_order(rows, found):
     always_a = evaluated(rows[:19:-1], lambda *_: [1.0, 0.0, 0.0])
-    ours = [each for each in found.predictions if each.row >= 20]
+    ours = [each for each in found.predictions if each.id >= 20]
     comparison = found.compare(always_a)
     assert (comparison.answers, comparison.unmatched) == (100, 20)
     assert comparison.agreement.value == np.mean([each.answer == "a" for each in ours])

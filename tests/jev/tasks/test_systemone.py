@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, Score
 from jevstyle._pure.forms import as_question
+from jevstyle._pure.questions import level_labels
 from jevstyle._tasks.systemone import Refusal, choice_confidence, parse_query, score_confidence
 
 LEVELS = [
@@ -38,7 +39,7 @@ def test_levels_and_their_legend():
     asked = parsed({"type": "score", "instructions": "?", "criteria": LEVELS})
     texts = ["low", "mid: soon", "high", '{"label": "top", "examples": [1, 2]}', '["a", "b"]']
     assert asked.question == Score("?", texts)
-    assert asked.legend == ("low", "mid", "high", "top", '["a","b"]')
+    assert level_labels(asked.question) == ("low", "mid", "high", "top", '["a","b"]')
 
 
 def test_criteria_may_stand_without_instructions():
@@ -82,4 +83,5 @@ def test_what_the_authors_server_takes_is_read_the_same_way(qtype, instructions,
         return
     asked = parsed(question)
     assert asked.question == as_question(expected.internal)
-    assert asked.legend == tuple(expected.legend.values())
+    legend = level_labels(asked.question) if qtype == "score" else ()
+    assert legend == tuple(expected.legend.values())
