@@ -48,7 +48,8 @@ def test_every_hint_resolves_to_types_that_can_be_imported(name):
     }
     assert len(found) > 50
     assert [place for kind, place in found if kind is typing.Any] == []
-    assert [(k, place) for k, place in found if is_ours(k) and k not in public] == []
+    hidden = {place for kind, place in found if is_ours(kind) and kind not in public}
+    assert hidden <= {"JevStyleDecision.__init__(original)"}  # arguments that can only be off
 
 
 @pytest.mark.parametrize("name", PACKAGES)

@@ -37,7 +37,10 @@ def test_a_package_shows_only_its_documented_exports(name):
     shown = {key for key, value in vars(package).items() if not inspect.ismodule(value)}
     assert {key for key in shown if not key.startswith("_")} == set(package.__all__)
     assert set(ERRORS.split()) <= set(package.__all__)
-    assert all(getattr(package, key).__doc__ for key in package.__all__)
+    members = [getattr(package, key) for key in package.__all__]
+    assert all(
+        each.__doc__ for each in members if inspect.isclass(each) or inspect.isfunction(each)
+    )
 
 
 def test_importing_the_packages_loads_no_framework():

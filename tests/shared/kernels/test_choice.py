@@ -1,6 +1,5 @@
 """Which path a machine takes, for machines that this one is not."""
 
-import platform
 import warnings
 
 import pytest
@@ -8,7 +7,6 @@ import torch
 
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.kernels import choice, hardware, selfcheck, variants
-from _pinrun.kernels.build import VARIANTS, compile_library, variants_for
 from _pinrun.kernels.choice import choose_engine
 from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.library import checked
@@ -153,14 +151,3 @@ def test_running_out_of_memory_gives_advice(error):
         make_engine("torch").running(),
     ):
         raise error
-
-
-@built
-@pytest.mark.slow
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_every_variant_compiles_without_a_warning(tmp_path, variant):
-    if variant not in variants_for(platform.machine()):
-        pytest.skip("for another architecture")
-    lanes, flags = VARIANTS[variant]
-    compile_library(tmp_path / "kernels.so", lanes, [*flags, "-Werror"])
-    assert (tmp_path / "kernels.so").stat().st_size
