@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from _pinrun.checks import fold
+from _pinrun.checks import brief, fold, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.schema import Record, Schema
 from _pinrun.rows.tables import Cell, TableText, has_width, width_of
@@ -19,7 +19,7 @@ def table_records(text: TableText, delimiter: str, name: str, schema: Schema) ->
     header: list[str] = []
     titles: list[str] = []
     telling: set[str] = set()
-    index = 0
+    index = named_width = 0
     quoted_header: list[Cell] | None = None  # until the row below it is seen
     for number, cells, fault in text:
         where, values = f"{name}, line {number}", [cell.text for cell in cells]
@@ -29,13 +29,18 @@ def table_records(text: TableText, delimiter: str, name: str, schema: Schema) ->
             found = schema.read_header(titles, where)
             header = _distinct(titles)
             telling = {fold(title) for field in schema.required for title in found[field]}
+            named_width = 0
             quoted_header = cells if all(cell.is_quoted for cell in cells) else None
             continue
         if not fault and _is_no_row(cells, text.width, is_first=index == 0):
             continue
         if quoted_header and not fault and _has_row_name(cells, quoted_header):
-            header, text.width = _distinct(["", *titles]), text.width + 1
+            named_width = len(cells)
+            if values[0] != "1":
+                warn(f"{where}: {brief(values[0])} has no header, and is taken for R's row name")
         quoted_header = None
+        if len(cells) == named_width:
+            cells, values = cells[1:], values[1:]
         if not (fault or has_width(cells, text.width)):
             fault = _wrong_width(values, text.width, delimiter, index)
         if fault:

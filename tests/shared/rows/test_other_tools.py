@@ -24,7 +24,7 @@ def read(tmp_path):
 
 SAVED = {
     "write.csv": '"","left","right"\n"1","a b","c"\n"2","d","e"\n',
-    "write.table": '"left"\t"right"\n"4"\t"a b"\t"c"\n"7"\t"d"\t"e"\n',
+    "write.table": '"left"\t"right"\n"1"\t"a b"\t"c"\n"7"\t"d"\t"e"\n',
     "write.table, na=''": '"left";"right";"x"\n"1";"a b";"c";\n"2";"d";"e";5\n',
     "a last delimiter": '"left","right"\n"a b","c",\n"d","e",\n',
     "psql": " left | right\n------+-------\n a b  | c\n d    | e\n(2 rows)\n\n",
@@ -37,6 +37,11 @@ SAVED = {
 @pytest.mark.parametrize("tool", SAVED)
 def test_each_gives_the_same_rows(read, tool):
     assert read(SAVED[tool]) == ROWS
+
+
+def test_another_first_name_draws_a_warning_and_costs_no_other_row(read):
+    with pytest.warns(UserWarning, match="'P53' has no header"):
+        assert read('"left","right"\n"P53","a b","c"\n"d","e"\n') == ROWS
 
 
 def test_dashes_further_down_or_in_quotes_are_a_row(read):
