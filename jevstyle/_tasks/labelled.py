@@ -91,6 +91,7 @@ class _Reader(ABC):
     """What the two layouts share: reading labels, and remembering the odd ones by question."""
 
     schema: Schema
+    unlabelled: str
 
     def __init__(self) -> None:
         self._spellings: dict[object, Spellings] = {}
@@ -122,7 +123,7 @@ class _Reader(ABC):
             except InputError as error:
                 errors.append(f"question {brief(name)}: {error}")
         if not (labels or errors):
-            errors.append("no question has a 'label'")
+            errors.append(self.unlabelled)
         located = tuple(f"{record.where}: {error}" for error in errors)
         return Row(row_id(record), record.where, state, tuple(labels), located)
 
@@ -171,6 +172,8 @@ def _commonest(counts: Counter[str]) -> str:
 
 
 class _Table(_Reader):
+    unlabelled = "the row has no label"
+
     def __init__(self, questions: object, columns: Columns | None) -> None:
         super().__init__()
         self._questions = named_questions(questions)
@@ -199,6 +202,8 @@ class _Table(_Reader):
 
 
 class _Requests(_Reader):
+    unlabelled = "no question has a 'label'"
+
     def __init__(self, columns: Columns | None) -> None:
         super().__init__()
         for field in columns if isinstance(columns, Mapping) else ():

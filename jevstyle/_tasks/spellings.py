@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum
 
-from _pinrun.checks import brief, suggestion
+from _pinrun.checks import brief, suggestion, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import number_in, plain
 from _pinrun.rows.labels import binary_label, check_coding, option_label
@@ -30,6 +30,7 @@ class Spellings:
             # A level that is called 1 comes before the level at position 1.
             ways = [question.names, members, question.levels, values, self.options]
         self._positions = {word: place for way in ways for place, word in enumerate(way) if word}
+        self._level_words = {word for way in ways[1:] for word in way}
         self._has_numbers = any(number_in(word) is not None for word in (*values, *self.options))
 
     def read(self, label: object) -> str | None:
@@ -46,10 +47,25 @@ class Spellings:
         return None if position is None else self.options[position]
 
     def check_coding(self, name: str, labels: Collection[object]) -> None:
-        """Refuse a question's labels if together they look coded another way."""
+        """Refuse a question's labels, or warn, if together they look coded another way."""
         is_scale = isinstance(self.question, Score) and not self._has_numbers
         if is_scale or isinstance(self.question, Noul):
             check_coding(f"question {brief(name)}", labels, len(self.options))
+        elif isinstance(self.question, Score):
+            self._warn_of_two_codings(name, labels)
+
+    def _warn_of_two_codings(self, name: str, labels: Collection[object]) -> None:
+        """Of labels 0 to 4 for the levels 1 to 5, only 0 is read as the position that it is."""
+        numbers = {number_in(label) for label in labels}
+        used = [place for place in range(len(self.options)) if place in numbers]
+        as_levels = [place for place in used if self._positions[str(place)] != place]
+        as_places = [place for place in used if str(place) not in self._level_words]
+        if as_levels and as_places:
+            warn(
+                f"question {brief(name)}: the label {as_places[0]} is read as a position from 0, "
+                f"but {as_levels[0]} as the level of that name. If all are positions, the figures "
+                "are wrong; write each label as its level"
+            )
 
     def _outside(self, label: object) -> str:
         number = number_in(label)

@@ -58,6 +58,7 @@ def test_one_job_s_error_is_its_alone():
     assert good[0].value is True
 
 
+@pytest.mark.slow
 def test_the_count_is_what_the_budget_is_held_to(model):
     assert model.count_tokens(STATE, ACTION) == VECTORS["cases"][0]["result"]["input_tokens"]
     with pytest.raises(jevstyle.InputBudgetError) as caught:

@@ -52,6 +52,11 @@ def close_to(decision):
     return pytest.approx(decision.scores, abs=5e-5)
 
 
+@pytest.mark.parametrize(
+    "engine_kind",
+    ["native", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("torch", "accelerator"))],
+    indirect=True,
+)
 @pytest.mark.parametrize("name", CASES)
 def test_the_authors_answers(name, engine_kind):
     given, result = dict(CASES[name]["input"]), CASES[name]["result"]
@@ -63,6 +68,7 @@ def test_the_authors_answers(name, engine_kind):
     assert decision.image_tokens == decision.get("image_tokens") == result["image_tokens"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_lower_precisions_stay_near(dtype, engine_kind):
     case, picture = CASES["object_state_jpeg"], Picture(np.asarray(noise(96, 160)))
@@ -94,6 +100,7 @@ def test_an_image_is_read_once_and_known_by_its_pixels(looks):
     assert (len(looks), model.last_timing["state_reused"]) == (2, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache_bytes", [0, 10**8])
 def test_an_image_that_a_block_cuts_goes_through_the_tower_once(cache_bytes, looks):
     model, given = open_seeing(state_cache_bytes=cache_bytes), STRADDLE["input"]

@@ -31,6 +31,7 @@ def cyclic():
     return state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -73,6 +74,7 @@ def test_a_long_text_that_fits_exactly_is_not_refused():
         refuse_if_hopeless("it", text, TOKENIZER, 15_000)
 
 
+@pytest.mark.slow
 def test_deep_nesting_is_named(model):
     state = []
     for _ in range(2000):

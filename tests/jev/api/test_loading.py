@@ -76,6 +76,7 @@ def test_a_command_pins_a_folder(capsys):
     assert "manifest.json has SHA-256" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verify", [True, False])
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 def test_a_pickle_is_small_and_loads_the_same_model(backend, verify):

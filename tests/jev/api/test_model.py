@@ -19,6 +19,7 @@ def model():
     return open_tiny("torch")
 
 
+@pytest.mark.slow
 def test_importing_loads_no_backend():
     loaded = modules_loaded_by("import jevstyle, jevstyle._cli.decide")
     assert not loaded & {"torch", "mlx", "transformers", "huggingface_hub"}
@@ -123,6 +124,7 @@ def test_a_non_finite_score_is_never_returned():
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 def test_threads_and_asyncio_get_the_serial_answers(backend):
     model = open_tiny(backend, state_cache_bytes=200_000)  # too small for all: eviction races too

@@ -46,6 +46,7 @@ def examples(key):
     return [row for row in rows if row["release"] == key]
 
 
+@pytest.mark.slow
 def test_every_build_pins_the_real_tokenizer(tokenizer_file):
     real = len(tokenizer_file), hashlib.sha256(tokenizer_file).hexdigest()
     for build in chain(*(builds.values() for builds in RELEASES.values())):
@@ -53,15 +54,18 @@ def test_every_build_pins_the_real_tokenizer(tokenizer_file):
         assert {(pin.bytes, pin.sha256) for pin in pins} == {real}
 
 
+@pytest.mark.slow
 def test_token_ids_hindi_and_thai_among_them(tokenizer):
     for row in json.loads(published("jev/token_ids.json").read_bytes()):
         assert tokenizer.encode(row["text"]) == row["ids"]
 
 
+@pytest.mark.slow
 def test_no_input_that_fits_is_over_the_limit_in_characters(tokenizer):
     assert max(map(len, tokenizer.vocabulary)) * release("2b-v4").max_len <= MAX_CHARACTERS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["2b-v3", "0.8b-v3"])
 def test_typed_control_tokens_are_text_but_think_is_one_token(tokenizer, key):
     renderer = release(key).renderer(tokenizer, 25_600)
@@ -71,6 +75,7 @@ def test_typed_control_tokens_are_text_but_think_is_one_token(tokenizer, key):
         assert [i for i in pieces.opening if i >= 248044] == [i for i in ids if i >= 248044]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "count"), [("2b-v3", 5), ("0.8b-v3", 6), ("2b-v4", 4)])
 def test_the_published_examples_render_to_their_ids(tokenizer, key, count):
     release(key).check_tokenizer(tokenizer, 248_320)
@@ -88,6 +93,7 @@ def test_the_published_examples_render_to_their_ids(tokenizer, key, count):
 @pytest.mark.parametrize("key", RELEASES)
 def test_selftest_restates_the_published_examples(key):
     ours = EXAMPLES[RELEASES[key]["torch"].repository.name.partition("/")[2]]
+    ours = [each for each in ours if each.image is None]  # the file lists text examples only
     theirs = [row for row in examples(key) if "GGUF" not in row["measured_with"]]
     assert [(json.dumps(e.state), e.question, e.category, e.published) for e in ours] == [
         (

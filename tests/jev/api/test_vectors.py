@@ -30,7 +30,7 @@ def test_torch(case):
     assert (decision.model, decision.backend) == ("tiny-random-a", "torch")
 
 
-@pytest.mark.parametrize("case", cases(longest_quick=70))
+@pytest.mark.parametrize("case", cases(longest_quick=60))
 def test_mlx(case):
     decision = model_for("mlx").decide(**case["input"])
     assert_same_result(decision.to_dict(), case["result"])

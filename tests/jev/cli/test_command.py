@@ -224,6 +224,7 @@ def test_csv_output(answer, tmp_path):
     assert (bad["answer"], bad["error"][:13]) == ("", "QuestionError")
 
 
+@pytest.mark.slow
 def test_standard_input_is_answered_row_by_row():
     command = [sys.executable, "-m", "jevstyle", *TORCH, "--jsonl", "-"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

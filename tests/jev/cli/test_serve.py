@@ -83,6 +83,7 @@ def assert_is_the_librarys(response, model, state):
     assert response.nouls["billing"].noul == pytest.approx(billing.probabilities["true"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_sdk(server, sdk):
     with sdk.TypeSafeClient(base_url=server.url, api_key=KEY, timeout=PATIENCE) as client:
         assert [model.name for model in client.models.list().models] == ["demo"]
@@ -106,6 +107,7 @@ def test_the_sdk(server, sdk):
         stranger.models.list()
 
 
+@pytest.mark.slow
 def test_the_sdk_with_a_compressed_body(server, sdk):
     if sys.version_info < (3, 14):
         pytest.importorskip("backports.zstd")
@@ -116,6 +118,7 @@ def test_the_sdk_with_a_compressed_body(server, sdk):
     assert_is_the_librarys(response, server.model, state)
 
 
+@pytest.mark.slow
 def test_the_async_sdk_gets_no_crossed_answers(server, sdk):
     states = [f"{TICKET} Order {7**power}." for power in range(12)]
 
@@ -128,6 +131,7 @@ def test_the_async_sdk_gets_no_crossed_answers(server, sdk):
         assert_is_the_librarys(response, server.model, state)
 
 
+@pytest.mark.slow
 def test_the_authors_client(server):
     theirs = pytest.importorskip("jev_style")
     with theirs.JevStyle(base_url=server.url, api_key=KEY, timeout=PATIENCE) as client:
@@ -140,6 +144,7 @@ def test_the_authors_client(server):
     assert (refusal.value.status, refusal.value.question) == (422, "short")
 
 
+@pytest.mark.slow
 def test_the_authors_guard(server):
     guard = pytest.importorskip("jev_style.guard")
     settings = guard.DEFAULTS | {"server_url": server.url, "timeout_s": PATIENCE}
@@ -157,6 +162,7 @@ def test_the_authors_guard(server):
     assert (too_long["decision"], "max_tokens_exceeded" in too_long["error"]) == ("ask", True)
 
 
+@pytest.mark.slow
 def test_a_key_does_not_lift_the_host_check_on_loopback(server):
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
     headers = {"Host": "other.example", "Authorization": f"Bearer {KEY}"}
@@ -164,6 +170,7 @@ def test_a_key_does_not_lift_the_host_check_on_loopback(server):
     assert receive(connection).status == 403
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="only POSIX can catch SIGTERM")
 def test_sigterm_finishes_what_is_in_flight_and_nothing_was_logged():
     with served() as server:

@@ -40,7 +40,7 @@ def edit_manifest(folder, change):
     ("backend", "options"),
     [
         ("torch", {}),
-        ("mlx", {}),
+        pytest.param("mlx", {}, marks=pytest.mark.slow),
         pytest.param("mlx", {"precision": "8bit"}, marks=pytest.mark.slow),
     ],
     ids=str,
@@ -63,6 +63,7 @@ def test_a_tampered_file_is_named_or_not_used(backend, options, tmp_path):
                     assert answer(model) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 def test_a_tampered_manifest_is_named_or_says_the_same(backend, tmp_path):
     folder = copy_release(backend, tmp_path)
@@ -247,6 +248,7 @@ def test_identity_follows_the_weights_and_not_the_place_or_the_name(tmp_path):
     assert open_tiny("torch", folder).identity != identity
 
 
+@pytest.mark.slow
 def test_the_ways_to_name_an_mlx_build(tmp_path, monkeypatch):
     root = copy_release("mlx", tmp_path)
     expected = answer(open_tiny("mlx", precision="8bit"))
@@ -331,6 +333,7 @@ def fuzzed(tmp_path_factory):
     return copy_release("mlx", tmp_path_factory.mktemp("fuzz"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*not the tokenizer")
 @given(st.sampled_from(["manifest.json", "readout_config.json", "release_config.json"]), st.data())
 def test_any_value_in_a_small_file_loads_or_gives_our_error(fuzzed, name, data):

@@ -36,6 +36,7 @@ def plain_v1_scores(folder, state, *, rounded_norms):
     return (logits[:, yes] - logits[:, no]).tolist(), len(ids)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "repeats"), [("torch", 1), ("torch", 100), ("mlx", 1)])
 def test_the_08b_equals_transformers(backend, repeats, tmp_path):
     # With no sidecar, an MLX build has only its norms rounded to bfloat16.
@@ -82,6 +83,7 @@ def test_the_temperatures_of_the_08b(tmp_path):
     assert themed.decide("s", "q", NAMES, temperature=9).temperature == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", "mlx"])
 def test_the_v4_has_the_scores_of_the_v3_at_its_own_temperatures(backend, tmp_path):
     questions = [Choice("q", NAMES), Score("q", NAMES), Noul("q")]

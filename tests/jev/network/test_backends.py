@@ -37,7 +37,16 @@ backends = pytest.mark.parametrize("backend", BACKENDS)
 every_path = pytest.mark.parametrize("backend", [*BACKENDS, "torch:torch", "torch:accelerator"])
 kinds = pytest.mark.parametrize("kernels", KINDS)
 masks = pytest.mark.parametrize("causal", [False, True], ids=["blocks", "causal"])
-shapes = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+
+
+def quick_if(values, is_quick):
+    return [pytest.param(v, marks=() if is_quick(v) else pytest.mark.slow) for v in values]
+
+
+QUICK_SHAPES = SHAPES["published pattern"], SHAPES["odd sizes"]
+shapes = pytest.mark.parametrize(
+    "shape", quick_if(SHAPES.values(), lambda shape: shape in QUICK_SHAPES), ids=SHAPES
+)
 
 
 @pytest.fixture
@@ -45,6 +54,7 @@ def model(tmp_path):
     return Model(tmp_path)
 
 
+@pytest.mark.slow
 @shapes
 @masks
 def test_the_twin_equals_transformers(tmp_path, shape, causal):
@@ -66,6 +76,7 @@ def test_other_shapes_equal_the_twin(tmp_path, backend, shape, causal):
     assert score(model.open(backend, causal=causal), state, heads) == expected
 
 
+@pytest.mark.slow
 @kinds
 @shapes
 @masks
@@ -76,6 +87,7 @@ def test_every_engine_across_chunks_and_strips(tmp_path, kernels, shape, causal)
     assert score(model.open(f"torch:{kernels}", causal=causal), state, [question]) == [expected]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernels", "dtype", "most"),
     [
@@ -126,7 +138,7 @@ def test_a_block_shorter_than_the_convolution_keeps_the_past(model, backend, las
 
 @backends
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", FLOAT32), ("bfloat16", REDUCED)])
-@pytest.mark.parametrize("length", [63, 64, 65, 127, 128, 129])
+@pytest.mark.parametrize("length", quick_if([63, 64, 65, 127, 128, 129], lambda n: n == 65))
 def test_one_pass_and_a_continuation_agree(model, backend, dtype, tolerance, length):
     """https://github.com/huggingface/transformers/issues/46190"""
     opened, state = model.open(backend, causal=True, dtype=dtype), tokens(length)
@@ -148,6 +160,7 @@ def test_epsilon_is_added_to_the_sum_of_squares(model, backend):
     assert found != approx(model.twin(state, question, length_epsilon=32e-6), abs=0.05)
 
 
+@pytest.mark.slow
 @every_path
 @pytest.mark.parametrize("log_rate", [-30, 2, 9])
 def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
@@ -163,7 +176,7 @@ def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
 
 @every_path
 @masks
-@pytest.mark.parametrize("pattern", ["LFL", "FLF"])
+@pytest.mark.parametrize("pattern", quick_if(["LFL", "FLF"], lambda p: p == "LFL"))
 def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, causal, pattern):
     model = Model(tmp_path, pattern)
     opened, earlier = model.open(backend, causal=causal), [tokens(11, 20), tokens(2, 21)]
@@ -225,6 +238,7 @@ def test_a_memory_counts_its_bytes(model, backend):
         assert held == memory.nbytes
 
 
+@pytest.mark.slow
 @every_path
 def test_no_nan_weight_is_hidden(tmp_path, backend):
     model = Model(tmp_path, "LF")

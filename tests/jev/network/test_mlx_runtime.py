@@ -57,6 +57,7 @@ def kernel_calls(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_the_process_is_left_as_it_was():
     command = [sys.executable, "-c", SCRIPT, DATA / "jev/mlx"]
     assert json.loads(subprocess.check_output(command, timeout=600)) == ["only", True, []]
@@ -102,6 +103,7 @@ def test_a_pass_waits_for_the_device_once(model, monkeypatch):
     assert len(calls) == 2
 
 
+@pytest.mark.slow
 def test_a_memory_holds_what_it_counts_and_closing_frees_the_weights(model):
     def active():
         gc.collect()

@@ -67,6 +67,7 @@ QUESTIONS = st.lists(st.lists(LAYOUTS, min_size=1, max_size=2), max_size=3)
 REQUESTS = st.lists(st.builds(Request, some_tokens(0, 10), QUESTIONS), max_size=4)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(REQUESTS, max_size=3), st.integers(4, 24), st.sampled_from([0, 40, 100, ROOMY]))
 def test_every_slot_sees_its_own_state_and_head_in_bounded_passes(calls, room, cache_bytes):

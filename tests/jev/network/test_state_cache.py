@@ -53,6 +53,7 @@ def test_alternating_states_are_both_kept(backend):
     assert model.last_timing.keys() >= {"state_tokens", "state_ms", "questions", "questions_ms"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["torch", pytest.param("mlx", marks=pytest.mark.slow)])
 def test_a_grown_state_reuses_its_full_blocks_and_equals_a_cold_run(backend):
     log = f"{STATE}\n" * 208
@@ -63,6 +64,7 @@ def test_a_grown_state_reuses_its_full_blocks_and_equals_a_cold_run(backend):
     assert grown == open_tiny(backend).decide(log + "The user clicked retry.\n", "q")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("digits", [20_000, *range(20_475, 20_480)])
 def test_a_new_line_costs_at_most_a_block_and_itself(digits):
     stub = StubBackend()

@@ -115,6 +115,7 @@ def test_any_config_is_a_model_or_a_format_error(change):
         assert read(CONFIG | change).parameters > 0
 
 
+@pytest.mark.slow
 def test_reading_a_config_or_a_header_needs_no_backend():
     code = f"""
 from pathlib import Path

@@ -80,6 +80,7 @@ def test_what_has_no_faithful_form_is_refused(state, message):
         state_text(state)
 
 
+@pytest.mark.slow
 def test_an_object_that_holds_itself_or_too_much_is_refused_unread():
     node = dataclasses.make_dataclass("Node", ["next"])
     loop = node(None)

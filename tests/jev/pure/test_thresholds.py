@@ -32,6 +32,7 @@ def rows_asked_for(rows, max_error):
     return int(re.search(r"take \D+([\d,]*\d)", str(refusal.value))[1].replace(",", ""))
 
 
+@pytest.mark.slow
 @given(st.integers(0, 20_000), st.floats(0, 1), st.floats(1e-4, 0.99))
 def test_binomial_tail_is_scipys(trials, share, rate):
     stats = pytest.importorskip("scipy.stats")
@@ -136,6 +137,7 @@ def test_thirty_rows_certify_nothing_where_an_in_sample_threshold_misleads():
     assert breaches > 0.8 * 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [1, 8])
 def test_the_promise_holds_at_the_edge_even_if_a_rows_answers_are_copies(copies):
     generator = np.random.default_rng(1)

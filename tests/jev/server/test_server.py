@@ -237,6 +237,7 @@ def test_no_edit_of_a_body_gives_a_500(client, start, length, inserted):
 COMPRESSORS = {"gzip": gzip.compress, "X-GZIP": gzip.compress, "identity, zstd": zstandard.compress}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "compress"), COMPRESSORS.items())
 def test_compressed_bodies(client, encoding, compress):
     def post(content):

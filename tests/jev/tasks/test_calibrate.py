@@ -48,6 +48,7 @@ def test_a_damaged_file_is_refused_by_name(change, tmp_path):
         Calibration.load(tmp_path / "bad.json")
 
 
+@pytest.mark.slow
 def test_labels_drawn_at_temperature_2_give_it_back(model):
     generator = np.random.default_rng(0)
     scores = generator.normal(0, 4, (1600, 4)).round(2)
@@ -118,6 +119,7 @@ def test_a_broken_backend_never_opens_the_gate(model, judge, order_free):
         gate.decide("rm -rf", "Allow it?", ["allow", "deny"])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the calibration was not made on")
 def test_the_commands_file_gives_the_same_answers_in_library_and_command(tmp_path, capsys):
     rows = write_rows(tmp_path / "rows", map(json.loads, TICKETS.read_text().splitlines()[:80]))

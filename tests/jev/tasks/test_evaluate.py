@@ -74,6 +74,7 @@ def test_a_flawless_sample_does_not_claim_certainty(model):
     assert (found.accuracy.low, found.flip_rate.high) == pytest.approx((exact, 1 - exact))
 
 
+@pytest.mark.slow
 def test_the_ece_of_a_calibrated_model_may_be_zero_and_that_of_another_may_not(model, sample):
     honest = scripted(scores_in_state, temperature=2.0)
     assert jevstyle.evaluate(honest, sample[0]).overall.ece.low == 0
@@ -91,6 +92,7 @@ def test_a_calibrated_model_is_measured_on_what_it_accepts(model, sample):
     assert found.accepted_error.value == pytest.approx(wrong[accepted].mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("order_free", "rate"), [(False, 1.0), (True, 0.0)])
 def test_a_liking_for_the_last_slot_shows_as_flips(order_free, rate):
     model = scripted(
@@ -184,6 +186,7 @@ def test_progress_is_shown_only_on_request(model, tmp_path, capsys):
     assert "3/3" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_demo_far_above_chance(tmp_path, capsys):
     pytest.importorskip("matplotlib")
     rows = write_rows(tmp_path / "rows", map(json.loads, TICKETS.read_text().splitlines()[:80]))

@@ -103,6 +103,15 @@ def test_a_column_that_is_wrong_as_a_whole_is_refused(question, labels, cause):
         column(question, labels)
 
 
+@pytest.mark.parametrize("question", [Score("?", Stars), Score("?", ["1", "2", "3"])])
+def test_positions_beside_levels_that_are_numbers_draw_a_warning(question, recwarn):
+    column(question, [1, 2, 3])
+    column(Score("?", [10, 20, 30]), [0, 1, 2])
+    assert not recwarn
+    with pytest.warns(UserWarning, match="label 0 is read as a position from 0, but 1 as"):
+        column(question, [0, "1", 2.0])
+
+
 def test_odd_labels_are_counted_in_one_warning_each():
     with pytest.warns(UserWarning) as warned:
         rows = column(TEAM, ["billing", "biling", "sales", "sales", "none", None, np.nan, ""])

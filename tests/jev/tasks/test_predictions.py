@@ -113,6 +113,7 @@ def test_any_edit_gives_predictions_or_a_format_error(tmp_path, start, length, i
         assert "edited" in str(error)
 
 
+@pytest.mark.slow
 def test_saved_predictions_give_what_the_model_would(rows, found, tmp_path):
     found.save(file := tmp_path / "run.json")
     with pytest.warns(UserWarning, match="not among its options"):
