@@ -1,6 +1,7 @@
 """From a release's name, or a folder, to a verified model on the backend that fits."""
 
 from contextlib import nullcontext, suppress
+from pathlib import Path
 
 from _pinrun.checks import StrPath
 from _pinrun.errors import MissingFileError
@@ -86,8 +87,8 @@ def download(
     manifest_sha256: str | None = None,
     cache_dir: StrPath | None = None,
     offline: bool = False,
-) -> LoadReport:
-    """Fetch and verify the files that `load` would use, without loading them.
+) -> Path:
+    """Fetch and verify the files that `load` would use, and return the folder where they lie.
 
     The arguments are those of `load`. It needs neither torch nor MLX, so one machine can fetch
     for another. Files that are already there, a folder's included, are only verified.
@@ -95,10 +96,21 @@ def download(
 
     Examples:
         >>> import jevstyle
-        >>> report = jevstyle.download("demo")
-        >>> report.ok, report.checked
-        (True, 4)
+        >>> (jevstyle.download("demo") / "tokenizer.json").exists()
+        True
     """
+    return fetch(model, backend, precision, manifest_sha256, cache_dir, offline).folder
+
+
+def fetch(
+    model: StrPath,
+    backend: BackendName | None,
+    precision: Precision | None,
+    manifest_sha256: str | None,
+    cache_dir: StrPath | None,
+    offline: bool,
+) -> LoadReport:
+    """`download`, with the report that its command prints."""
     source = name_or_folder(model)
     backend = choose_backend(source, backend, {"precision": precision})
     folder = Folder.open(

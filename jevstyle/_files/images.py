@@ -6,10 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol
 
 import attrs
 import numpy as np
+from typing_extensions import TypeAliasType
 
 from _pinrun.checks import StrPath, brief, require_path, warn
 from _pinrun.errors import FileAccessError, InputError, InputTypeError, PinrunError, needs_extra
@@ -29,7 +30,7 @@ class PillowImage(Protocol):
     def getbands(self) -> tuple[str, ...]: ...
 
 
-ImageLike: TypeAlias = StrPath | bytes | PillowImage
+ImageLike = TypeAliasType("ImageLike", StrPath | bytes | PillowImage)
 
 MAX_FILE_BYTES = 64 << 20
 MAX_FILE_PIXELS = 80_000_000

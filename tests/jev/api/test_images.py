@@ -196,7 +196,7 @@ def test_download_fetches_the_tower_too(published):
     model = jevstyle.load("2b-v4", device="cpu", offline=True)
     with pytest.raises(FileNotFoundError, match=f"hf download .* {TOWER_SHARD}"):
         model.decide("s", "q", images=[PLAIN])
-    assert TOWER_SHARD in jevstyle.download("2b-v4", backend="torch").trust
+    assert (jevstyle.download("2b-v4", backend="torch") / TOWER_SHARD).exists()
     assert model.decide("s", "q", images=[PLAIN]).image_tokens == 12
 
 
@@ -229,7 +229,7 @@ def test_download_verifies_a_folders_tower_if_it_has_one(tmp_path):
     folder = writable_copy(MODEL, tmp_path / "v4")
     for fault in tamperings(folder / TOWER_SHARD):
         if fault == "removed":
-            assert TOWER_SHARD not in jevstyle.download(folder).trust
+            assert jevstyle.download(folder) == folder
         else:
             with pytest.raises(jevstyle.VerificationError, match=TOWER_SHARD):
                 jevstyle.download(folder)

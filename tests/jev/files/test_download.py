@@ -122,11 +122,12 @@ def test_a_download_is_all_that_an_offline_load_needs(hub, publish, options, tmp
     if "precision" in options:
         pytest.importorskip("mlx.core")
     publish(options.get("backend", "mlx"))
-    report = jevstyle.download("2b-v3", cache_dir=tmp_path / "kept", **options)
-    assert downloads(hub) == sorted([*report.trust, "manifest.json"])
+    folder = jevstyle.download("2b-v3", cache_dir=tmp_path / "kept", **options)
+    fetched = downloads(hub)
     hub.requests.clear()
     model = jevstyle.load("2b-v3", cache_dir=tmp_path / "kept", offline=True, **options)
-    assert (model.load_report, hub.requests) == (report, [])
+    assert (model.load_report.folder, hub.requests) == (folder, [])
+    assert fetched == sorted([*model.load_report.trust, "manifest.json"])
 
 
 def test_a_download_verifies_the_weights(publish):

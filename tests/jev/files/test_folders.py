@@ -131,7 +131,7 @@ def test_the_digest_of_a_manifest_pins_the_whole_folder(backend, tmp_path):
     assert set(model.load_report.trust.values()) == {"digest"}
     edit_json(folder / "readout_config.json", temperatures={"global": 2})
     write_manifest(folder)
-    assert jevstyle.download(folder).ok
+    assert jevstyle.download(folder) == folder
     for attempt in (partial(open_tiny, backend), jevstyle.load, jevstyle.download):
         with pytest.raises(VerificationError, match=f"manifest.json has .* {digest} is pinned"):
             attempt(folder, manifest_sha256=digest)
