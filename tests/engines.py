@@ -1,4 +1,6 @@
-"""Engines that take each hardware-dependent path, on the CPU of any machine."""
+"""Engines that take each hardware-dependent path, on any CPU, and a host's settings."""
+
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -19,3 +21,27 @@ def make_engine(kind, precision="float32"):
         library = native_library() or pytest.fail("the kernels failed their self-check")
         return Engine(CPU, precision, library, "native")
     return Engine(CPU, precision, products="widened")
+
+
+@contextmanager
+def changed(read, write, value):
+    before = read()
+    write(value)
+    try:
+        yield
+    finally:
+        write(before)
+
+
+HOST_SETTINGS = {
+    "autocast": lambda: torch.autocast("cpu", torch.bfloat16),
+    "default device": lambda: torch.device("meta"),
+    "default dtype": lambda: changed(torch.get_default_dtype, torch.set_default_dtype, torch.half),
+    "matmul precision": lambda: changed(
+        torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "medium"
+    ),
+    "threads": lambda: changed(torch.get_num_threads, torch.set_num_threads, 3),
+    "deterministic": lambda: changed(
+        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, True
+    ),
+}

@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 import torch
@@ -18,7 +16,7 @@ from tests.dna.support import (
     export_state,
     random_state,
 )
-from tests.engines import make_engine
+from tests.engines import HOST_SETTINGS, make_engine
 
 TOLERANCE = VECTORS["tolerance"]["logits_abs"]
 
@@ -102,26 +100,6 @@ def test_overflow_is_an_error_and_not_token_zero(tmp_path):
     state["blocks.1.down.weight"].fill_(3e38)
     with pytest.raises(FormatError, match="overflowed"):
         export_state(state, tmp_path / "out")
-
-
-@contextmanager
-def changed(read, write, value):
-    before = read()
-    write(value)
-    try:
-        yield
-    finally:
-        write(before)
-
-
-HOST_SETTINGS = {
-    "autocast": lambda: torch.autocast("cpu"),
-    "default device": lambda: torch.device("meta"),
-    "default dtype": lambda: changed(torch.get_default_dtype, torch.set_default_dtype, torch.half),
-    "rounded products": lambda: changed(
-        torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "medium"
-    ),
-}
 
 
 @pytest.mark.parametrize("setting", HOST_SETTINGS)
