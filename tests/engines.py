@@ -14,12 +14,15 @@ CPU = torch.device("cpu")
 
 
 def make_engine(kind, precision="float32"):
-    """`native`: the C kernels. `torch`: a CPU without them. `accelerator`: what a GPU runs."""
+    """`native`: the C kernels. `torch`: a CPU without them. `accelerator`: what a GPU runs.
+
+    `mixed`: the C kernels around torch's products, as on a CPU with bfloat16 instructions.
+    """
     if kind == "accelerator":
         return Engine(CPU, precision, few_shapes=True)
-    if kind == "native" and chosen_variant() not in (None, "torch"):
+    if kind in ("native", "mixed") and chosen_variant() not in (None, "torch"):
         library = native_library() or pytest.fail("the kernels failed their self-check")
-        return Engine(CPU, precision, library, "native")
+        return Engine(CPU, precision, library, "native" if kind == "native" else "torch")
     return Engine(CPU, precision, products="widened")
 
 

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.library import Checked, Library, checked, floats
+from _pinrun.kernels.library import Checked, Library, checked
 from _pinrun.kernels.linear_torch import cast
+from _pinrun.kernels.memory import floats
 from _pinrun.kernels.packing import Indices, Packing, Placed, joined
 
 STRIP = 256  # the tokens in a task of the native form

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from _pinrun.kernels.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Checked, checked, floats
+from _pinrun.kernels.library import Checked, checked
 from _pinrun.kernels.linear_torch import TorchLinear
+from _pinrun.kernels.memory import floats
 
 
 def dots(engine: Engine, table: Tensor, x: Tensor, rows: NDArray[np.intp] | None = None) -> Tensor:

@@ -13,6 +13,7 @@ import torch
 
 from _pinrun.errors import UnavailableError
 from _pinrun.kernels.library import Library
+from _pinrun.kernels.memory import recycling
 from _pinrun.kernels.turns import turns_on
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
@@ -75,6 +76,7 @@ class Engine:
         with ExitStack() as stack:
             stack.enter_context(turns_on(str(self.device)))
             stack.enter_context(torch.inference_mode())
+            stack.enter_context(recycling())
             for kind in {"cpu", self.device.type}:
                 if torch.amp.is_autocast_available(kind):
                     stack.enter_context(torch.autocast(kind, enabled=False))

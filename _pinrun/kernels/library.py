@@ -47,11 +47,6 @@ def checked(
     return Checked(tensor)
 
 
-def floats(*shape: int) -> Tensor:
-    """Room for a kernel's results, whatever the host's default type and device."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
-
-
 def encode(fields: Sequence[Field]) -> bytes:
     """A C struct whose fields are all 8 bytes wide."""
     return b"".join(map(_encoded, fields))

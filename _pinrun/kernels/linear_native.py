@@ -9,8 +9,8 @@ from torch import Tensor
 from _pinrun.kernels.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.int8 import BLOCK
-from _pinrun.kernels.library import Checked, Field, Library, checked, floats
-from _pinrun.kernels.memory import lasting
+from _pinrun.kernels.library import Checked, Field, Library, checked
+from _pinrun.kernels.memory import floats, lasting
 
 _STORAGES = (torch.float32, torch.bfloat16, torch.int8)
 _NUMBERS_AT_ONCE = 1 << 20  # packing takes a few copies of these, not of the whole weight

@@ -1,28 +1,68 @@
-"""Memory for weights, which stay as long as their model."""
+"""Memory for weights and for the kernels' results, outside the heap.
+
+In the heap, weights would pin the gaps that loading leaves between them. And glibc gives a layer's
+results back to the system, so that the next layer would fault them in again, page by page.
+"""
 
 import math
 import mmap
-from contextlib import suppress
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor
 
 _SMALL = 1 << 18
+_HUGE_PAGE = 1 << 21
+
+_spare: ContextVar[defaultdict[int, list[mmap.mmap]] | None] = ContextVar("spare", default=None)
 
 
 def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
-    """An empty CPU tensor on pages of its own.
-
-    In the heap, weights would pin the gaps that loading leaves between them. Here they also get
-    huge pages where the system has them, which a product streams faster.
-    """
+    """An empty CPU tensor on pages of its own."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _SMALL or not hasattr(mmap, "MAP_PRIVATE"):
+    if not _is_worth_pages(size):
         return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.frombuffer(_pages(size), dtype=dtype).view(shape)
+
+
+def floats(*shape: int) -> Tensor:
+    """Room for a kernel's results, whatever the host's default type and device."""
+    size, spare = 4 * math.prod(shape), _spare.get()
+    if spare is None or not _is_worth_pages(size):
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
+    alike = spare[rounded := -(-size // _HUGE_PAGE) * _HUGE_PAGE]
+    pages = alike.pop() if alike else _pages(rounded)
+    loan = memoryview(pages)[:size]  # it lives as long as any view of the tensor
+    weakref.finalize(loan, alike.append, pages).atexit = False
+    return torch.frombuffer(loan, dtype=torch.float32).view(shape)
+
+
+@contextmanager
+def recycling() -> Iterator[None]:
+    """Within the block, `floats` uses again the room of results that are gone."""
+    token = _spare.set(defaultdict(list))
+    try:
+        yield
+    finally:
+        for alike in (_spare.get() or {}).values():
+            alike.clear()  # a result that lives on would keep them
+        _spare.reset(token)
+
+
+def _is_worth_pages(size: int) -> bool:
+    return size >= _SMALL and hasattr(mmap, "MAP_PRIVATE")
+
+
+def _pages(size: int) -> mmap.mmap:
+    """Huge ones where the system has them: they fault in and stream faster."""
     try:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError as error:
-        raise MemoryError(f"no memory is left for {size:,} bytes of weights") from error
+        raise MemoryError(f"no memory is left for {size:,} more bytes") from error
     with suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(pages, dtype=dtype).view(shape)
+    return pages

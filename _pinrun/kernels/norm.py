@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Checked, checked, floats
+from _pinrun.kernels.library import Checked, checked
 from _pinrun.kernels.linear_torch import cast
+from _pinrun.kernels.memory import floats
 
 
 class Norm:

@@ -94,6 +94,7 @@ def test_every_engine_across_chunks_and_strips(tmp_path, kernels, shape, causal)
         ("native", "bfloat16", 0.005),
         ("torch", "bfloat16", 0.005),
         ("accelerator", "bfloat16", 0.04),
+        ("mixed", "bfloat16", 0.04),
         ("native", "int8", 0.2),
         ("torch", "int8", 0.2),
     ],

@@ -1,0 +1,27 @@
+import mmap
+
+import pytest
+
+from _pinrun.kernels.memory import floats, recycling
+
+pytestmark = pytest.mark.skipif(not hasattr(mmap, "MAP_PRIVATE"), reason="torch allocates there")
+
+
+def test_room_is_used_again_only_when_every_view_of_it_is_gone():
+    with recycling():
+        first = floats(512, 512).fill_(7)
+        address, kept = first.data_ptr(), first[3:].numpy()
+        del first
+        second = floats(512, 512).fill_(1)
+        assert second.data_ptr() != address
+        assert (kept == 7).all()
+        del kept
+        assert (floats(500, 512) == 7).all()
+
+
+def test_a_result_outlives_its_pass():
+    with recycling():
+        result = floats(512, 512).fill_(7)
+    with recycling():
+        floats(512, 512).fill_(1)
+    assert (result == 7).all()
