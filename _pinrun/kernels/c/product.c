@@ -11,7 +11,7 @@
 #include "tile.h"
 
 enum { SLAB = 288, DEPTH = LANES == 16 ? 128 : 256, GROUP = 4 };
-enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 6, STREAMS = 4 };
+enum { ROWS_TO_PREPARE = 12, ROWS_AHEAD = 12, STREAMS = 4 };
 
 /* A chunk of int8 is a block, which has one grid on each side. */
 INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : DEPTH; }
@@ -85,21 +85,37 @@ static void activate_panel(const Slab *slab, Vector *restrict sums, Index column
     activate(sums, 2 * rows, m->gated ? 2 : 1, slab->product.activation);
 }
 
+/* One vector of results, of which `count` are wanted. */
+INLINE void write_vector(const Product *p, Vector y, Index at, Index count) {
+    if (p->times) y *= load_some(p->times + at, count);
+    if (p->plus) y += load_some(p->plus + at, count);
+    store_some(p->y + at, y, count);
+}
+
+INLINE void write_panel(const Product *p, const Vector *pair, Index at, Index count) {
+    if (p->matrix.gated) {
+        write_vector(p, pair[0] * pair[1], at, count);
+    } else {
+        write_vector(p, pair[0], at, count);
+        if (count > LANES) write_vector(p, pair[1], at + LANES, count - LANES);
+    }
+}
+
 static void write_results(const Slab *slab, const Vector *sums, Index first_panel, Index panels) {
     const Product p = slab->product;
-    Index vectors = p.matrix.gated ? 1 : 2, first = first_panel * vectors * LANES;
-    Index width = least(panels * vectors * LANES, p.matrix.outputs - first);
+    Index outputs = p.matrix.outputs, each = p.matrix.gated ? LANES : PANEL;
     for (Index row = 0; row < p.rows; row++) {
-        for (Index i = 0; i * LANES < width; i++) {
-            Index at = row * p.matrix.outputs + first + i * LANES, count = width - i * LANES;
-            const Vector *pair = sums + 2 * ((p.matrix.gated ? i : i / 2) * p.rows + row);
-            Vector y = p.matrix.gated ? pair[0] * pair[1] : pair[i % 2];
-            if (p.times) y *= load_some(p.times + at, count);
-            if (p.plus) y += load_some(p.plus + at, count);
-            store_some(p.y + at, y, count);
-            if (row + ROWS_AHEAD < p.rows) {
-                __builtin_prefetch(p.y + at + ROWS_AHEAD * p.matrix.outputs, 1);
-                if (p.plus) __builtin_prefetch(p.plus + at + ROWS_AHEAD * p.matrix.outputs);
+        Index ahead = row + ROWS_AHEAD < p.rows ? ROWS_AHEAD * outputs : 0;
+        for (Index panel = 0; panel < panels; panel++) {
+            Index column = (first_panel + panel) * each, at = row * outputs + column;
+            const Vector *pair = sums + 2 * (panel * p.rows + row);
+            __builtin_prefetch(p.y + at + ahead, 1);
+            if (p.plus) __builtin_prefetch(p.plus + at + ahead);
+            /* Compiled apart, a whole panel has no end to check. */
+            if (column + each <= outputs) {
+                write_panel(&p, pair, at, PANEL);
+            } else {
+                write_panel(&p, pair, at, outputs - column);
             }
         }
     }

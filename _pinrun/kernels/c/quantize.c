@@ -16,6 +16,7 @@ INLINE void rotate_block(const float *from, float *to) {
     enum { COUNT = BLOCK / LANES };
     Vector x[COUNT];
     UNROLLED for (int i = 0; i < COUNT; i++) {
+        if (i * LANES % 16 == 0) __builtin_prefetch(from + i * LANES + 2 * BLOCK);
         x[i] = rotate_lanes(load(from + i * LANES) * (1 / sqrtf(BLOCK)));
     }
     UNROLLED for (int distance = 1; distance < COUNT; distance *= 2) {
