@@ -1,5 +1,6 @@
 """The one reader of users' rows: files, told apart by their content, data frames and dicts."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -47,7 +48,7 @@ def read_table(
         return _file_records(table, schema, quoting, comments)
     if (frame := as_frame(table)) is not None:
         return frame_records(frame, schema)
-    if isinstance(table, Mapping | bytes) or not isinstance(table, Iterable):
+    if isinstance(table, Mapping | bytes | io.IOBase) or not isinstance(table, Iterable):
         raise InputTypeError(
             "the table must be a path, a data frame or an iterable of rows, each a dict, "
             f"not {brief(table)}"

@@ -26,6 +26,8 @@ from bio2nl_runtime._tasks.difference import Difference, Sample, by_seed, differ
 
 # A bootstrap over fewer groups than this gives intervals that are far too narrow.
 _FEWEST_GROUPS = 20
+# With fewer pairs, real margins may well all lie between 0 and 1.
+_FEWEST_TO_SUSPECT = 20
 BASELINES = _MAJORITY, _OVERLAP = "majority class", "3-mer overlap"
 _METRICS = ("accuracy", "balanced_accuracy", "auroc")
 
@@ -265,6 +267,11 @@ def _margin_array(name: str, values: ArrayLike, count: int) -> Floats:
         raise problem from None
     if array.shape != (count,) or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise problem
+    if count >= _FEWEST_TO_SUSPECT and array.min() > 0 and array.max() <= 1:
+        warn(
+            f"margins[{name!r}] all lie between 0 and 1, so each predicts label 1; "
+            "if they are probabilities, subtract 0.5"
+        )
     return array.astype(np.float64)
 
 

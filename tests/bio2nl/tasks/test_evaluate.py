@@ -156,3 +156,9 @@ def outline(value):
     if isinstance(value, list):
         return list(map(outline, value))
     return value if isinstance(value, str) else type(value)
+
+
+def test_probabilities_in_place_of_margins_draw_a_warning():
+    pairs = [Pair(f"a{number}", "b", label=number % 2) for number in range(20)]
+    with pytest.warns(UserWarning, match="if they are probabilities, subtract 0.5"):
+        evaluate(pairs, {"mine": [0.1, 0.9] * 10})

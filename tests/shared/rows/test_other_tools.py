@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import io
 
 import pytest
 
@@ -91,3 +92,8 @@ def test_a_signed_number_in_a_csv_result_stays_a_number(tmp_path):
         results.write(cells)
     [row] = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
     assert row == cells | {"c": "'-1+A1"}
+
+
+def test_an_open_file_is_not_taken_for_rows():
+    with pytest.raises(InputError, match="must be a path"):
+        read_table(io.StringIO("left,right\na,b\n"), Schema(["left", "right"]))
