@@ -104,7 +104,7 @@ static void attend_queries(const Attention *a, const Strip *strip, Index key_hea
     float *keys = take(&scratch, KEYS * size), *values = take(&scratch, KEYS * size);
     Vector *scores = (Vector *)take(&scratch, KEYS * PANEL);
     Panel *panels[QUERIES / PANEL];
-    Index most_seen[QUERIES / PANEL];
+    Index most_seen[QUERIES / PANEL] = {0};
 
     for (Index p = 0; p < panel_count; p++) {
         panels[p] =
