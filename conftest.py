@@ -1,6 +1,7 @@
 """Collects the examples in the README, the docs and the docstrings as tests."""
 
 import doctest
+import importlib
 import os
 import re
 import shutil
@@ -18,6 +19,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too, this keeps Ray on loopback
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+# The errors that the packages share are named after the first of them to be imported.
+importlib.import_module("jevstyle")
 
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 

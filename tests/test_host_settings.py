@@ -35,6 +35,7 @@ def host_state():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", HOST_SETTINGS)
 def test_under_each_setting(engine_kind, setting):
     expected = answers()

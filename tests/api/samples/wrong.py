@@ -17,7 +17,7 @@ jevstyle.calibrate(model, "labels.jsonl")  # wrong
 
 classifier = PairClassifier.from_pretrained("demo")
 PairClassifier.from_catalog("catalog.json", artifact_root=".", model_id="EP-pt0-ft0")  # wrong
-classifier.predict(("MKV", "MKI"))  # wrong
+classifier.predict([("MKV", "MKI", "MKL")])  # wrong
 
 DnaExporter.from_checkpoint("demo").export("out", layout="usb")  # wrong
 DnaRuntime.from_directory("demo").generate("Hello", 32)  # wrong

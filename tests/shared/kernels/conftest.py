@@ -5,12 +5,14 @@ from _pinrun.kernels.library import Library
 from _pinrun.kernels.variants import library_file, runnable_variants
 from tests.shared.kernels.builds import REMOTE, remote_library
 
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in REMOTE]
+QUICK = ["accelerator", *runnable_variants()[:1]]
+SLOW = [
+    pytest.param(name, marks=pytest.mark.slow)
+    for name in ["torch", "onednn", *runnable_variants()[1:], *REMOTE]
+]
 
 
-@pytest.fixture(
-    scope="session", params=["torch", "accelerator", "onednn", *runnable_variants(), *SLOW]
-)
+@pytest.fixture(scope="session", params=[*QUICK, *SLOW])
 def form(request, tmp_path_factory):
     """The torch forms by name; each build that this processor runs; sanitized builds; and Arm."""
     if request.param in VARIANTS:
