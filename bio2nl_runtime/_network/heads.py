@@ -35,7 +35,7 @@ class Network:
 
     def __init__(self, read: Callable[[], Weights], device: Device, dtype: Dtype) -> None:
         self._engine = choose_engine(device, dtype)  # first: reading may mean a long download
-        self.device = self._engine.device
+        self.device: torch.device = self._engine.device
         self.precision: str = self._engine.precision
         with self._engine.running():
             weights = read()

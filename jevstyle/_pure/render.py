@@ -83,8 +83,8 @@ class Renderer(ABC):
         self._dash = self.encode("- ")
         self._newline = self.encode("\n")
         self._slot_end = self.encode(" ->") + self._newline
-        self.before_state = self.encode("State:\n")
-        self.after_state = self.encode("\n\n")
+        self.before_state: Tokens = self.encode("State:\n")
+        self.after_state: Tokens = self.encode("\n\n")
 
     def prefix(self, state: object) -> Tokens:
         text = state_text(state)
