@@ -42,11 +42,12 @@ def test_bad_text_and_ids_are_input_errors():
 
 @pytest.mark.parametrize("text", ["a", "The capital of France is Paris. " * 5])
 def test_saved_truncation_and_padding_change_no_input(text):
-    saved = tokenizers.Tokenizer.from_str(FILE.decode())
-    saved.enable_truncation(8)
-    saved.enable_padding(length=8)
-    assert len(saved.encode(text).ids) == 8
-    tokenizer = Tokenizer(saved.to_str().encode(), "tokenizer.json", control_tokens=False)
+    truncation = {"direction": "Right", "max_length": 8, "strategy": "LongestFirst", "stride": 0}
+    padding = {"strategy": {"Fixed": 8}, "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+    saved = json.dumps(json.loads(FILE) | {"truncation": truncation, "padding": padding})
+    assert tokenizers.Tokenizer.from_str(saved).truncation is not None
+    tokenizer = Tokenizer(saved.encode(), "tokenizer.json", control_tokens=False)
     assert tokenizer.encode(text) == PLAIN.encode(text)
 
 
