@@ -13,7 +13,7 @@ from _pinrun.kernels.linear_torch import cast
 from _pinrun.kernels.memory import floats
 from _pinrun.kernels.packing import Indices, Packing, Placed, joined
 
-STRIP = 256  # the tokens in a task of the native form
+STRIP = 512  # the tokens in a task of the native form
 MOST_SCORES = 1 << 23  # of one head and family at once, in the torch form
 
 
@@ -37,7 +37,7 @@ class Attention:
         The queries are already scaled. Keys and values are as `Packing.with_past` gives them.
         """
         if library := self._packing.engine.library:
-            return self._native(library, queries.float().contiguous(), keys.float(), values.float())
+            return self._native(library, queries.float(), keys.float(), values.float())
         return self._padded(queries, keys, values) if self._count else queries
 
     def narrowed(self, x: Tensor) -> Tensor:
@@ -65,10 +65,11 @@ class Attention:
         mixed = floats(self._count, heads, size)
         library.run(
             "attend",
-            checked(queries, *mixed.shape),
+            checked(queries, *mixed.shape, spaced_rows=True),
             *(checked(x, *key_shape, spaced_rows=True) for x in (keys, values)),
             *map(Checked, (strips, seen, mixed)),
-            *(len(strips), heads, key_heads, size, keys.stride(0), values.stride(0)),
+            *(len(strips), heads, key_heads, size),
+            *(x.stride(0) for x in (queries, keys, values)),
         )
         return mixed
 

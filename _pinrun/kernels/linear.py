@@ -8,6 +8,7 @@ from _pinrun.kernels.activations import Activation
 from _pinrun.kernels.engine import Engine
 from _pinrun.kernels.linear_native import NativeLinear
 from _pinrun.kernels.linear_torch import Gated, Int8Linear, OneDnnLinear, TorchLinear
+from _pinrun.kernels.norm import Norm
 
 
 class Linear(Protocol):
@@ -34,3 +35,10 @@ def gated_linear(engine: Engine, gate: Tensor, value: Tensor) -> Linear:
     if engine.products == "native":
         return NativeLinear(engine, [gate, value], None, "silu")
     return Gated(linear(engine, gate, activation="silu"), linear(engine, value))
+
+
+def normed(norm: Norm, layer: Linear) -> Linear:
+    """`layer(norm(x))`."""
+    if isinstance(layer, NativeLinear):
+        return layer.after(norm)
+    return lambda x, /, *, times=None, plus=None: layer(norm(x), times=times, plus=plus)

@@ -1,5 +1,6 @@
 """The linear layer of c/product.c, and the packing of its weights into panels (c/tile.h)."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from _pinrun.kernels.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.int8 import BLOCK
-from _pinrun.kernels.library import Checked, Field, Library, checked
+from _pinrun.kernels.int8 import BLOCK, STRETCH
+from _pinrun.kernels.library import Checked, Constant, Field, Library, checked
 from _pinrun.kernels.memory import floats, lasting
+from _pinrun.kernels.norm import Norm
 
 _STORAGES = (torch.float32, torch.bfloat16, torch.int8)
 _NUMBERS_AT_ONCE = 1 << 20  # packing takes a few copies of these, not of the whole weight
@@ -23,7 +25,7 @@ class NativeLinear:
     results in half the memory.
 
     Attributes:
-        matrix: The fields of the C struct `Matrix`.
+        matrix: The C struct `Matrix`.
     """
 
     def __init__(
@@ -38,12 +40,19 @@ class NativeLinear:
         columns = len(panels) * 2 * self._library.lanes
         if bias is not None:
             bias = F.pad(bias.to("cpu", torch.float32), (0, columns - self.outputs))
-        self.matrix: tuple[Field, ...] = (
+        self._weights: tuple[Field, ...] = (
             Checked(panels),
             None if bias is None else checked(bias, columns),
             *(map(Checked, of_int8) if of_int8 else (None, None)),
             *(_STORAGES.index(storage), self.inputs, self.outputs, len(weights) - 1),
         )
+        self.matrix = Constant([None, None, 0.0, *self._weights])
+
+    def after(self, norm: Norm) -> "NativeLinear":
+        """The same layer, which norms each row as it reads it."""
+        fused = copy.copy(self)
+        fused.matrix = Constant([*norm.fields(self.inputs), *self._weights])
+        return fused
 
     def __call__(
         self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
@@ -52,7 +61,7 @@ class NativeLinear:
         y = floats(rows, self.outputs)
         self._library.run(
             "product",
-            *self.matrix,
+            self.matrix,
             checked(x.float().contiguous(), rows, self.inputs),
             *(
                 None if other is None else checked(other.float().contiguous(), *y.shape)
@@ -77,7 +86,7 @@ def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> 
     if storage == torch.int8:
         blocks = -(-inputs // BLOCK)
         shapes = [
-            (-(-inputs // 16) * 4, torch.int32),
+            (-(-inputs // STRETCH) * STRETCH // 4, torch.int32),
             (blocks, torch.float32),
             (blocks, torch.int32),
         ]
@@ -98,7 +107,9 @@ def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> 
             target.view(halves.shape).copy_(halves)
         else:
             levels, *rest = quantize(library, rows.flatten(0, 1))
-            words = (F.pad(levels, (0, -inputs % 16)) if inputs % 16 else levels).view(torch.int32)
+            words = (F.pad(levels, (0, spare)) if (spare := -inputs % STRETCH) else levels).view(
+                torch.int32
+            )
             for whole, part in zip(packed, [words, *rest], strict=True):
                 whole[first : first + stride] = torch.unflatten(part, 0, (-1, 2 * lanes)).mT
     return packed

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Checked, checked
+from _pinrun.kernels.library import Checked, Field, checked
 from _pinrun.kernels.linear_torch import cast
 from _pinrun.kernels.memory import floats
 
@@ -26,11 +26,13 @@ class Norm:
                 return F.rms_norm(x, [width], self.scale, self.epsilon)
             return F.layer_norm(x, [width], self.scale, self.bias, self.epsilon)
         y = floats(*x.shape)
+        source = checked(x.contiguous(), *x.shape[:-1], width)
         self._library.run(
-            "norm",
-            checked(x.contiguous(), *x.shape[:-1], width),
-            checked(self.scale, width),
-            None if self.bias is None else checked(self.bias, width),
-            *(Checked(y), x.numel() // width, width, self.bias is not None, self.epsilon),
+            "norm", *self.fields(width), source, Checked(y), x.numel() // width, width
         )
         return y
+
+    def fields(self, width: int) -> tuple[Field, ...]:
+        """The C struct `Norm`."""
+        bias = None if self.bias is None else checked(self.bias, width)
+        return checked(self.scale, width), bias, self.epsilon

@@ -91,10 +91,6 @@ def _fields(layer: RecurrentLayer, width: int) -> Iterator[Field]:
     sizes = [(part.inputs, part.outputs) for part in (project, out, up, down)]
     if sizes != [(width, 4 * width), (width, width), (width, up.outputs), (up.outputs, width)]:
         raise ValueError(f"products of sizes {sizes} do not make a layer of width {width}")
-    for norm in (layer.norm1, layer.norm2):
-        if norm.bias is None:
-            raise ValueError("a recurrent layer needs layer norms, which have a bias")
-        yield from (checked(norm.scale, width), checked(norm.bias, width), norm.epsilon)
-    for part in (project, out, up, down):
-        yield from part.matrix
+    for part in (project.after(layer.norm1), out, up.after(layer.norm2), down):
+        yield part.matrix
     yield checked(layer.decay, width)

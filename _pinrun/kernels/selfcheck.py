@@ -14,7 +14,7 @@ from _pinrun.kernels.delta import DeltaLayer, DeltaRule
 from _pinrun.kernels.dots import dots
 from _pinrun.kernels.engine import Engine, Precision
 from _pinrun.kernels.library import Library
-from _pinrun.kernels.linear import gated_linear, linear
+from _pinrun.kernels.linear import gated_linear, linear, normed
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
 from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
@@ -33,6 +33,7 @@ def _products(engine: Engine) -> Tensor:
     x, weight, other = _numbers(31, 256), _numbers(37, 256) / 4, _numbers(31, 37)
     layers = [linear(engine, weight, other[0], activation) for activation in ACTIVATIONS]
     layers += [linear(engine, weight.bfloat16()), gated_linear(engine, weight, weight.flip(0))]
+    layers += [normed(Norm(engine, x[0] / 4, x[1] / 4, 1e-5), layers[0])]
     return torch.cat([layer(x, times=other, plus=other) for layer in layers])
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from _pinrun.kernels.attention import Attention
 from _pinrun.kernels.embedding import Embedding
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import linear
+from _pinrun.kernels.linear import Linear, linear, normed
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
 from bio2nl_runtime._files.weights import Weights
@@ -31,23 +31,30 @@ class Block:
             weight = weights.backbone.pop(f"h.{layer}.{name}.weight")
             return weight.T, weights.backbone.pop(f"h.{layer}.{name}.bias")
 
+        def norm(name: str, then: Linear) -> Linear:
+            return normed(_norm(weights, f"h.{layer}.{name}", engine), then)
+
+        self._head_size = width // config.heads
         self._heads = config.heads
-        self._attention_norm = _norm(weights, f"h.{layer}.ln_1", engine)
         (weight, bias), scale = take("attn.c_attn"), config.attention_scale(layer)
-        self._query = linear(engine, weight[:width] * scale, bias[:width] * scale)
-        self._key_value = linear(engine, weight[width:], bias[width:])
+        weight, bias = (torch.cat([x[:width] * scale, x[width:]]) for x in (weight, bias))
+        self._query, first = None, 0
+        if layer == config.layers - 1:  # its queries are of fewer rows
+            self._query, first = norm("ln_1", linear(engine, weight[:width], bias[:width])), width
+        self._input = norm("ln_1", linear(engine, weight[first:], bias[first:]))
         self._attention_out = linear(engine, *take("attn.c_proj"))
-        self._mlp_norm = _norm(weights, f"h.{layer}.ln_2", engine)
-        self._up = linear(engine, *take("mlp.c_fc"), config.activation)
+        self._up = norm("ln_2", linear(engine, *take("mlp.c_fc"), config.activation))
         self._down = linear(engine, *take("mlp.c_proj"))
 
     def __call__(self, x: Tensor, attention: Attention) -> Tensor:
-        normed = self._attention_norm(x)
-        keys, values = torch.unflatten(self._key_value(normed), 1, (2, self._heads, -1)).unbind(1)
-        queries = torch.unflatten(self._query(attention.narrowed(normed)), 1, (self._heads, -1))
-        mixed = attention(queries, keys, values).flatten(1)
-        x = self._attention_out(mixed, plus=attention.narrowed(x))
-        return self._down(self._up(self._mlp_norm(x)), plus=x)
+        parts, x = self._in_heads(self._input(x)), attention.narrowed(x)
+        if self._query:
+            parts = self._in_heads(self._query(x)) + parts
+        x = self._attention_out(attention(*parts).flatten(1), plus=x)
+        return self._down(self._up(x), plus=x)
+
+    def _in_heads(self, x: Tensor) -> tuple[Tensor, ...]:
+        return torch.unflatten(x, 1, (-1, self._heads, self._head_size)).unbind(1)
 
 
 class Gpt2:

@@ -120,7 +120,7 @@ static void read_block(const Delta *d, Index head, Index first, Index end, float
         for (Index t = 0; t < count; t++) {
             float *read = run->values + t * run->value_stride;
             float *gated = d->gated + ((first + t) * d->value_heads + head) * size;
-            normalize(read, read, size, d->scale, NULL, d->norm_epsilon, false);
+            normalize((Norm){d->scale, NULL, d->norm_epsilon}, read, read, size);
             for (Index i = 0; i < size; i++) gated[i] *= read[i];
         }
     }

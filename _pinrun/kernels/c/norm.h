@@ -1,8 +1,12 @@
-/* Layer norm, and RMS norm, which leaves the mean in. */
+/* With a bias, a layer norm. Without one, an RMS norm, which leaves the mean in. */
 #pragma once
 
 #include "vector.h"
 
-/* `bias` may be NULL, and `y` may be `x`. */
-void normalize(const float *x, float *y, Index width, const float *scale, const float *bias,
-               float epsilon, bool centred);
+typedef struct {
+    const float *scale, *bias; /* [width] */
+    double epsilon;
+} Norm;
+
+/* `y` may be `x`. */
+void normalize(Norm norm, const float *x, float *y, Index width);

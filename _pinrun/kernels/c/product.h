@@ -1,9 +1,11 @@
 /* A linear layer on weights that linear_native.py has cut into panels. */
 #pragma once
 
+#include "norm.h"
 #include "threads.h"
 
 typedef struct {
+    Norm norm; /* of the inputs, if it has a scale */
     const char *panels;
     const float *bias;     /* [panels, PANEL], or NULL */
     const float *grids;    /* [panels, blocks, PANEL], for INT8: the size of a level */
@@ -12,7 +14,7 @@ typedef struct {
     Index gated; /* a panel holds LANES outputs: their gates, then their values */
 } Matrix;
 
-/* y = activation(x W + bias) * times + plus. Gated, the activation is that of the gate. */
+/* y = activation(norm(x) W + bias) * times + plus. Gated, the activation is that of the gate. */
 typedef struct {
     Matrix matrix;
     const float *x;     /* [rows, inputs] */

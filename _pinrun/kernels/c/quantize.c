@@ -3,6 +3,16 @@
 #include "activations.h"
 #include "threads.h"
 
+enum { GROUPS = 32 }; /* of so many numbers, every other pair is a group */
+enum { QUARTER = BLOCK / 4 };
+
+/* Minus for each two neighbouring bits that are set. */
+INLINE Vector signs(int first) {
+    Integers numbers = first + lane_numbers(), odd = {0};
+    UNROLLED for (int bit = 1; bit < BLOCK / 2; bit *= 2) odd ^= (numbers & 3 * bit) == 3 * bit;
+    return where(odd, splat(-1), splat(1));
+}
+
 INLINE Vector rotate_lanes(Vector x) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
         Vector sign = where((lane_numbers() & distance) == 0, splat(1), splat(-1));
@@ -11,32 +21,44 @@ INLINE Vector rotate_lanes(Vector x) {
     return x;
 }
 
-/* A whole block at once, in as many registers as there are. */
-INLINE void rotate_block(const float *from, float *to) {
-    enum { COUNT = BLOCK / LANES };
-    Vector x[COUNT];
-    UNROLLED for (int i = 0; i < COUNT; i++) {
-        if (i * LANES % 16 == 0) __builtin_prefetch(from + i * LANES + 2 * BLOCK);
-        x[i] = rotate_lanes(load(from + i * LANES) * (1 / sqrtf(BLOCK)));
-    }
-    UNROLLED for (int distance = 1; distance < COUNT; distance *= 2) {
-        UNROLLED for (int i = 0; i < COUNT; i++) {
+INLINE void rotate_vectors(Vector *x, int count) {
+    UNROLLED for (int distance = 1; distance < count; distance *= 2) {
+        UNROLLED for (int i = 0; i < count; i++) {
             if (i & distance) continue;
             Vector a = x[i], b = x[i + distance];
             x[i] = a + b, x[i + distance] = a - b;
         }
     }
-    UNROLLED for (int i = 0; i < COUNT; i++) store(to + i * LANES, x[i]);
 }
 
-/* Multiply by the orthonormal Hadamard matrix of the largest size that divides `count`. */
-static void rotate(const float *from, float *to, Index count) {
-    if (count == BLOCK) {
-        rotate_block(from, to);
-        return;
+/* Within each quarter, which fits in the registers, and then across the four. */
+INLINE void rotate_block(const float *from, float *to) {
+    enum { COUNT = QUARTER / LANES };
+    UNROLLED for (int first = 0; first < BLOCK; first += QUARTER) {
+        Vector x[COUNT];
+        UNROLLED for (int i = 0, at = first; i < COUNT; i++, at += LANES) {
+            if (at % 16 == 0) __builtin_prefetch(from + at + 2 * BLOCK);
+            x[i] = rotate_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))));
+        }
+        rotate_vectors(x, COUNT);
+        UNROLLED for (int i = 0; i < COUNT; i++) store(to + first + i * LANES, x[i]);
     }
+    __asm__ volatile("" ::: "memory"); /* or the compiler tries to keep them all */
+    for (float *column = to; column < to + QUARTER; column += LANES) {
+        Vector x[4];
+        UNROLLED for (int i = 0; i < 4; i++) x[i] = load(column + i * QUARTER);
+        rotate_vectors(x, 4);
+        UNROLLED for (int i = 0; i < 4; i++) store(column + i * QUARTER, x[i]);
+    }
+}
+
+/* A short block takes the largest Hadamard matrix that tiles it, and zeros after it. */
+static void rotate_rest(const float *from, float *to, Index count) {
     Index size = count & -count;
-    for (Index i = 0; i < count; i++) to[i] = from[i] * (1 / sqrtf(size));
+    memset(to, 0, BLOCK * sizeof(float));
+    for (Index i = 0; i < count; i += LANES) {
+        store(to + i, load_some(from + i, count - i) * (signs(i) * (1 / sqrtf(size))));
+    }
     for (Index distance = 1; distance < size; distance *= 2) {
         for (float *low = to; low < to + count; low += 2 * distance) {
             for (Index i = 0; i < distance; i++) {
@@ -47,43 +69,40 @@ static void rotate(const float *from, float *to, Index count) {
     }
 }
 
-/* The largest magnitudes in a block: of one number, of the sum of a pair, and the length of eight
- * numbers whose products half_sums.h adds up. All are NaN if any number is not finite. */
-typedef struct {
-    float single, pair, group;
-} Extent;
+static float at_least(float grid, float other) { return other > grid ? other : grid; }
 
-INLINE Extent extent_of(const float *row, Index width) {
-    Vector singles = {0}, pairs = {0}, groups = {0};
-    Integers faults = {0};
-    for (Index i = 0; i < width; i += LANES) {
-        Vector x = load_some(row + i, width - i);
-        singles = larger(magnitude(x), singles);
-        pairs = larger(magnitude(x + swapped(x, 1)), pairs);
-        faults |= ~(magnitude(x) < INFINITY);
-    }
-    float single = greatest(singles) + total((Vector)faults); /* all bits set are a NaN */
-    float inverse = single >= 0x1p-126f && single < 0x1p126f ? 1 / single : 0x1p-126f;
-    for (Index i = 0; i < width; i += 16) {
-        Vector squares = {0};
-        UNROLLED for (Index j = 0; j < 16; j += LANES) {
-            Vector x = i + j < width ? load_some(row + i + j, width - i - j) * inverse : splat(0);
+/* The finest grid for `scale` times the block that keeps in range each number, each group and each
+ * pair of weights. It is NaN if a square is not finite. */
+INLINE float finest_grid(const float *block, float scale, bool is_weight) {
+    Vector largest = {0}, groups = {0}, faults = {0};
+    for (const float *first = block; first < block + BLOCK; first += GROUPS) {
+        Vector squares = {0}, large = {0};
+        UNROLLED for (int i = 0; i < GROUPS; i += LANES) {
+            Vector x = load(first + i) * scale;
+            large = i ? larger(magnitude(x), large) : magnitude(x);
+            if (is_weight) large = larger(magnitude(x + swapped(x, 1)), large);
             squares += x * x;
         }
         UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
             if (distance != 2) squares += swapped(squares, distance);
         }
-        groups = larger(squares, groups);
+        largest = larger(large, largest), groups = larger(squares, groups), faults += 0 * squares;
     }
-    return (Extent){single, greatest(pairs), sqrtf(greatest(groups)) / inverse};
+    float longest = sqrtf(greatest(groups));
+    return at_least(greatest(largest) / 127, longest / (is_weight ? 174 : 184)) + total(faults);
 }
 
-static float at_least(float grid, float other) { return other > grid ? other : grid; }
+/* Numbers whose squares overflow or vanish are measured again, at another scale. */
+INLINE float grid_of(const float *block, bool is_weight) {
+    float grid = finest_grid(block, 1, is_weight);
+    if (grid > 0x1p-50f) return grid;
+    float scale = isnan(grid) ? 0x1p-80f : 0x1p80f;
+    return finest_grid(block, scale, is_weight) / scale;
+}
 
-INLINE void to_bytes(const float *restrict x, Index count, float grid, int offset,
-                     uint8_t *restrict bytes) {
+INLINE void to_bytes(const float *restrict x, float grid, int offset, uint8_t *restrict bytes) {
     float inverse = grid >= 0x1p-126f ? 1 / grid : 0;
-    for (Index i = 0; i < count; i++) {
+    for (Index i = 0; i < BLOCK; i++) {
         float rounded = x[i] * inverse + (ROUNDER + offset);
         uint32_t bits;
         memcpy(&bits, &rounded, sizeof bits);
@@ -91,20 +110,20 @@ INLINE void to_bytes(const float *restrict x, Index count, float grid, int offse
     }
 }
 
-INLINE float quantize_block(const float *x, Index count, bool is_weight, uint8_t *bytes) {
-    float rotated[BLOCK];
-    rotate(x, rotated, count);
-    Extent extent = extent_of(rotated, count);
-    float grid = at_least(extent.single / 127, extent.group / (is_weight ? 140 : 230));
-    if (is_weight) grid = at_least(grid, extent.pair / 127);
-    to_bytes(rotated, count, grid, is_weight ? 0 : INPUT_OFFSET, bytes);
+INLINE float quantize_block(const float *x, Index count, bool is_weight, uint8_t bytes[BLOCK]) {
+    _Alignas(Vector) float rotated[BLOCK];
+    if (count == BLOCK) {
+        rotate_block(x, rotated);
+    } else {
+        rotate_rest(x, rotated, count);
+    }
+    float grid = grid_of(rotated, is_weight);
+    to_bytes(rotated, grid, is_weight ? 0 : INPUT_OFFSET, bytes);
     return grid;
 }
 
-float quantize_inputs(const float *x, Index count, uint8_t *bytes) {
-    /* Compiled apart, a whole block's loops have no ends to check. */
-    return count == BLOCK ? quantize_block(x, BLOCK, false, bytes)
-                          : quantize_block(x, count, false, bytes);
+float quantize_inputs(const float *x, Index count, uint8_t bytes[BLOCK]) {
+    return quantize_block(x, count, false, bytes);
 }
 
 typedef struct {
@@ -116,11 +135,11 @@ typedef struct {
 } Quantization;
 
 static void quantize_row(const void *job, Index row, void *scratch) {
-    (void)scratch;
     const Quantization *q = job;
     for (Index start = 0, block = row * pieces(q->width, BLOCK); start < q->width; start += BLOCK) {
         Index at = row * q->width + start, count = least(BLOCK, q->width - start);
-        q->grids[block] = quantize_block(q->weights + at, count, true, (uint8_t *)q->levels + at);
+        q->grids[block] = quantize_block(q->weights + at, count, true, scratch);
+        memcpy(q->levels + at, scratch, count);
         int32_t sum = 0;
         for (Index i = 0; i < count; i++) sum += q->levels[at + i];
         q->totals[block++] = sum;
@@ -128,5 +147,5 @@ static void quantize_row(const void *job, Index row, void *scratch) {
 }
 
 EXPORT Status pinrun_quantize(const Quantization *q) {
-    return run_tasks(quantize_row, q, q->rows, 0, q->threads);
+    return run_tasks(quantize_row, q, q->rows, BLOCK, q->threads);
 }

@@ -5,6 +5,6 @@
 
 enum { BLOCK = 256 };
 
-/* Write up to a block of inputs as levels plus INPUT_OFFSET. Returns the size of a level, which is
- * NaN if any number is not finite. */
-float quantize_inputs(const float *x, Index count, uint8_t *bytes);
+/* Write `count` inputs, and then zeros, as levels plus INPUT_OFFSET. Returns the size of a level,
+ * which is NaN if any number is not finite. */
+float quantize_inputs(const float *x, Index count, uint8_t bytes[BLOCK]);

@@ -4,18 +4,11 @@
 #include <stdlib.h>
 
 #include "activations.h"
-#include "norm.h"
 #include "product.h"
 
-enum { ROWS_TO_A_TASK = 32, NUMBERS_TO_A_TASK = 16384 };
+enum { NUMBERS_TO_A_TASK = 16384 };
 
 typedef struct {
-    const float *scale, *bias; /* [width] */
-    double epsilon;
-} LayerNorm;
-
-typedef struct {
-    LayerNorm norm1, norm2;
     Matrix project, out, up, down;
     const float *decay; /* [width] */
 } Layer;
@@ -30,25 +23,9 @@ typedef struct {
 /* One layer's work. `narrow` has `width` numbers to a row, and `wide` has as many as are needed. */
 typedef struct {
     const Layer *layer;
-    const LayerNorm *norm;
     float *x, *state, *narrow, *wide;
     Index rows, width, columns_to_a_task, threads;
 } Work;
-
-static void normalize_rows(const void *job, Index number, void *scratch) {
-    (void)scratch;
-    const Work *w = job;
-    Index first = number * ROWS_TO_A_TASK;
-    for (Index row = first; row < least(first + ROWS_TO_A_TASK, w->rows); row++) {
-        normalize(w->x + row * w->width, w->narrow + row * w->width, w->width, w->norm->scale,
-                  w->norm->bias, w->norm->epsilon, true);
-    }
-}
-
-static Status norm(Work *w, const LayerNorm *norm) {
-    w->norm = norm;
-    return run_tasks(normalize_rows, w, pieces(w->rows, ROWS_TO_A_TASK), 0, w->threads);
-}
 
 /* Columns are independent, so a task takes some of them through all the rows. */
 static void recur_columns(const void *job, Index number, void *scratch) {
@@ -91,13 +68,11 @@ static Status multiply(const Work *w, const Matrix *matrix, const float *x, floa
 
 static Status run_layer(Work w, Index keep) {
     const Layer *layer = w.layer;
-    if (norm(&w, &layer->norm1) || multiply(&w, &layer->project, w.narrow, w.wide) || recur(&w)) {
-        return OUT_OF_MEMORY;
-    }
+    if (multiply(&w, &layer->project, w.x, w.wide) || recur(&w)) return OUT_OF_MEMORY;
     Index skipped = (w.rows - keep) * w.width;
     w.x += skipped, w.narrow += skipped, w.rows = keep;
-    return multiply(&w, &layer->out, w.narrow, w.x) || norm(&w, &layer->norm2) ||
-           multiply(&w, &layer->up, w.narrow, w.wide) || multiply(&w, &layer->down, w.wide, w.x);
+    return multiply(&w, &layer->out, w.narrow, w.x) || multiply(&w, &layer->up, w.x, w.wide) ||
+           multiply(&w, &layer->down, w.wide, w.x);
 }
 
 EXPORT Status pinrun_recurrent(const Stack *s) {

@@ -14,19 +14,43 @@ enum { PANEL = 2 * LANES };
  *   INT8      two vectors, with the weights of four inputs in each lane */
 typedef enum { FLOAT32, BFLOAT16, INT8 } Storage;
 
+enum { STRETCH = 8 }; /* the steps that are unrolled */
+
+/* How far apart inputs are: of neighbouring steps, stretches, rows and tiles. */
+typedef struct {
+    Index step, stretch, row, tile;
+} Strides;
+
 typedef struct {
     const float *inputs; /* for INT8, four bytes in the place of each float */
-    Index row_stride, step_stride;
+    Strides strides;
     const char *panel;
     Index steps;
     Vector *sums;                          /* two for each row, which are added to */
     const char *ahead;                     /* weights to fetch from memory meanwhile, */
-    Index pace;                            /* moving on by so many bytes every STRETCH steps */
+    Index pace;                            /* moving on by so many bytes each half stretch */
     const float *row_grids, *column_grids; /* INT8: the size of a level, on each side */
     const int32_t *totals;                 /* INT8: the sum of each column's levels */
 } Tile;
 
-enum { STRETCH = 4 };
+/* Inputs as a tile reads them: one stream, in which the rows take turns with a stretch each. */
+INLINE Strides interleaved(Index steps) {
+    return (Strides){1, TILE_ROWS * STRETCH, STRETCH, TILE_ROWS * round_up(steps, STRETCH)};
+}
+
+/* Put one row in its place among those. */
+INLINE void interleave(const float *from, Index steps, float *to) {
+    Index whole = steps / STRETCH * STRETCH;
+    for (Index step = 0; step < whole; step += STRETCH) {
+        memcpy(to + step * TILE_ROWS, from + step, STRETCH * sizeof(float));
+    }
+    if (whole < steps)
+        memcpy(to + whole * TILE_ROWS, from + whole, (steps - whole) * sizeof(float));
+}
+
+INLINE Index row_offset(Strides strides, Index row) {
+    return row / TILE_ROWS * strides.tile + row % TILE_ROWS * strides.row;
+}
 
 INLINE Index step_bytes(Storage storage) { return (storage == BFLOAT16 ? 1 : 2) * sizeof(Vector); }
 
@@ -39,23 +63,41 @@ INLINE void load_step(const char *step, Storage storage, Vector columns[2]) {
     }
 }
 
-INLINE const float *input_at(const Tile *tile, int row, Index step) {
-    return tile->inputs + row * tile->row_stride + step * tile->step_stride;
+/* A stretch of inputs and weights. The inputs are pointed at in their middle, so that x86 reaches
+ * them all with one-byte offsets: with longer instructions, it cannot issue them fast enough. */
+typedef struct {
+    const float *middle;
+    const char *weights;
+} Cursor;
+
+INLINE Cursor stretch_at(const Tile *tile, Index step, Storage storage) {
+    Index offset = step / STRETCH * tile->strides.stretch + TILE_ROWS / 2 * tile->strides.row;
+    return (Cursor){tile->inputs + offset, tile->panel + step * step_bytes(storage)};
 }
 
-INLINE Words input_bytes(const Tile *tile, int row, Index step) {
+INLINE void next_stretch(const Tile *tile, Cursor *at, Storage storage) {
+    at->middle += tile->strides.stretch, at->weights += STRETCH * step_bytes(storage);
+    __asm__("" : "+r"(at->middle)); /* or the compiler counts from the first row again */
+}
+
+INLINE const float *input_at(const Tile *tile, Cursor at, int row, int step) {
+    return at.middle + (row - TILE_ROWS / 2) * tile->strides.row + step * tile->strides.step;
+}
+
+INLINE Words input_bytes(const Tile *tile, Cursor at, int row, int step) {
     uint32_t bytes;
-    memcpy(&bytes, input_at(tile, row, step), sizeof bytes);
+    memcpy(&bytes, input_at(tile, at, row, step), sizeof bytes);
     return bytes + (Words){0};
 }
 
-INLINE void fetch_ahead(Tile *tile) {
+INLINE void fetch_ahead(Tile *tile, int step) {
+    if (step % (STRETCH / 2)) return;
     __builtin_prefetch(tile->ahead, 0, 2);
     tile->ahead += tile->pace;
 }
 
 INLINE void move_on(Tile *tile, int rows) {
-    tile->inputs += rows * tile->row_stride;
+    tile->inputs += row_offset(tile->strides, rows);
     tile->sums += 2 * rows;
     if (tile->row_grids) tile->row_grids += rows;
 }
@@ -72,17 +114,17 @@ INLINE void add_levels(const Tile *tile, int rows, const Words *levels) {
     }
 }
 
-INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Vector *floats,
-                     Words *integers) {
+INLINE void add_step(const Tile *tile, Cursor at, int step, int rows, Storage storage,
+                     Vector *floats, Words *integers) {
     Vector columns[2];
-    load_step(tile->panel + step * step_bytes(storage), storage, columns);
+    load_step(at.weights + step * step_bytes(storage), storage, columns);
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
         int row = i / 2, half = i % 2;
         if (storage == INT8) {
-            integers[i] =
-                add_byte_products(integers[i], input_bytes(tile, row, step), (Words)columns[half]);
+            Words bytes = input_bytes(tile, at, row, step);
+            integers[i] = add_byte_products(integers[i], bytes, (Words)columns[half]);
         } else {
-            floats[i] += *input_at(tile, row, step) * columns[half];
+            floats[i] += *input_at(tile, at, row, step) * columns[half];
         }
     }
 }
@@ -90,8 +132,8 @@ INLINE void add_step(const Tile *tile, Index step, int rows, Storage storage, Ve
 /* `rows` and `storage` are constants wherever this is inlined, so the sums live in registers.
  * The tile moves on to the rows that follow. */
 INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
-    Vector floats[2 * FLOAT_ROWS];
-    Words integers[2 * FLOAT_ROWS];
+    Vector floats[2 * TILE_ROWS];
+    Words integers[2 * TILE_ROWS];
     UNROLLED for (int i = 0; i < 2 * rows; i++) {
         if (storage == INT8) {
             integers[i] = -INPUT_OFFSET * (Words)load(tile->totals + i % 2 * LANES);
@@ -99,14 +141,17 @@ INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
             floats[i] = tile->sums[i];
         }
     }
-    Index step = 0;
-    for (; step + STRETCH <= tile->steps; step += STRETCH) {
-        fetch_ahead(tile);
-        UNROLLED for (int i = 0; i < STRETCH; i++) {
-            add_step(tile, step + i, rows, storage, floats, integers);
+    Cursor at = stretch_at(tile, 0, storage);
+    Index left = tile->steps;
+    for (; left >= STRETCH; left -= STRETCH, next_stretch(tile, &at, storage)) {
+        UNROLLED for (int step = 0; step < STRETCH; step++) {
+            fetch_ahead(tile, step);
+            add_step(tile, at, step, rows, storage, floats, integers);
         }
     }
-    for (; step < tile->steps; step++) add_step(tile, step, rows, storage, floats, integers);
+    _Pragma("GCC unroll 1") for (int step = 0; step < left; step++) {
+        add_step(tile, at, step, rows, storage, floats, integers);
+    }
     if (storage == INT8) {
         add_levels(tile, rows, integers);
     } else {
@@ -115,13 +160,10 @@ INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
     move_on(tile, rows);
 }
 
-INLINE int tile_rows(Storage storage) { return storage == INT8 ? INTEGER_ROWS : FLOAT_ROWS; }
-
-INLINE void multiply_rows(Tile tile, Index rows, Storage storage) {
-    for (; rows >= tile_rows(storage); rows -= tile_rows(storage)) {
-        multiply_tile(&tile, tile_rows(storage), storage);
-    }
+INLINE Tile multiply_rows(Tile tile, Index rows, Storage storage) {
+    for (; rows >= TILE_ROWS; rows -= TILE_ROWS) multiply_tile(&tile, TILE_ROWS, storage);
     for (; rows >= 4; rows -= 4) multiply_tile(&tile, 4, storage);
     if (rows & 2) multiply_tile(&tile, 2, storage);
     if (rows & 1) multiply_tile(&tile, 1, storage);
+    return tile;
 }

@@ -17,9 +17,9 @@
 
 /* The rows of a product's tile: as many as leave its sums in the registers. */
 #if LANES == 16 || defined(__aarch64__)
-enum { FLOAT_ROWS = 12, INTEGER_ROWS = 12 };
+enum { TILE_ROWS = 12 };
 #else
-enum { FLOAT_ROWS = 6, INTEGER_ROWS = 4 };
+enum { TILE_ROWS = 6 };
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -97,15 +97,31 @@ INLINE Integers lane_numbers(void) {
     return numbers;
 }
 
-/* Each lane trades places with the one `distance` away, a power of two. */
-INLINE Vector swapped(Vector x, int distance) {
+/* The lanes of `a` and then of `b` that have these numbers, which are constants. */
+INLINE Vector picked(Vector a, Vector b, Integers numbers) {
 #if defined(__clang__)
-    Vector y = x;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) y[lane] = x[lane ^ distance];
+    Vector y = a;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        y[lane] = numbers[lane] < LANES ? a[numbers[lane] % LANES] : b[numbers[lane] % LANES];
+    }
     return y;
 #else
-    return __builtin_shuffle(x, lane_numbers() ^ distance);
+    return __builtin_shuffle(a, b, numbers);
 #endif
+}
+
+/* Each lane trades places with the one `distance` away, a power of two. */
+INLINE Vector swapped(Vector x, int distance) { return picked(x, x, lane_numbers() ^ distance); }
+
+INLINE void transpose(Vector square[LANES]) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+        Integers low = lane_numbers() + (((lane_numbers() & distance) != 0) & (LANES - distance));
+        UNROLLED for (int i = 0; i < LANES; i++) {
+            if (i & distance) continue;
+            Vector a = square[i], b = square[i + distance];
+            square[i] = picked(a, b, low), square[i + distance] = picked(a, b, low + distance);
+        }
+    }
 }
 
 INLINE float total(Vector x) {
@@ -134,23 +150,23 @@ enum { INPUT_OFFSET = 128 };
 INLINE Halves pair_products(Words inputs, Words weights) {
     return (Halves)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
 }
-INLINE Words add_halves(Halves x) {
-    return (Words)_mm512_madd_epi16((__m512i)x, _mm512_set1_epi16(1));
+INLINE Words add_halves(Halves x, Halves ones) {
+    return (Words)_mm512_madd_epi16((__m512i)x, (__m512i)ones);
 }
 #elif LANES == 8 && defined(__AVX2__)
 #define HALF_SUMS
 INLINE Halves pair_products(Words inputs, Words weights) {
     return (Halves)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
 }
-INLINE Words add_halves(Halves x) {
-    return (Words)_mm256_madd_epi16((__m256i)x, _mm256_set1_epi16(1));
+INLINE Words add_halves(Halves x, Halves ones) {
+    return (Words)_mm256_madd_epi16((__m256i)x, (__m256i)ones);
 }
 #endif
 
 /* Add to each lane the four products of its input bytes and its signed weight bytes. */
 INLINE Words add_byte_products(Words sums, Words inputs, Words weights) {
 #if defined(HALF_SUMS)
-    return sums + add_halves(pair_products(inputs, weights));
+    return sums + add_halves(pair_products(inputs, weights), 1 + (Halves){0});
 #elif LANES == 16 && defined(__AVX512VNNI__)
     return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
 #elif defined(__ARM_FEATURE_DOTPROD)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from _pinrun.kernels.activations import Activation
 from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.linear import Linear, linear
+from _pinrun.kernels.linear import Linear, linear, normed
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
 from _pinrun.kernels.rotary import Rotary
@@ -31,19 +31,17 @@ class TowerBlock:
 
     def __init__(self, heads: int, weights: Weights) -> None:
         self._heads = heads
-        self._attention_norm = _norm(weights, "norm1")
-        self._input = _linear(weights, "attn.qkv")
+        self._input = normed(_norm(weights, "norm1"), _linear(weights, "attn.qkv"))
         self._output = _linear(weights, "attn.proj")
-        self._mlp_norm = _norm(weights, "norm2")
-        self._up = _linear(weights, "mlp.linear_fc1", "gelu_tanh")
+        self._up = normed(_norm(weights, "norm2"), _linear(weights, "mlp.linear_fc1", "gelu_tanh"))
         self._down = _linear(weights, "mlp.linear_fc2")
 
     def __call__(self, x: Tensor, rotary: Rotary, attention: Attention) -> Tensor:
-        projected = self._input(self._attention_norm(x)).float()
+        projected = self._input(x).float()
         queries, keys, values = projected.view(len(x), 3, self._heads, -1).unbind(1)
         mixed = attention(rotary(queries * queries.shape[2] ** -0.5), rotary(keys), values)
         x = self._output(mixed.flatten(1), plus=x)
-        return self._down(self._up(self._mlp_norm(x)), plus=x)
+        return self._down(self._up(x), plus=x)
 
 
 class Tower:

@@ -24,7 +24,10 @@ def rotate(x):
 
 
 def _hadamard(x):
-    size = np.gcd(x.shape[1], 256)
+    size, signs, partner = np.gcd(x.shape[1], 256), [1], [1]
+    while len(signs) < 256:  # the coefficients of Shapiro's polynomials
+        signs, partner = signs + partner, signs + [-sign for sign in partner]
+    x = x * signs[: x.shape[1]]
     return (x.reshape(-1, size) @ scipy.linalg.hadamard(size) / size**0.5).reshape(x.shape)
 
 

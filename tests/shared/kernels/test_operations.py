@@ -14,7 +14,7 @@ from _pinrun.kernels import hardware, int8, selfcheck
 from _pinrun.kernels.attention import Attention
 from _pinrun.kernels.delta import DeltaLayer, DeltaRule
 from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import gated_linear, linear
+from _pinrun.kernels.linear import gated_linear, linear, normed
 from _pinrun.kernels.linear_native import quantize
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
@@ -88,6 +88,23 @@ def test_linear(engine, rows, inputs, outputs, activation, seed):
 
 
 @few
+@given(heights, widths, seeds)
+def test_linear_after_a_norm(engine, rows, inputs, seed):
+    draw = normal(seed)
+    x, scale, weight, plus = draw(rows, inputs), draw(inputs), draw(9, inputs), draw(rows, 9)
+    norm = Norm(engine, scale, draw(inputs) if seed % 2 else None, 0.1)
+    layer = linear(engine, weight / inputs**0.5)
+    assert_close(normed(norm, layer)(x, plus=plus), wide(layer(norm(x)) + plus))
+
+
+def test_rows_of_more_than_one_round(engine):
+    draw = normal(0)
+    x, weight, other = draw(1300, 3300), draw(3, 3300) / 3300**0.5, draw(1300, 3)
+    expected = wide(x) @ wide(weight).T * wide(other) + wide(other)
+    assert_close(linear(engine, weight)(x, times=other, plus=other), expected)
+
+
+@few
 @given(heights, widths, st.integers(1, 70), seeds)
 def test_int8_linear(engine, rows, inputs, outputs, seed):
     draw = normal(seed)
@@ -104,11 +121,18 @@ def test_int8_spreads_an_outlier(engine):
     assert errors.std() < 0.06
 
 
+def test_int8_does_not_gather_a_mean(engine):
+    draw = normal(0)
+    x, weight = draw(30, 512) + 3, draw(40, 512) / 512**0.5
+    errors = wide(linear(in_precision(engine, "int8"), weight)(x)) - wide(x) @ wide(weight).T
+    assert errors.std() < 0.06
+
+
 @pytest.mark.parametrize("rows", [1, 30])
-@pytest.mark.parametrize("pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 15])
+@pytest.mark.parametrize("pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 31])
 def test_int8_sums_do_not_saturate(engine, rows, pattern):
     """Inputs and weights that rotate into the largest levels, all lined up."""
-    row = int8.rotate(torch.tensor(pattern * (1024 // len(pattern)))[None].float())
+    row = torch.from_numpy(plain.rotate(np.eye(1024)) @ np.resize(pattern, 1024))[None].float()
     x, weight = torch.cat([row, -row] * rows), torch.cat([row, -row])
     found = linear(in_precision(engine, "int8"), weight)(x)
     np.testing.assert_allclose(wide(found), wide(x) @ wide(weight).T, rtol=0.02)
