@@ -15,6 +15,7 @@ from _pinrun.kernels.memory import floats, lasting
 from _pinrun.kernels.norm import Norm
 
 _STORAGES = (torch.float32, torch.bfloat16, torch.int8)
+_MOST_ROOM = 1 << 22  # floats, for the rows that the kernel prepares at once
 _NUMBERS_AT_ONCE = 1 << 20  # packing takes a few copies of these, not of the whole weight
 
 
@@ -57,8 +58,8 @@ class NativeLinear:
     def __call__(
         self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
     ) -> Tensor:
-        rows = len(x)
-        y = floats(rows, self.outputs)
+        rows = x.shape[0]
+        y, room = floats(rows, self.outputs), min(2 * rows * self.inputs, _MOST_ROOM)
         self._library.run(
             "product",
             self.matrix,
@@ -67,7 +68,7 @@ class NativeLinear:
                 None if other is None else checked(other.float().contiguous(), *y.shape)
                 for other in (times, plus)
             ),
-            *(Checked(y), rows, self._activation),
+            *(Checked(y), Checked(floats(room)), room, rows, self._activation),
         )
         return y
 

@@ -152,7 +152,7 @@ static void finish_panel(const Work *w, const Panel *panel, Index first, Index c
     }
 }
 
-static __attribute__((noinline)) void score(const Work *w, const Panel *panel, Index count,
+APART void score(const Work *w, const Panel *panel, Index count,
                                             Vector *scores) {
     Tile tile = {.inputs = w->keys,
                  .strides = interleaved(w->a->size),
@@ -164,7 +164,7 @@ static __attribute__((noinline)) void score(const Work *w, const Panel *panel, I
     multiply_rows(tile, count, FLOAT32);
 }
 
-static __attribute__((noinline)) void mix(const Work *w, Panel *panel, Index count,
+APART void mix(const Work *w, Panel *panel, Index count,
                                           const Vector *shares) {
     Tile tile = {.inputs = w->values,
                  .strides = VALUES,

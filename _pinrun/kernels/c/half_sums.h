@@ -61,10 +61,9 @@ INLINE void find_starts(const Tile *tile, Halves *starts) {
 }
 
 /* As `multiply_rows`, for steps that are whole stretches. */
-INLINE Tile multiply_in_halves(Tile tile, Index rows, const Halves *starts) {
+INLINE void multiply_in_halves(Tile tile, Index rows, const Halves *starts) {
     for (; rows >= TILE_ROWS; rows -= TILE_ROWS) add_half_sums(&tile, TILE_ROWS, starts);
     for (; rows >= 2; rows -= 2) add_half_sums(&tile, 2, starts);
     if (rows) add_half_sums(&tile, 1, starts);
-    return tile;
 }
 #endif

@@ -10,8 +10,8 @@
 #include "quantize.h"
 #include "tile.h"
 
-enum { SLAB = 288, BAND = 24, DEPTH = LANES == 16 ? 128 : 256, GROUP = 4, STREAMS = 4 };
-enum { ROUND_BYTES = 16 << 20 };
+enum { SLAB = 24 * TILE_ROWS, BAND = 24, DEPTH = LANES == 16 ? 128 : 256 };
+enum { GROUP = 128 / PANEL, STREAMS = 4 };
 
 /* A chunk of int8 is a block, which has one grid on each side. */
 INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : DEPTH; }
@@ -62,18 +62,21 @@ INLINE Tile in_chunks(const Tile *tile, Storage storage) {
     return known;
 }
 
-static __attribute__((noinline)) void multiply(Tile *tile, Index rows, Storage storage,
-                                               const void *room) {
-    switch (storage) {
-    case FLOAT32: *tile = multiply_rows(in_chunks(tile, FLOAT32), rows, FLOAT32); break;
-    case BFLOAT16: *tile = multiply_rows(in_chunks(tile, BFLOAT16), rows, BFLOAT16); break;
+/* A function each, since compilers deal out the registers badly in a larger one. */
+APART void multiply_floats(const Tile *tile, Index rows) {
+    multiply_rows(in_chunks(tile, FLOAT32), rows, FLOAT32);
+}
+
+APART void multiply_bfloats(const Tile *tile, Index rows) {
+    multiply_rows(in_chunks(tile, BFLOAT16), rows, BFLOAT16);
+}
+
+APART void multiply_bytes(const Tile *tile, Index rows, const void *starts) {
 #if defined(HALF_SUMS)
-    case INT8: *tile = multiply_in_halves(in_chunks(tile, INT8), rows, room); break;
+    multiply_in_halves(in_chunks(tile, INT8), rows, starts);
 #else
-    case INT8: *tile = multiply_rows(in_chunks(tile, INT8), rows, INT8); break;
+    multiply_rows(in_chunks(tile, INT8), rows, INT8), (void)starts;
 #endif
-    }
-    (void)room;
 }
 
 INLINE void start_sums(const Matrix *m, Index panel, Vector *sums, Index rows) {
@@ -137,11 +140,16 @@ static void multiply_chunk(const Product *p, Tile tile, Index panel, bool is_fir
 #endif
     for (Index row = 0; row < p->rows; row += BAND) {
         Index rows = least(BAND, p->rows - row);
-        Vector *sums = tile.sums;
-        if (is_first) start_sums(&p->matrix, panel, sums, rows);
+        if (is_first) start_sums(&p->matrix, panel, tile.sums, rows);
         if (is_last) fetch_results(p, panel, row, rows);
-        multiply(&tile, rows, storage, room);
-        if (is_last) finish_sums(p, panel, sums, row, rows);
+        switch (storage) {
+        case FLOAT32: multiply_floats(&tile, rows); break;
+        case BFLOAT16: multiply_bfloats(&tile, rows); break;
+        case INT8: multiply_bytes(&tile, rows, room); break;
+        }
+        if (is_last) finish_sums(p, panel, tile.sums, row, rows);
+        move_on(&tile, rows);
+        tile.ahead += BAND / TILE_ROWS * tile.steps / (STRETCH / 2) * tile.pace;
     }
 }
 
@@ -170,6 +178,7 @@ static void multiply_group(const void *job, Index number, void *scratch) {
                                                        : chunk + bytes;
             Tile tile = {
                 .inputs = round->chunks + place * most_steps,
+                .strides = interleaved(most_steps),
                 .panel = chunk,
                 .steps = steps,
                 .sums = sums + 2 * panel * rows,
@@ -271,17 +280,19 @@ Status pinrun_product(const Product *p) {
     Index widest = p->rows > 2 * TILE_ROWS ? GROUP : 2;
     round.group = p->rows == 1 ? pieces(round.panels, p->threads)
                                : least(widest, pieces(slabs * round.panels, 4 * p->threads));
-    Index rounds = pieces(p->rows * round.depth * sizeof(float), ROUND_BYTES);
-    round.height = pieces(slabs, rounds) * round.slab;
 
-    Index steps = chunk_steps(m->storage), chunks = round.height * pieces(round.depth, steps);
-    if (!(round.chunks = allocate(chunks * (steps + 1) * sizeof(float)))) return OUT_OF_MEMORY;
-    round.grids = round.chunks + chunks * steps;
+    Index steps = chunk_steps(m->storage), chunks = pieces(round.depth, steps);
+    Index slab_floats = round.slab * chunks * (steps + 1), fitting = p->room_floats / slab_floats;
+    round.height = round.slab * (fitting ? pieces(slabs, pieces(slabs, fitting)) : 1);
+    round.chunks = fitting ? p->room : allocate(slab_floats * sizeof(float));
+    if (!round.chunks) return OUT_OF_MEMORY;
+    round.grids = round.chunks + round.height * chunks * steps;
+
     Status status = DONE;
     for (Index row = 0; row < p->rows && status == DONE; row += round.height) {
         round.product = rows_of(*p, row, round.height);
         status = multiply_round(&round, p->rows == 1 ? multiply_one_row : multiply_group);
     }
-    free(round.chunks);
+    if (!fitting) free(round.chunks);
     return status;
 }

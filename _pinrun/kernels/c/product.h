@@ -21,7 +21,8 @@ typedef struct {
     const float *times; /* [rows, outputs], or NULL */
     const float *plus;  /* [rows, outputs], or NULL. It may be y */
     float *y;           /* [rows, outputs] */
-    Index rows, activation, threads;
+    float *room;        /* to prepare rows in. If it is too small, the heap is used */
+    Index room_floats, rows, activation, threads;
 } Product;
 
 EXPORT Status pinrun_product(const Product *product);

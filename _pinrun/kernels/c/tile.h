@@ -76,8 +76,9 @@ INLINE Cursor stretch_at(const Tile *tile, Index step, Storage storage) {
 }
 
 INLINE void next_stretch(const Tile *tile, Cursor *at, Storage storage) {
+    /* Or the compiler moves on early, and reaches back with long offsets. */
+    __asm__ volatile("" : "+r"(at->middle), "+r"(at->weights) : : "memory");
     at->middle += tile->strides.stretch, at->weights += STRETCH * step_bytes(storage);
-    __asm__("" : "+r"(at->middle)); /* or the compiler counts from the first row again */
 }
 
 INLINE const float *input_at(const Tile *tile, Cursor at, int row, int step) {
@@ -124,7 +125,7 @@ INLINE void add_step(const Tile *tile, Cursor at, int step, int rows, Storage st
             Words bytes = input_bytes(tile, at, row, step);
             integers[i] = add_byte_products(integers[i], bytes, (Words)columns[half]);
         } else {
-            floats[i] += *input_at(tile, at, row, step) * columns[half];
+            floats[i] = add_product(floats[i], splat(*input_at(tile, at, row, step)), columns[half]);
         }
     }
 }
@@ -160,10 +161,9 @@ INLINE void multiply_tile(Tile *tile, int rows, Storage storage) {
     move_on(tile, rows);
 }
 
-INLINE Tile multiply_rows(Tile tile, Index rows, Storage storage) {
+INLINE void multiply_rows(Tile tile, Index rows, Storage storage) {
     for (; rows >= TILE_ROWS; rows -= TILE_ROWS) multiply_tile(&tile, TILE_ROWS, storage);
     for (; rows >= 4; rows -= 4) multiply_tile(&tile, 4, storage);
     if (rows & 2) multiply_tile(&tile, 2, storage);
     if (rows & 1) multiply_tile(&tile, 1, storage);
-    return tile;
 }

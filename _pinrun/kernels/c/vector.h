@@ -23,6 +23,7 @@ enum { TILE_ROWS = 6 };
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 64")
 
 typedef int64_t Index;
@@ -134,6 +135,16 @@ INLINE float greatest(Vector x) {
         x = larger(x, swapped(x, distance));
     }
     return x[0];
+}
+
+/* GCC's own choice among x86's three forms moves the sums about until some spill. */
+INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+#if LANES == 16 && defined(__AVX512F__) || LANES == 8 && defined(__FMA__)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
 }
 
 /* What is added to an int8 input before `add_byte_products`: x86 wants one side unsigned. */
