@@ -66,7 +66,7 @@ class Gpt2:
 
     def __init__(self, weights: Weights, engine: Engine) -> None:
         self._engine = engine
-        self.batch_tokens = 256 * 512 if engine.few_shapes else 2048
+        self.batch_tokens = 256 * 512 if engine.few_shapes else 4096
         self._tokens = Embedding(engine.exact(), weights.backbone["wte.weight"])
         self._positions = Embedding(engine.exact(), weights.backbone["wpe.weight"])
         self._blocks = [Block(weights, layer, engine) for layer in range(weights.config.layers)]

@@ -152,8 +152,7 @@ static void finish_panel(const Work *w, const Panel *panel, Index first, Index c
     }
 }
 
-APART void score(const Work *w, const Panel *panel, Index count,
-                                            Vector *scores) {
+APART void score(const Work *w, const Panel *panel, Index count, Vector *scores) {
     Tile tile = {.inputs = w->keys,
                  .strides = interleaved(w->a->size),
                  .steps = w->a->size,
@@ -164,8 +163,7 @@ APART void score(const Work *w, const Panel *panel, Index count,
     multiply_rows(tile, count, FLOAT32);
 }
 
-APART void mix(const Work *w, Panel *panel, Index count,
-                                          const Vector *shares) {
+APART void mix(const Work *w, Panel *panel, Index count, const Vector *shares) {
     Tile tile = {.inputs = w->values,
                  .strides = VALUES,
                  .steps = count,

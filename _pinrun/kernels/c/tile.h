@@ -125,7 +125,8 @@ INLINE void add_step(const Tile *tile, Cursor at, int step, int rows, Storage st
             Words bytes = input_bytes(tile, at, row, step);
             integers[i] = add_byte_products(integers[i], bytes, (Words)columns[half]);
         } else {
-            floats[i] = add_product(floats[i], splat(*input_at(tile, at, row, step)), columns[half]);
+            floats[i] =
+                add_product(floats[i], splat(*input_at(tile, at, row, step)), columns[half]);
         }
     }
 }
