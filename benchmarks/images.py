@@ -10,7 +10,7 @@ import json
 import math
 import shutil
 import statistics
-import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,10 +20,11 @@ from PIL import Image
 
 from _pinrun.strict_json import Fields, Json
 from benchmarks.decisions_workload import ALL_LAYERS, DEMO, PREFIX, USED_IDS, RandomModel
-from benchmarks.harness import Report, add_models_flag, isolated, made_once, run_sections
-from jevstyle import Choice, JevStyleDecision
+from benchmarks.harness import Report, add_models_flag, isolated, made_once, run_sections, timed
+from jevstyle import Choice, Decision, JevStyleDecision
 from jevstyle._api.jobs import prepare
 from jevstyle._files.tensor_index import TOWER_PREFIX
+from jevstyle._pure.job import Job
 from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.vision import Vision
 
@@ -93,40 +94,6 @@ def photo(side: int, seed: int) -> bytes:
     return stream.getvalue()
 
 
-@attrs.frozen
-class Ours:
-    """Seconds, and what transformers needs to give the same scores."""
-
-    one: float
-    five: float
-    five_kept: float
-    scores: list[list[float]]
-    prefix: tuple[int, ...]
-    heads: list[tuple[tuple[int, ...], tuple[int, ...]]]
-    verdict_ids: tuple[int, int]
-
-
-def time_ours(folder: Path, side: int, device: str) -> Ours:
-    model = JevStyleDecision(folder, device)
-    model.score_many(STATE, QUESTIONS, images=[photo(64, 0)])
-    first, second, seconds = photo(side, 1), photo(side, 2), []
-    for image, count in [(first, 1), (second, 5), (second, 5)]:
-        start = time.perf_counter()
-        decisions = model.score_many(STATE, QUESTIONS[:count], images=[image])
-        seconds.append(time.perf_counter() - start)
-    job, ids = prepare(model, STATE, QUESTIONS, images=[second]), model._settings.release.slot_ids
-    heads = [posed.layouts[0].heads[0] for posed in job.posed]
-    return Ours(
-        one=seconds[0],
-        five=seconds[1],
-        five_kept=seconds[2],
-        scores=[list(decision.scores.values()) for decision in decisions],
-        prefix=job.prefix,
-        heads=[(head.blocks[0], head.slots) for head in heads],
-        verdict_ids=(ids["yes"], ids["no"]),
-    )
-
-
 class Transformers:
     """As the release's own runtime uses it: a pass for each question, with SDPA and no logits."""
 
@@ -158,74 +125,72 @@ class Transformers:
         squares[0, 0].item()  # waits for an accelerator
         return squares, found.image_grid_thw
 
-    def score(self, ours: Ours, question: int, squares: "Tensor", grid: "Tensor") -> list[float]:
+    def score(
+        self, job: Job, question: int, verdict_ids: list[int], squares: "Tensor", grid: "Tensor"
+    ) -> list[float]:
         import torch
 
-        model, (tokens, slots) = self._model, ours.heads[question]
+        model, head = self._model, job.posed[question].layouts[0].heads[0]
         table = model.language_model.embed_tokens
-        ids = torch.tensor([ours.prefix + tokens], device=self._device)
+        ids = torch.tensor([job.prefix + head.blocks[0]], device=self._device)
         in_image = ids == model.config.image_token_id
-        in_head = torch.arange(ids.shape[1], device=self._device) >= len(ours.prefix)
+        in_head = torch.arange(ids.shape[1], device=self._device) >= len(job.prefix)
         mask = (in_head <= in_head[:, None])[None, None]
         hidden = model.language_model(
             inputs_embeds=table(ids).masked_scatter(in_image[..., None], squares),
             position_ids=model.get_rope_index(ids, in_image.int(), image_grid_thw=grid)[0],
             attention_mask={"full_attention": mask, "linear_attention": None},
             use_cache=False,
-        ).last_hidden_state[0, [len(ours.prefix) + slot for slot in slots]]
-        yes, no = table.weight[list(ours.verdict_ids)]
+        ).last_hidden_state[0, [len(job.prefix) + slot for slot in head.slots]]
+        yes, no = table.weight[verdict_ids]
         scores: list[float] = (hidden @ (yes - no)).tolist()
         return scores
 
 
-def time_transformers(
-    size: SeeingModel, folder: Path, side: int, device: str, ours: Ours
-) -> tuple[float, list[float], float]:
-    """Its seconds on the image, those on each question's text, and the largest gap from our scores.
-
-    Its work on the image is the same for each question, so that is timed twice, not five times.
-    """
+def speed(report: Report, arguments: argparse.Namespace) -> None:
+    """transformers answers the five questions one by one, and between them we take our turns."""
     import torch
 
-    peer, image = Transformers(size, folder, device), photo(side, 2)
-    looking, reading, gaps = [], [], []
-    with torch.inference_mode():
-        peer.look(photo(64, 0))
-        for _ in range(2):
-            start = time.perf_counter()
-            seen = peer.look(image)
-            looking.append(time.perf_counter() - start)
-        for question, scores in enumerate(ours.scores):
-            start = time.perf_counter()
-            theirs = peer.score(ours, question, *seen)
-            reading.append(time.perf_counter() - start)
-            gaps += [abs(a - b) for a, b in zip(scores, theirs, strict=True)]
-    return min(looking), reading, float(np.max(gaps))
-
-
-def speed(report: Report, arguments: argparse.Namespace) -> None:
-    """One contestant at a time, each in a process of its own."""
     size, side = SeeingModel(arguments.layers, arguments.narrow), arguments.side
     name = f"jev-images-{size.layers}-layers{'-narrow' if size.narrow else ''}"
     folder = made_once(arguments.models / name, lambda path: isolated(size.write, path))
-    ours = isolated(time_ours, folder, side, arguments.device)
-    looking, reading, gap = isolated(time_transformers, size, folder, side, arguments.device, ours)
-    if not gap <= SCORE_TOLERANCE:
+    model = JevStyleDecision(folder, arguments.device)
+    peer, image = Transformers(size, folder, arguments.device), photo(side, 0)
+    job = prepare(model, STATE, QUESTIONS, images=[image])
+    verdict_ids = [model._settings.release.slot_ids[word] for word in ("yes", "no")]
+
+    def ours(picture: bytes, questions: int) -> tuple[float, list[Decision]]:
+        return timed(partial(model.score_many, STATE, QUESTIONS[:questions], images=[picture]))
+
+    ours(photo(64, 0), 1)
+    ones, looks, calls, scores = [], [], [], []
+    with torch.inference_mode():
+        peer.look(photo(64, 0))
+        for question in range(len(QUESTIONS)):
+            ones.append(ours(photo(side, 1 + question), 1)[0])
+            looking, seen = timed(partial(peer.look, image))
+            reading, found = timed(partial(peer.score, job, question, verdict_ids, *seen))
+            looks.append(looking)
+            calls.append(looking + reading)
+            scores += found
+    (five, decisions), (five_kept, _) = ours(image, 5), ours(image, 5)
+    expected = [score for decision in decisions for score in decision.scores.values()]
+    if not (gap := float(np.abs(np.subtract(scores, expected)).max())) <= SCORE_TOLERANCE:
         raise SystemExit(f"our scores are {gap} from those of transformers")
 
     unit = f"s, with {size.layers} of {ALL_LAYERS} layers"
-    calls = [looking + seconds for seconds in reading]
     for questions, mine, theirs, lead in [
-        ("one question", ours.one, statistics.median(calls), 1.35),
-        ("five questions", ours.five, sum(calls), 4),
+        ("one question", statistics.median(ones), statistics.median(calls), 1.35),
+        ("five questions", five, sum(calls), 4),
     ]:
         work = f"an image of {side} x {side}, {questions}"
         report.figure(work, "pinrun", mine, unit)
         report.figure(work, "transformers", theirs, unit)
         report.target(work, "against transformers", theirs / mine, at_least=lead)
-    shared = looking + sum(reading)
-    report.figure(work, "the same, if it ran its tower only once", shared / ours.five, "x")
-    report.figure(work, "pinrun, with the image in its cache", ours.five_kept, unit)
+    report.figure(
+        work, "the same, if it ran its tower once", (sum(calls) - sum(looks[1:])) / five, "x"
+    )
+    report.figure(work, "pinrun, with the image in its cache", five_kept, unit)
     report.figure(work, "distance between our scores and theirs", gap, "logits")
 
 
