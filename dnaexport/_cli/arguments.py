@@ -72,7 +72,7 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def build_serve_parser() -> ArgumentParser:
+def build_serve_parser() -> Parser:
     parser = Parser(
         "dnaexport-serve",
         description=commands.serve.__doc__,

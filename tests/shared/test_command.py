@@ -21,15 +21,17 @@ def test_columns_add_up(parser):
     assert parser.parse_args([]).columns is None
 
 
-def test_a_flag_may_repeat_only_its_own_value(parser):
+def test_the_last_value_of_a_flag_counts(parser, capsys):
     assert parser.parse_args(["--model", "a", "--model", "a"]).model == "a"
     assert parser.parse_args(["--model", "b"]).model == "b"
+    assert not capsys.readouterr().err
+    assert parser.parse_args(["--model", "a", "--model=b"]).model == "b"
+    assert capsys.readouterr() == ("", "demo: warning: --model is given again; the last counts\n")
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--model a --model b", "--model: is given twice, as a and b"),
         ("--column state=a --column state=b", "state is given twice"),
         ("--column body", "must be FIELD=HEADER"),
         ("--mod a", "unrecognized"),

@@ -119,6 +119,21 @@ def test_the_executable_takes_the_c_runtimes_arguments_and_flags_from_the_enviro
             tokens(mistake)
 
 
+@pytest.mark.parametrize(
+    ("variable", "flags", "warnings"),
+    [
+        ("--top-k -1", "--top-k 2", 0),
+        ("--top-k=-1 --seed 1", "--seed 2 --top-k 2", 0),
+        ("--top-k -1", "--top-k -1 --top-k 2", 1),
+    ],
+)
+def test_a_flag_overrides_the_environment(monkeypatch, capsys, variable, flags, warnings):
+    monkeypatch.setenv("DNAEXPORT_SERVE_FLAGS", variable)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"PING\n")))
+    assert serve_executable(["demo", *flags.split()]) == 0
+    assert capsys.readouterr().err.count("is given again") == warnings
+
+
 def test_files_are_verified_if_a_manifest_lists_them(command, folder):
     controller, other = (
         folder / "ctrl_dna.bin",
