@@ -93,8 +93,9 @@ def open_results(
     Args:
         out: A file, a device, or `None` or `-` for standard output.
         job: What decides the rows besides `sources`: the model's identity and the options.
-            Journals of version 1 have its digest, so what a command puts here cannot change.
-        settings: Whatever else decides the rows. Journals of version 1 did not record it.
+            Journals of version 1 have its digest, so it cannot change for a command line of
+            theirs. A later option belongs here, but only where it is set.
+        settings: What decided the rows of a version 1 journal too, but is not in its `job`.
         sources: The files that the rows are read from. If one changes the run stops, and if one
             is a pipe the run cannot be resumed.
         inputs: The other files that the command reads, which `out` must not replace either.

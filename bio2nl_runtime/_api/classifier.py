@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,6 @@ from bio2nl_runtime._pure.encoding import EncodedPair, Tally
 from bio2nl_runtime._pure.pairs import Pair, PairLike, each, require_sentence
 from bio2nl_runtime._pure.predictions import Hit, PairPrediction
 from bio2nl_runtime._pure.streams import spooled, tracked
-
-Sequences: TypeAlias = StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]]
 
 
 class PairClassifier(Model):
@@ -152,8 +150,8 @@ class PairClassifier(Model):
 
     def search(
         self,
-        queries: Sequences,
-        database: Sequences,
+        queries: StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]],
+        database: StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]],
         *,
         top_k: int = 5,
         both_orders: bool = False,
@@ -197,7 +195,7 @@ class PairClassifier(Model):
         tally.warn()
         return found
 
-    def _checked(self, name: str, sequences: Sequences) -> Iterator[tuple[str | int, str]]:
+    def _checked(self, name: str, sequences: object) -> Iterator[tuple[str | int, str]]:
         for record_id, text in named_sequences(name, sequences):
             self._encoder.text(f"{name}[{record_id!r}]", text)
             yield record_id, text
@@ -209,8 +207,11 @@ class PairClassifier(Model):
         yield from self._encoder.examples(named, tally, both_orders=both)
         tally.warn()
 
+    def _is_binary(self) -> bool:
+        return not self._network.multi_label and self._network.outputs <= 2
+
     def _require_margins(self) -> None:
-        if self._network.multi_label or self._network.outputs > 2:
+        if not self._is_binary():
             raise InputError(
                 f"{self.model_id} has {self._network.outputs} labels"
                 + (" that are judged one by one" if self._network.multi_label else "")

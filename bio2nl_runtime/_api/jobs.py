@@ -21,3 +21,7 @@ def answer(
 
 def require_margins(classifier: PairClassifier) -> None:
     classifier._require_margins()
+
+
+def is_binary(classifier: PairClassifier) -> bool:
+    return classifier._is_binary()

@@ -64,7 +64,8 @@ def _predict_document(
     """One JSON object, or nothing if any row is bad."""
     check_output(arguments.out, files_read(arguments, [model]))
     watch = Watch(sources(arguments))
-    rows = [_or_refuse(row, row.example) for row in stream]
+    # Whether a label must be 0 or 1 is known only once the model has loaded.
+    rows = [_or_refuse(row, (row.unchecked or row).example) for row in stream]
     scoring = _scoring(arguments, model)
     for row in rows:
         _or_refuse(row, scoring.prepare(row))
@@ -94,13 +95,10 @@ def _predict_rows(
     arguments: Namespace, models: list[Choice[PairClassifier]], stream: Iterable[Row]
 ) -> int:
     """All the rows of one model, then those of the next."""
-    options = [arguments.both_orders, arguments.dtype, arguments.device]
-    settings = ("columns", "quoting", "labels", "keep", "top_k")
     several = [_SEVERAL] * any(model.is_multi_label for model in models)
     with open_results(
         arguments.out,
-        job=[[model.identity for model in models], options],
-        settings=[arguments.texts is None, *(getattr(arguments, name) for name in settings)],
+        job=_job(arguments, models),
         sources=sources(arguments),
         inputs=files_read(arguments, models),
         columns=[*CSV_COLUMNS, *several, *arguments.keep] if arguments.format == "csv" else None,
@@ -124,6 +122,18 @@ def _predict_rows(
             scoring.tally.warn()
             del scoring, scored  # before the next model loads
     return FAILED if results.errors else 0
+
+
+def _job(arguments: Namespace, models: list[Choice[PairClassifier]]) -> list[Json]:
+    """What decides the rows. Stored journals have its digest, so a later option is there if set."""
+    options = [arguments.both_orders, arguments.dtype, arguments.device]
+    job: list[Json] = [[model.identity for model in models], options]
+    later = {name: getattr(arguments, name) for name in ("columns", "labels", "keep", "top_k")}
+    later["texts"] = arguments.texts is not None
+    later["quoting"] = arguments.quoting != "auto" and arguments.quoting
+    if given := {name: value for name, value in later.items() if value}:
+        job.append(given)
+    return job
 
 
 def _skip(items: Iterator[object], most: int) -> int:

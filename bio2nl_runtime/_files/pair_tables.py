@@ -1,7 +1,8 @@
 """Pairs and single texts from tables: files, data frames and dicts."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import attrs
@@ -18,9 +19,11 @@ from _pinrun.strict_json import Json, require_json
 from bio2nl_runtime._pure.pairs import Example, Pair, Text, as_example, each
 
 Labels: TypeAlias = Mapping[str, int] | Mapping[int, int]
+_ReadLabel: TypeAlias = Callable[[Json], int | None]
 
 _SENTENCES = ("sentence1", "sentence2")
 _IDS = ("id", "id1", "id2")
+_HOW_TO_MAP = "say what it means: --label NAME=1, or labels= in read_pairs or read_texts"
 _STEMS = ("sentence", "question", "text", "sequence", "seq", "protein")
 _USUAL = {
     "sentence1": ["#1 String", "premise", *(stem + end for stem in _STEMS for end in "1a")],
@@ -42,6 +45,7 @@ class Row:
         known: Its ids and label, and the columns that are kept: what its result repeats.
         example: What is to be classified, or what is wrong with the row.
         query: In FASTA, the place of its query.
+        unchecked: The row for a head that is not binary, if it differs: its label is only copied.
     """
 
     index: int
@@ -49,6 +53,7 @@ class Row:
     known: Mapping[str, Json]
     example: Example | InputError
     query: int = 0
+    unchecked: "Row | None" = None
 
 
 class _Schema(Schema):
@@ -148,11 +153,16 @@ def example_of(row: Row) -> Example:
 
 
 def rows_of(
-    records: Iterable[Record], *, labels: Labels | None = None, keep: Sequence[str] = ()
+    records: Iterable[Record],
+    *,
+    labels: Labels | None = None,
+    keep: Sequence[str] = (),
+    advice: str = _HOW_TO_MAP,
 ) -> Iterator[Row]:
-    """`keep` names the user's columns that each result is to repeat."""
+    """`keep` names the columns that each result is to repeat; `advice` is for an unknown label."""
     meanings = None if labels is None else _meanings(labels)
-    return (_row(record, meanings, keep) for record in records)
+    read_label = partial(_label, meanings=meanings, advice=advice)
+    return (_row(record, read_label, keep) for record in records)
 
 
 def _meanings(labels: object) -> dict[str, int]:
@@ -164,9 +174,17 @@ def _meanings(labels: object) -> dict[str, int]:
     }
 
 
-def _row(record: Record, meanings: Mapping[str, int] | None, keep: Sequence[str]) -> Row:
+def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> Row:
     kept = {header: _kept_cell(record, header) for header in keep}
-    example = record.error or _example(record, meanings)
+    row = _read(record, read_label, kept)
+    label, checked = _copied_label(record), row.known.get("label")
+    if record.error or (type(label), label) == (type(checked), checked):
+        return row
+    return attrs.evolve(row, unchecked=_read(record, lambda _: None, {"label": label} | kept))
+
+
+def _read(record: Record, read_label: _ReadLabel, kept: dict[str, Json]) -> Row:
+    example = record.error or _example(record, read_label)
     if isinstance(example, InputError):
         ids = {key: record.fields.get(key) for key in _IDS}
         known = {key: value for key, value in ids.items() if type(value) in (str, int)}
@@ -175,16 +193,16 @@ def _row(record: Record, meanings: Mapping[str, int] | None, keep: Sequence[str]
     return Row(record.index, record.where, known | kept, example)
 
 
-def _example(record: Record, meanings: Mapping[str, int] | None) -> Example | InputError:
+def _example(record: Record, read_label: _ReadLabel) -> Example | InputError:
     kind = Text if "sentence" in record.fields else Pair
     try:
-        fields = {**record.fields, "label": _label(record.fields.get("label"), meanings)}
+        fields = {**record.fields, "label": read_label(record.fields.get("label"))}
         return kind(**fields)  # type: ignore[arg-type]  # it checks its own fields
     except InputError as error:
         return InputError(f"{record.where}: {error}")
 
 
-def _label(value: Json, meanings: Mapping[str, int] | None) -> int | None:
+def _label(value: Json, meanings: Mapping[str, int] | None, advice: str) -> int | None:
     if meanings is not None:
         return option_label(value, meanings)
     try:
@@ -192,15 +210,28 @@ def _label(value: Json, meanings: Mapping[str, int] | None) -> int | None:
     except InputError as error:
         if not isinstance(value, str) or cells.number_in(value) is not None:
             raise
-        raise InputError(f"{error}; say what it means: --label NAME=1, or labels=") from None
+        raise InputError(f"{error}; {advice}") from None
+
+
+def _copied_label(record: Record) -> Json:
+    """As it is, but a table's `2` or `2.0` is a number, to compare with `predicted_label`."""
+    label = record.fields.get("label")
+    number = cells.number_in(label)
+    if isinstance(number, int) and str(label) in (f"{number}", f"{number}.0"):
+        return number
+    return _as_json("label", label)
+
+
+def _as_json(name: str, cell: object) -> Json:
+    try:
+        return require_json(name, cells.plain(cell))
+    except InputError:  # such as an infinity, or bytes
+        return repr(cell)
 
 
 def _kept_cell(record: Record, header: str) -> Json:
     if header in record.cells:
-        try:
-            return require_json(header, cells.plain(record.cells[header]))
-        except InputError:  # such as an infinity, or bytes
-            return repr(record.cells[header])
+        return _as_json(header, record.cells[header])
     # Rows of JSON need not all have it, but the first shows a slip before any work is done.
     if record.index == 0 and record.cells:
         advice = suggestion(header, record.cells)

@@ -34,14 +34,18 @@ class Scoring:
     tally: Tally = attrs.field(factory=Tally)
 
     def answers(self, rows: Iterable[Row]) -> Iterator[tuple[Row, PairPrediction | InputError]]:
-        for batch in batches(rows, _ROWS_AHEAD):
+        for batch in batches(map(self._for_head, rows), _ROWS_AHEAD):
             prepared = list(map(self.prepare, batch))
             good = [self.tally.count_pair(one) for one in prepared if isinstance(one, EncodedPair)]
             predictions = jobs.answer(self.classifier, good, self.batch_size)
             for row, one in zip(batch, prepared, strict=True):
                 yield row, one if isinstance(one, InputError) else next(predictions)
 
+    def _for_head(self, row: Row) -> Row:
+        return row if jobs.is_binary(self.classifier) else row.unchecked or row
+
     def prepare(self, row: Row) -> EncodedPair | InputError:
+        row = self._for_head(row)
         if isinstance(row.example, InputError):
             return row.example
         try:
@@ -95,5 +99,5 @@ def score_records(
 ) -> Iterator[dict[str, Json]]:
     """The results of one loaded classifier, in the order of the records."""
     scoring = Scoring(classifier, classifier.model_id, both_orders)
-    yield from scoring.results(rows_of(records))
+    yield from scoring.results(rows_of(records, advice="recode the column, or drop it"))
     scoring.tally.warn()

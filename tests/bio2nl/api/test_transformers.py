@@ -10,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from _pinrun.rows.schema import Record
 from bio2nl_runtime import (
     FileAccessError,
     FormatError,
@@ -20,6 +21,7 @@ from bio2nl_runtime import (
     VerificationError,
     download,
 )
+from bio2nl_runtime._tasks.rows import score_records
 from tests.bio2nl.folders import logits_of, save, save_tokenizer, transformers
 from tests.bio2nl.support import HELD_OUT, LANGUAGE_MODEL, PAIRS, TINY, load, quiet, run
 from tests.support import tamperings, writable_copy
@@ -166,6 +168,30 @@ def test_more_labels_have_no_margin(tmp_path):
     save(tmp_path, num_labels=3)
     with pytest.raises(InputError, match="3 labels"):
         PairClassifier.from_directory(tmp_path, layout=LAYOUT).margins(PAIRS)
+
+
+@pytest.mark.parametrize(
+    "head", [{"num_labels": 3}, {"num_labels": 2, "problem_type": "multi_label_classification"}]
+)
+def test_labels_are_copied_for_a_head_that_is_not_binary(head, tmp_path, capsys):
+    save(tmp_path / "many", **head)
+    labels = [2, "neutral", [0, 1], "no", -1, 1, None]
+    rows = [{"sentence1": "a", "sentence2": "b", "label": label} for label in labels]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    (tmp_path / "rows.csv").write_text("sentence1,sentence2,label\na,b,2\na,b,02\n")
+    model = ["--model-dir", tmp_path / "many", "--layout", json.dumps(LAYOUT.to_dict())]
+
+    def predicted(name, *flags):
+        return run(capsys, "predict", *model, "--pairs", tmp_path / name, *flags)[1]
+
+    for name, expected in [("rows.json", labels), ("rows.csv", [2, "02"])]:
+        assert [row.get("label") for row in json.loads(predicted(name))["predictions"]] == expected
+    both = map(json.loads, predicted("rows.json", "--model-id", "demo").splitlines())
+    assert ["error" in row for row in both] == [True] * 3 + [False] * 11
+
+    classifier = PairClassifier.from_directory(tmp_path / "many", layout=LAYOUT)
+    records = (Record(index, "", row) for index, row in enumerate(rows))
+    assert [row.get("label") for row in score_records(classifier, records)] == labels
 
 
 def test_the_command_takes_a_folder(folder, tmp_path, capsys):

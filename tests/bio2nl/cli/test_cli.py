@@ -97,7 +97,6 @@ def test_failures_print_one_line_and_no_result(arguments, message, capsys):
         ('predict --model-dir a --pairs a --layout {"end":null}', "must be stated"),
         ("verify --model-id demo --catalog a", "go together"),
         ("predict --model-id demo --model-id demo-EE-pt0-ft0 --pairs a --out b.json", "one model"),
-        ("predict --model-id demo --pairs a --pairs b", "given twice"),
         ("predict --model-id demo --pairs a --top-k 3", "--top-k needs --fasta"),
         ("predict --model-id demo --fasta a --top-k 3 --format json", "jsonl or csv"),
         ("predict --model-id demo --fasta a --keep b", "--keep needs --pairs"),
@@ -256,6 +255,12 @@ def test_no_output_replaces_a_file_of_the_model(release, capsys):
     for file in (release / "model_catalog.json", release / CLASSIFIER):
         words = ["--pairs", HELD_OUT, "--out", file, "--format", "json"]
         assert "is also an input" in run(capsys, "predict", *flags(root=release), *words)[2]
+
+
+def test_a_worker_advises_no_option_that_it_lacks(classifier):
+    record = Record(0, "", {"sentence1": "a", "sentence2": "b", "label": "kin"})
+    [row] = score_records(classifier, [record])
+    assert row["error"].endswith("not 'kin'; recode the column, or drop it")
 
 
 def test_bad_rows_in_a_row_are_not_held(classifier):
