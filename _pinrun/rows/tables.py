@@ -11,6 +11,7 @@ from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from _pinrun.checks import warn
+from _pinrun.errors import PinrunError
 from _pinrun.rows.text_files import MAX_ROW_CHARACTERS, Line
 
 Quoting: TypeAlias = Literal["auto", "csv", "none"]
@@ -97,8 +98,11 @@ class _Lines:
         self._delimiter = delimiter
         self._unread: deque[Line] = deque()
         self._unclosed_until = 0
+        self._damage: PinrunError | None = None  # met by `peek`, and due after the lines before it
 
     def take(self) -> Line | None:
+        if self._damage and not self._unread:
+            raise self._damage
         return self._unread.popleft() if self._unread else next(self._lines, None)
 
     def put_back(self, lines: Sequence[Line]) -> None:
@@ -107,9 +111,12 @@ class _Lines:
     def peek(self, count: int) -> list[Line]:
         lines: list[Line] = []
         size = 0
-        while len(lines) < count and size <= MAX_ROW_CHARACTERS and (line := self.take()):
-            lines.append(line)
-            size += len(line.text)
+        try:
+            while len(lines) < count and size <= MAX_ROW_CHARACTERS and (line := self.take()):
+                lines.append(line)
+                size += len(line.text)
+        except PinrunError as error:
+            self._damage = error
         self.put_back(lines)
         return lines
 
@@ -174,6 +181,13 @@ class TableText:
             faults = (line.fault for line in span if line.fault)
             fault = next(faults, _quote_fault(first) if cells is None else None)
             yield Row(first.number, cells or _split_plainly(first.text, self._delimiter), fault)
+
+    def ahead(self) -> Iterator[list[Cell]]:
+        """The cells of the next rows, which stay to be read. None in a pipe."""
+        lines = _Lines(self._lines.peek(self._sample_lines), self._delimiter)
+        while line := lines.take():
+            cells = None if self._quoting == "none" else lines.quoted(line)[1]
+            yield cells or _split_plainly(line.text, self._delimiter)
 
     def _judge(self, first: Line) -> None:
         if first.number <= self._sampled_until:

@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import gzip
 import io
 
 import pytest
@@ -43,6 +44,37 @@ def test_each_gives_the_same_rows(read, tool):
 def test_another_first_name_draws_a_warning_and_costs_no_other_row(read):
     with pytest.warns(UserWarning, match="'P53' has no header"):
         assert read('"left","right"\n"P53","a b","c"\n"d","e"\n') == ROWS
+
+
+@pytest.mark.parametrize("names", ["123", "xyz"])
+@pytest.mark.parametrize("gap", range(3))
+def test_unquoted_row_names_shift_no_row(read, names, gap):
+    rows = [f"{name},a,b,{'' if i == gap else 5}\n" for i, name in enumerate(names)]
+    found = read("left,right,x\n" + "".join(rows))
+    assert ["4 cells and the header 3" in row for row in found] == [True] * 3
+
+
+def test_a_later_row_shows_that_quoted_rows_have_names(read):
+    with pytest.warns(UserWarning, match="'P53' has no header"):
+        assert read('"left","right","x"\n"P53","a b","c",\n"P54","d","e",5\n') == ROWS
+
+
+def test_numbered_rows_that_all_end_empty_draw_a_warning(read):
+    with pytest.warns(UserWarning, match="row.names=FALSE"):
+        assert read("n,left,right\n1,a b,c,\n2,d,e,\n") == ROWS
+
+
+def test_a_stray_delimiter_among_whole_rows_is_no_row_name(read):
+    assert read("left,right\nx,y,z\na b,c\nd,e,\n")[1:] == ROWS
+    assert read("left,right\na b,c,\nd,e\nx,y,z\n")[:2] == ROWS
+
+
+def test_looking_ahead_loses_no_row_before_damage(tmp_path):
+    (tmp_path / "rows").write_bytes(gzip.compress(b"left,right\n" + b"a,b,\n" * 9000)[:-4])
+    records = read_table(tmp_path / "rows", Schema(["left", "right"]))
+    assert next(records).fields == {"left": "a", "right": "b"}
+    with pytest.raises(InputError):
+        list(records)
 
 
 def test_dashes_further_down_or_in_quotes_are_a_row(read):
