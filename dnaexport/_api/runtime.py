@@ -6,7 +6,7 @@ from typing import Literal, Self, TypedDict
 import attrs
 
 from _pinrun.checks import StrPath, require_choice, require_int, require_path
-from _pinrun.errors import InputError
+from _pinrun.errors import FormatError, InputError
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.files.pinned import PinnedFiles
@@ -25,6 +25,7 @@ DEFAULT_REPLY_TOKENS = 256
 
 
 class _Pickled(TypedDict):
+    version: int
     files: dict[str, Json]
     paths: tuple[str, str, str]
     device: str
@@ -221,6 +222,7 @@ class DnaRuntime:
         release = self._model.release
         loaded = ("_model", "_codec", "dimensions", "device", "dtype")
         return {
+            "version": 1,
             "files": release.files.description(),
             "paths": (release.controller, release.table, release.tokenizer),
             "device": self.device,
@@ -229,6 +231,8 @@ class DnaRuntime:
         }
 
     def __setstate__(self, state: _Pickled) -> None:
+        if state["version"] != 1:
+            raise FormatError("this model was pickled by a newer pinrun; upgrade to load it")
         release = Release(PinnedFiles.from_description(state["files"]), *state["paths"])
         DnaRuntime.__init__(self, release, state["device"], state["dtype"])
         vars(self).update(state["attributes"])

@@ -34,6 +34,13 @@ def test_a_runtime_pickles_as_its_pinned_description(folder, monkeypatch, verify
     assert copy.copy(runtime).generate("a") == runtime.generate("a")
 
 
+def test_a_runtime_from_a_later_release_is_refused(runtime):
+    state = runtime.__getstate__()
+    assert state["version"] == 1
+    with pytest.raises(dnaexport.FormatError, match="newer pinrun"):
+        object.__new__(DnaRuntime).__setstate__({"version": 2})
+
+
 def test_a_pickled_chat_of_version_1():
     """The demo, greedy, after "My name is Anna."."""
     chat = pickle.loads((DATA / "pickles" / "dnaexport-chat-v1.pickle").read_bytes())
