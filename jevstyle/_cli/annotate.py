@@ -50,10 +50,15 @@ def _annotate(arguments: argparse.Namespace) -> int:
     check_output(out, [source, *inputs])
     file = TableFile(out, source)
     read = partial(read_table, source, annotator.schema, quoting=arguments.quoting)
-    if not is_pipe(source):  # a wrong table fails now, and not after the model has loaded
+    # A wrong table fails now, and not after the model has loaded.
+    if is_pipe(source):
+        records = annotator.with_state(read(), source_name(source))
+    else:
         if (first := next(read(), None)) is None:
             raise InputError(f"{source_name(source)} has no rows")
         annotator.refuse_taken(first.cells, calibrated=calibrated)
+        annotator.require_state(read(), source_name(source))
+        records = read()
     asked = [[name, repr(q), repr(q.values)] for name, q in annotator.questions.items()]
     with (
         open_model(arguments) as model,
@@ -68,7 +73,7 @@ def _annotate(arguments: argparse.Namespace) -> int:
         ) as results,
         runs.progress_bar(results, source, out, read) as bar,
     ):
-        for record, cells in annotator.stream(model, islice(read(), results.done, None)):
+        for record, cells in annotator.stream(model, islice(records, results.done, None)):
             own = record.cells.items() if file.needs_cells else ()
             results.write({str(storable(name)): storable(value) for name, value in own} | cells)
             bar.update()

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import tee
 from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
 
-from _pinrun.checks import StrPath, brief, require_bool, warn
+from _pinrun.checks import StrPath, brief, fold, require_bool, warn
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from _pinrun.rows.frames import as_frame, with_columns
@@ -55,6 +56,29 @@ class Annotator:
                 raise InputError(
                     f"the table already has a column {name!r}; drop it, or rename the question"
                 )
+
+    def require_state(self, records: Iterable[Record], where: str) -> None:
+        """Read until the state's columns have been seen: JSON and dicts have no header."""
+        wanted = set(map(fold, self.schema.wanted()))
+        names: dict[str, None] = {}
+        error = None
+        for record in records:
+            own = [name for name in record.cells if isinstance(name, str)]
+            names |= dict.fromkeys(own)
+            wanted -= set(map(fold, own))
+            if record.tabular or not wanted:
+                return
+            error = error or record.error
+        if names:
+            self.schema.read_header(list(names), where)
+        if error:
+            raise error
+
+    def with_state(self, records: Iterable[Record], where: str) -> Iterator[Record]:
+        """`require_state`, for records that can be read only once."""
+        ahead, kept = tee(records)
+        self.require_state(ahead, where)
+        return kept
 
     def check(self, model: DecisionModel) -> None:
         """Refuse at once a question that this model would refuse in every row."""
@@ -178,7 +202,8 @@ def annotate(
     if (frame := as_frame(table)) is not None:
         annotator.refuse_taken(frame.columns, calibrated=calibrated)
         table = frame.to_native()  # a lazy frame is computed once
-    answered = annotator.stream(model, read_table(table, annotator.schema, quoting=quoting))
+    records = read_table(table, annotator.schema, quoting=quoting)
+    answered = annotator.stream(model, annotator.with_state(records, "the table"))
     hidden = not require_bool("progress", progress)
     rows: list[dict[str, object]] = [
         {**(record.cells if frame is None else {}), **cells}

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import sys
 import weakref
@@ -154,3 +155,32 @@ def test_a_mistake_is_named_before_the_model_loads(run, monkeypatch, words, stat
     monkeypatch.setattr(command, "open_model", None)
     found, out, err = run(*words, state=state)
     assert (found, out, err.count("\n")) == (status, "", 1) and message in err
+
+
+@pytest.mark.parametrize("table", ["t.json", "t.jsonl", "-"])
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [(None, "--column state=HEADER"), ("bdy", "did you mean 'body'"), ("body,x", "no column 'x'")],
+)
+def test_json_without_the_state_fails_as_a_sheet_does(
+    run, tmp_path, monkeypatch, table, state, message
+):
+    rows = [{"body": "a"}, {"body": "b"}]
+    lines = "\n".join(map(json.dumps, rows))
+    (tmp_path / "t.json").write_text(json.dumps(rows))
+    (tmp_path / "t.jsonl").write_text(lines)
+    (tmp_path / "o.csv").write_text("kept")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    monkeypatch.setattr(command, "open_model", None)
+    status, _, err = run(table, "--out", "o.csv", state=state)
+    assert status == 2 and message in err
+    assert [file.read_text() for file in tmp_path.glob("o.*")] == ["kept"]
+
+
+@pytest.mark.parametrize("table", ["t.jsonl", "-"])
+def test_rows_above_the_first_state_fail_alone(run, tmp_path, monkeypatch, table):
+    lines = '{"n": 1}\n' * 100 + '{"Body": "a"}\n'
+    (tmp_path / "t.jsonl").write_text(lines)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
+    status, _, err = run(table)
+    assert status == 0 and "100 of 101 rows failed" in err

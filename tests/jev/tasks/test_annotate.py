@@ -144,6 +144,8 @@ def test_a_column_called_error_is_never_replaced(model):
         (pd.DataFrame(TICKETS), {"columns": {"body": "state"}}, "the field comes first"),
         (pd.DataFrame({"state": ["s"], "team_answer": ["x"]}), {}, "column 'team_answer'"),
         (pd.DataFrame([["a", "b"]], columns=["state", "state"]), {}, "names of their own"),
+        ([{"body": "s"}], {}, "say which column is 'state'"),
+        (["text"], {}, "must be a JSON object"),
         (TICKETS, {}, "must be a path, a data frame or an iterable of rows"),
         ([{"state": "s"}], {"questions": {"long": "7" * 500}}, "question 'long'"),
     ],
