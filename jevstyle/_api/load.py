@@ -1,7 +1,9 @@
 """From a release's name, or a folder, to a verified model on the backend that fits."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from _pinrun.checks import StrPath
 from _pinrun.errors import MissingFileError
@@ -12,7 +14,6 @@ from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import choose_backend, runtime_for
 from jevstyle._files.folder import Folder
 from jevstyle._files.layout import RECEIPT, BackendName, Precision, name_or_folder
-from jevstyle._files.report import LoadReport
 from jevstyle._pure.calibration import Calibration
 from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
@@ -68,15 +69,7 @@ def load(
     given, source = dict(locals()), name_or_folder(model)
     backend = choose_backend(source, backend, given)
     options, runtime = ModelOptions.among(given), runtime_for(backend, given)
-    folder = Folder.open(
-        source,
-        backend,
-        precision,
-        manifest_sha256=manifest_sha256,
-        cache_dir=cache_dir,
-        offline=offline,
-    )
-    return model_from(Recipe(folder, runtime, options))
+    return model_from(Recipe(_open(source, backend, given), runtime, options))
 
 
 def download(
@@ -99,34 +92,20 @@ def download(
         >>> (jevstyle.download("demo") / "tokenizer.json").exists()
         True
     """
-    return fetch(model, backend, precision, manifest_sha256, cache_dir, offline).folder
-
-
-def fetch(
-    model: StrPath,
-    backend: BackendName | None,
-    precision: Precision | None,
-    manifest_sha256: str | None,
-    cache_dir: StrPath | None,
-    offline: bool,
-) -> LoadReport:
-    """`download`, with the report that its command prints."""
-    source = name_or_folder(model)
-    backend = choose_backend(source, backend, {"precision": precision})
-    folder = Folder.open(
-        source,
-        backend,
-        precision,
-        manifest_sha256=manifest_sha256,
-        cache_dir=cache_dir,
-        offline=offline,
-    )
+    given, source = dict(locals()), name_or_folder(model)
+    backend = choose_backend(source, backend, given)
+    folder = _open(source, backend, given)
     if backend == "mlx":
         folder.release_dtype()
     if backend == "torch" and folder.has_tower:
         _fetch_tower(folder)
     with folder.weights():
-        return folder.report()
+        return folder.report().folder
+
+
+def _open(source: str | Path, backend: BackendName, given: Mapping[str, Any]) -> Folder:
+    names = "precision", "manifest_sha256", "cache_dir", "offline"
+    return Folder.open(source, backend, **{name: given[name] for name in names})
 
 
 def _fetch_tower(folder: Folder) -> None:

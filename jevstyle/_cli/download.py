@@ -2,8 +2,7 @@
 
 import argparse
 
-from _pinrun.strict_json import dump_json
-from jevstyle._api.load import fetch
+from jevstyle._api.load import download
 from jevstyle._cli.options import add_file_arguments
 from jevstyle._files.pins import RELEASES
 
@@ -22,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.model is None:
         _list_releases()
     else:
-        print(dump_json(fetch(**vars(arguments)).to_dict(), indent=2))
+        print(download(**vars(arguments)))
     return 0
 
 

@@ -1,6 +1,5 @@
 """Releases by name, from a hub on loopback that serves the tiny model at the real addresses."""
 
-import json
 import pickle
 import shutil
 
@@ -149,7 +148,7 @@ def test_the_command_lists_and_downloads(publish, capsys):
     publish("torch")
     assert main(["download", "2b-v3", "--backend", "torch", "--offline"]) == 1
     assert main(["download", "2b-v3", "--backend", "torch"]) == 0
-    assert json.loads(capsys.readouterr().out)["checked"] == 6
+    assert capsys.readouterr().out == f"{jevstyle.download('2b-v3', backend='torch')}\n"
 
 
 def test_a_file_that_no_load_needs_can_be_fetched_and_verified_later(hub, publish):
