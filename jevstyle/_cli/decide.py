@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jsonl", metavar="FILE", help="JSON Lines, JSON, CSV or Parquet; - for standard input")
     add("--out", metavar="FILE", help="write here, as CSV if named *.csv; a killed run resumes")
     add_table_arguments(parser, example="state=body")
-    add_model_arguments(parser)
+    add_model_arguments(parser, images=True)
     # Flags of the original PyTorch runtimes, known only so that a refusal can say why.
     add, switch = parser.add_argument, ["auto", "on", "off"]
     add("--cuda-graphs", nargs="?", const="on", choices=switch, help=argparse.SUPPRESS)

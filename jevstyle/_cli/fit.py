@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     budget = "the share of each question's accepted answers that may be wrong (default: accept all)"
     add("--max-error", type=float, metavar="SHARE", help=budget)
     add("--out", required=True, metavar="FILE", help="the calibration file, for --calibration")
-    add_model_arguments(parser)
+    add_model_arguments(parser, calibrates=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    check_calibration_arguments(arguments, "fit")
+    check_calibration_arguments(arguments)
     intervals = Intervals(arguments.confidence, arguments.seed)
     with rows_and_model(arguments) as (labelled, model):
         found = fit_labelled(model, labelled, arguments.max_error, intervals, sys.stderr.isatty())

@@ -10,20 +10,15 @@ from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.rows.flags import add_table_arguments
 from _pinrun.rows.output import check_output
 from jevstyle._api.model import DecisionModel
-from jevstyle._cli.options import open_model
+from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._cli.runs import files_of
 from jevstyle._pure.forms import read_questions
 from jevstyle._pure.predictions import Run
-from jevstyle._tasks.labelled import Labelled, read_labelled
+from jevstyle._tasks.labelled import Labelled, NothingScoredError, read_labelled
 from jevstyle._tasks.predict import predict
 
 _FILES_READ = ("labels", "questions", "calibration", "compare")
 _FILES_WRITTEN = ("out", "plot", "predictions")
-# What would change the predictions, and so cannot apply to saved ones.
-_MODEL_RUN_FLAGS = (
-    *("questions", "columns", "flips", "temperature", "category", "order_free"),
-    *("max_len", "head_max", "dtype", "backend", "precision", "compute_dtype"),
-)
 
 
 def add_label_arguments(
@@ -48,14 +43,10 @@ def check_label_arguments(arguments: argparse.Namespace) -> None:
     _check_outputs(arguments, [vars(arguments).get(name) for name in _FILES_READ])
 
 
-def check_calibration_arguments(arguments: argparse.Namespace, command: str) -> None:
+def check_calibration_arguments(arguments: argparse.Namespace) -> None:
     check_label_arguments(arguments)
     if arguments.max_error is not None:
         require_float("--max-error", arguments.max_error, above=0, below=1)
-    if arguments.temperature is not None or arguments.calibration is not None:
-        raise InputError(
-            f"{command} finds its own temperature; drop --temperature and --calibration"
-        )
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: Sequence[StrPath | None]) -> None:
@@ -69,8 +60,11 @@ def _check_outputs(arguments: argparse.Namespace, inputs: Sequence[StrPath | Non
 @contextmanager
 def rows_and_model(arguments: argparse.Namespace) -> Iterator[tuple[Labelled, DecisionModel]]:
     """The rows come first, so that a wrong table does not wait for the model to load."""
-    questions = None if arguments.questions is None else read_questions(arguments.questions)
-    labelled = read_labelled(arguments.labels, questions, arguments.columns, arguments.quoting)
+    try:
+        questions = None if arguments.questions is None else read_questions(arguments.questions)
+        labelled = read_labelled(arguments.labels, questions, arguments.columns, arguments.quoting)
+    except InputError as error:
+        raise NothingScoredError(str(error)) from None
     with open_model(arguments) as model:
         _check_outputs(arguments, files_of(model))
         yield labelled, model
@@ -87,9 +81,23 @@ def run_of(arguments: argparse.Namespace) -> Run:
         with rows_and_model(arguments) as (labelled, model):
             return predict(model, labelled, flips=flips, progress=sys.stderr.isatty())
     wanted = "name a model with --model or --model-dir"
-    if arguments.labels == "-" or any(vars(arguments).get(flag) for flag in _MODEL_RUN_FLAGS):
+    if arguments.labels == "-":
         raise InputError(wanted)
+    if flag := next(_flags_of_a_model_run(arguments), None):
+        raise InputError(f"{wanted}; {flag} does not apply to saved predictions")
     try:
         return Run.load(arguments.labels)
     except FormatError as error:
         raise FormatError(f"{wanted}, or give a file that --predictions wrote ({error})") from None
+
+
+def _flags_of_a_model_run(arguments: argparse.Namespace) -> Iterator[str]:
+    """Those that were given, of the flags that say how to read rows and put them to a model."""
+    parser = argparse.ArgumentParser()
+    add_table_arguments(parser, example="")
+    add_model_arguments(parser)
+    defaults = {"questions": None, "flips": False, **vars(parser.parse_args([]))}
+    del defaults["calibration"]
+    for name, default in defaults.items():
+        if vars(arguments).get(name, default) != default:
+            yield "--column" if name == "columns" else f"--{name.replace('_', '-')}"

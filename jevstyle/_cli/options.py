@@ -26,8 +26,17 @@ def add_file_arguments(group: "argparse._ActionsContainer") -> None:
     add("--precision", choices=PRECISIONS, help="MLX: which weights (default: bf16)")
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool = True) -> None:
-    """Without `answer_options`, the model answers exactly as its release defines."""
+def add_model_arguments(
+    parser: argparse.ArgumentParser,
+    *,
+    answer_options: bool = True,
+    calibrates: bool = False,
+    images: bool = False,
+) -> None:
+    """Without `answer_options`, the model answers exactly as its release defines.
+
+    A command that `calibrates` finds its own temperature, and only some pass `images`.
+    """
     group = parser.add_argument_group("the model")
     add, one_of = group.add_argument, group.add_mutually_exclusive_group().add_argument
     one_of("--model", metavar="NAME", help=f"{', '.join(NAMES)} or a folder; always verified")
@@ -48,10 +57,13 @@ def add_model_arguments(parser: argparse.ArgumentParser, *, answer_options: bool
     if answer_options:
         add = parser.add_argument_group("how it answers").add_argument
         add("--order-free", action="store_true", help="ignore the order of a choice's options")
-        add("--calibration", metavar="FILE", help="what `jevstyle calibrate` or `fit` wrote")
-        add("--temperature", type=float, metavar="T", help="in place of the release's")
+        if not calibrates:
+            add("--calibration", metavar="FILE", help="what `jevstyle calibrate` or `fit` wrote")
+            add("--temperature", type=float, metavar="T", help="in place of the release's")
         add("--max-len", type=int, metavar="N", help="lower the budget of tokens")
-        add("--max-pixels", type=int, metavar="N", help=f"per image; 0 for no cap ({MAX_PIXELS})")
+        if images:
+            cap = f"per image; 0 for no cap ({MAX_PIXELS})"
+            add("--max-pixels", type=int, metavar="N", help=cap)
         add("--category", help="0.8B: picks a fitted temperature")
         add("--head-max", type=int, metavar="N", help="0.8B: lower the budget of a question")
         add("--no-split-options", action="store_true", help="0.8B: refuse a choice over it")

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--shutdown-seconds", SHUTDOWN_SECONDS, "how long requests may go on after SIGTERM"),
     ):
         add(flag, type=positive_int, default=default, metavar="N", help=f"{meaning} ({default})")
-    add_model_arguments(parser)
+    add_model_arguments(parser, images=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
