@@ -34,7 +34,7 @@ class Prediction:
 
     Attributes:
         id: The row's `id`, or else its place from 0.
-        state: The first 200 characters of what the model read.
+        excerpt: The first 200 characters of what the model read.
         name: The question's name.
         question: The question.
         options: Its options' names; for a score, the levels' texts.
@@ -45,7 +45,7 @@ class Prediction:
     """
 
     id: Json = attrs.field(hash=False)
-    state: str
+    excerpt: str
     _state_digest: str = attrs.field(repr=False)  # answers about one state are not independent
     name: str
     question: Question = attrs.field(repr=False)
@@ -74,7 +74,10 @@ class Prediction:
 
     def to_dict(self) -> dict[str, Json]:
         """What a spreadsheet of predictions needs, ready for JSON or a data frame."""
-        shown = "id", "state", "name", "label", "answer", "correct", "top_probability", "abstained"
+        shown = (
+            *("id", "excerpt", "name", "label", "answer"),
+            *("correct", "top_probability", "abstained"),
+        )
         return {key: getattr(self, key) for key in shown}
 
 
@@ -202,7 +205,7 @@ def _read_prediction(fields: Fields, asked: list[tuple[Question, tuple[str, ...]
     softmax(scores, temperature)
     return Prediction(
         id=fields.raw.get("id"),
-        state=fields.text("state"),
+        excerpt=fields.text("excerpt"),
         state_digest=fields.text("state_digest"),
         name=fields.text("name"),
         question=question,

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
+from _pinrun.checks import warn
 from _pinrun.errors import InputError
 from _pinrun.stats.metrics import Estimate, share_difference
 from _pinrun.strict_json import Json
@@ -56,17 +57,23 @@ class Comparison:
 def compare(
     ours: Sequence[Prediction], theirs: Sequence[Prediction], intervals: Intervals
 ) -> Comparison:
-    """Answers are paired by state; or, where the runs read other columns as the state, by row."""
-    pairs = _paired(ours, theirs, lambda each: each._state_digest)
-    by_row = _paired(ours, theirs, lambda each: repr(each.id))
-    if len(by_row) > len(pairs) and all(one.label == other.label for one, other in by_row):
-        pairs = by_row
-    if not pairs:
+    pairs = _paired(ours, theirs, lambda each: each._state_digest) or _by_row(ours, theirs)
+    return _measure(pairs, len(ours) + len(theirs), intervals)
+
+
+def _by_row(ours: Sequence[Prediction], theirs: Sequence[Prediction]) -> list[_Pair]:
+    """For runs that read other columns as the state. Equal labels do not prove equal rows."""
+    pairs = _paired(ours, theirs, lambda each: repr(each.id))
+    if not pairs or any(one.label != other.label for one, other in pairs):
         raise InputError(
             "the two runs have no answer in common; they need the same rows, "
             "and the same names for their questions"
         )
-    return _measure(pairs, len(ours) + len(theirs), intervals)
+    warn(
+        "the two runs have no state in common, so their rows are paired by id, or by place "
+        "where they have none; that is right only if they are the same rows"
+    )
+    return pairs
 
 
 def _paired(

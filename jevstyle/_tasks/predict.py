@@ -21,7 +21,7 @@ from jevstyle._tasks.rows import BATCH_ROWS, answer_each
 from jevstyle._tasks.systemone import CATEGORY
 
 _MAX_WARNINGS = 10
-_STATE_CHARACTERS = 200
+_EXCERPT_CHARACTERS = 200
 
 
 def is_fitted(model: DecisionModel) -> bool:
@@ -109,7 +109,7 @@ def _predictions(row: Row, decisions: Sequence[Decision], flips: bool) -> Iterat
         mirror = mirrored.get(label.name)
         yield Prediction(
             id=row.id,
-            state=row.state[:_STATE_CHARACTERS],
+            excerpt=row.state[:_EXCERPT_CHARACTERS],
             state_digest=digest,
             name=label.name,
             question=label.question,

@@ -62,7 +62,7 @@ def describe(title: str, found: Metrics, mistakes: Sequence[Prediction]) -> Iter
     for each in mistakes[:_MISTAKES]:
         said = f"{_short(each.answer)} at {each.top_probability:.3f}, not {_short(each.label)}"
         yield f"  row {_short(str(each.id))}: {said}"
-        yield f"    {_short(each.state, _WIDTH - 4)}"
+        yield f"    {_short(each.excerpt, _WIDTH - 4)}"
 
 
 def _rows(found: Metrics) -> list[tuple[str, Mapping[str, int]]]:

@@ -142,9 +142,27 @@ def test_two_runs_are_paired_by_state_whatever_their_order(rows, found):
     assert 0 < comparison.difference.low < (comparison.wins - comparison.losses) / 100
 
 
+def test_a_row_that_took_the_place_of_another_is_not_paired_with_it():
+    model = scripted(scores_in_state)
+    rows = [{"state": {"a": n % 2, "b": 0.5, "c": -n}, "q": "a"} for n in range(6)]
+    one, other = (jevstyle.evaluate(model, r, questions=QUESTIONS) for r in (rows[:5], rows[1:]))
+    comparison = one.compare(other)
+    assert (comparison.answers, comparison.unmatched, comparison.agreement.value) == (4, 2, 1)
+
+
+def test_the_start_of_a_state_does_not_pass_for_the_state():
+    model, state = scripted(lambda *_: [1.0, 0.0, 0.0]), "word " * 50
+    found = jevstyle.evaluate(model, [{"state": state, "q": "a"}], questions=QUESTIONS)
+    (prediction,) = found.predictions
+    assert prediction.excerpt == prediction.to_dict()["excerpt"] == state[:200]
+    assert "state" not in prediction.to_dict()
+
+
 def test_other_states_are_paired_by_row_only_if_their_labels_agree(rows, found):
     wider = [row | {"state": row["state"] | {"more": 0}} for row in rows[:21]]
-    assert found.compare(evaluated(wider)).agreement.value == 1
+    other = evaluated(wider)
+    with pytest.warns(UserWarning, match="paired by id"):
+        assert found.compare(other).agreement.value == 1
     with pytest.raises(jevstyle.InputError, match="no answer in common"):
         found.compare(evaluated(wider[1:]))
 
@@ -185,12 +203,11 @@ def test_the_commands_save_compare_and_calibrate(tmp_path, monkeypatch, capsys):
         ("evaluate rows --out new.png --plot new.png", "named twice"),
         ("evaluate rows --predictions -", "needs a file"),
         ("evaluate rows", "name a model"),
-        ("evaluate other --model demo", "holds predictions, not rows"),
         ("evaluate other --flips", "name a model"),
         ("calibrate rows --max-error 0.1 --out rows", "also an input"),
         ("fit rows --questions other --out other", "also an input"),
         ("fit rows --out absent/file", "cannot write"),
-        ("fit rows --out new --temperature 2", "its own temperature"),
+        ("calibrate rows --max-error 0.1 --out new --temperature 2", "its own temperature"),
     ],
 )
 def test_the_commands_refuse_before_the_work(words, cause, tmp_path, monkeypatch, capsys):
@@ -206,3 +223,34 @@ def test_the_commands_refuse_before_the_work(words, cause, tmp_path, monkeypatch
 def test_evaluate_exits_with_2_for_a_file_without_labelled_rows(content, tmp_path):
     (tmp_path / "rows").write_bytes(content)
     assert main(["evaluate", str(tmp_path / "rows"), "--model", "demo"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("rows --questions asked --column state=bdy", "did you mean 'body'"),
+        ("rows --questions asked --column body=state", "is not a field"),
+        ("rows --column q=body", "is no field"),
+        ("rows --questions rows", "rows"),
+        ("saved", "holds predictions, not rows"),
+    ],
+)
+def test_evaluate_exits_with_2_as_annotate_does(words, cause, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows").write_text("body,q\ntext,yes\n")
+    (tmp_path / "asked").write_text('{"q": "Is it?"}')
+    (tmp_path / "saved").write_bytes(SAVED.read_bytes())
+    assert main(["evaluate", *words.split(), "--model", "demo"]) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("--manifest-sha256 00", "--verify", "--no-split-options", "--device cpu", "--offline"),
+        *("--quoting csv", "--column state=body", "--threads 1", "--temperature 0", "--flips"),
+    ],
+)
+def test_saved_predictions_refuse_a_flag_that_would_do_nothing(words, capsys):
+    assert main(["evaluate", str(SAVED), *words.split()]) == 1
+    assert f"{words.split()[0]} does not apply" in capsys.readouterr().err
