@@ -1,11 +1,13 @@
 """Decisions over a Ray dataset. Needs the `ray` extra."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from _pinrun.errors import needs_extra
 from _pinrun.rows.frames import arrow_type
 from _pinrun.rows.ray_data import Task
-from _pinrun.rows.schema import Columns
+from _pinrun.rows.schema import Columns, Record
+from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
 from jevstyle._tasks.annotate import Annotator
 from jevstyle._tasks.rows import decide_records, row_schema
@@ -60,5 +62,13 @@ def decide(
     else:
         annotator = Annotator(questions, columns)
         types = {name: arrow_type(kind) for name, kind in annotator.types(calibrated=True).items()}
-        task = Task(load, annotator.answer, annotator.schema, types, annotator.error_column)
+        answer = partial(_annotated, annotator)
+        task = Task(load, answer, annotator.schema, types, annotator.error_column)
     return task.run(dataset, workers, cpus_per_worker, gpus_per_worker, batch_size)
+
+
+def _annotated(
+    annotator: Annotator, model: DecisionModel, records: Sequence[Record]
+) -> Iterator[dict[str, Json]]:
+    annotator.check(model)  # only a worker has the model
+    return annotator.answer(model, records)

@@ -2,6 +2,7 @@ import json
 import os
 from functools import partial
 
+import attrs
 import pytest
 
 import jevstyle
@@ -108,6 +109,15 @@ def test_named_questions_add_the_columns_of_annotate():
         team, late = model.score_many(row["text"], questions.values())
         assert (row["team_answer"], row["late_answer"]) == (team.answer, late.answer == "true")
         assert row["team_probability"] == pytest.approx(team.top_probability, abs=1e-5)
+
+
+def test_a_worker_warns_of_a_question_that_its_fit_does_not_know(monkeypatch):
+    stored = jevstyle.Calibration.load(DATA / "formats/jevstyle-calibration-v2-fitted.json")
+    calibration = attrs.evolve(stored, model_identity=load_decider().identity)
+    monkeypatch.setattr(Task, "run", lambda task, *_: Worker(task))
+    worker = decide(None, partial(load_decider, calibration=calibration), questions={"q": "New?"})
+    with pytest.warns(UserWarning, match="'q' abstains on every row"):
+        assert worker(pa.table({"state": ["a"]}))["q_abstained"].to_pylist() == [True]
 
 
 def test_a_text_that_could_be_the_state_is_not_passed_over():
