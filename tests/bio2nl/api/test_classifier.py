@@ -45,12 +45,12 @@ def test_compare_equals_predict_pair_by_pair(query, both_orders, engine_kind):
         assert_same_row(found.to_dict(), alone.to_dict())
 
 
-def test_compare_computes_the_query_once_a_batch(classifier, batches):
+def test_compare_computes_the_query_once_for_many(classifier, batches):
     results = classifier.compare(QUERY, [PAIRS[4][1]] * 100)
     query, candidate = results[0].original_content_tokens
-    tokens = sum(len(segment.ids) for batch in batches for segment in batch)
-    assert 1 < len(batches) < 10
-    assert tokens == len(batches) * (query + 1) + 100 * (candidate + 1)
+    lengths = [len(segment.ids) for batch in batches for segment in batch]
+    assert 1 < (readings := len(lengths) - 100) < 10
+    assert sum(lengths) == readings * (query + 1) + 100 * (candidate + 1)
 
 
 @quiet

@@ -31,7 +31,7 @@ class RemoteLibrary:
         self._process, self.lanes = process, lanes
 
     def run(self, kernel, *fields):
-        fields = [f for one in fields for f in (one.fields if isinstance(one, Constant) else [one])]
+        fields = list(_flat(fields))
         message, buffers = [struct.pack("32sq", f"pinrun_{kernel}".encode(), len(fields) + 1)], []
         for field in (*fields, 1):
             if isinstance(field, Checked):
@@ -44,6 +44,11 @@ class RemoteLibrary:
         assert self._process.stdout.read(1), f"the {kernel} kernel crashed; see its standard error"
         for address, size in buffers:
             ctypes.memmove(address, self._process.stdout.read(size), size)
+
+
+def _flat(fields):
+    for field in fields:
+        yield from _flat(field.fields) if isinstance(field, Constant) else [field]
 
 
 def _span(tensor):

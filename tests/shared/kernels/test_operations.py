@@ -128,12 +128,12 @@ def test_int8_does_not_gather_a_mean(engine):
     assert errors.std() < 0.06
 
 
-@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize(("rows", "size"), [(1, 1), (30, 1e-30)])
 @pytest.mark.parametrize("pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 31])
-def test_int8_sums_do_not_saturate(engine, rows, pattern):
+def test_int8_sums_do_not_saturate(engine, rows, size, pattern):
     """Inputs and weights that rotate into the largest levels, all lined up."""
     row = torch.from_numpy(plain.rotate(np.eye(1024)) @ np.resize(pattern, 1024))[None].float()
-    x, weight = torch.cat([row, -row] * rows), torch.cat([row, -row])
+    x, weight = size * torch.cat([row, -row] * rows), torch.cat([row, -row])
     found = linear(in_precision(engine, "int8"), weight)(x)
     np.testing.assert_allclose(wide(found), wide(x) @ wide(weight).T, rtol=0.02)
 
@@ -152,11 +152,13 @@ def test_a_bad_row_spoils_only_itself(engine, precision):
     x, layer = draw(30, 48), linear(in_precision(engine, precision), draw(5, 48))
     clean = layer(x)
     x[1, 40], x[2, 3], x[3], x[4], x[5] = torch.nan, torch.inf, 0, x[4] * 1e30, x[5] * 1e-42
+    x[6] *= 1e-30
     found = layer(x)
     assert not found[1:3].isfinite().any()
     assert_close(found[3:6:2], 0)
     assert_close(found[4] / 1e30, wide(clean[4]), 0.05)
-    assert torch.equal(found[6:], clean[6:])
+    assert_close(found[6] * 1e30, wide(clean[6]), 0.05)
+    assert torch.equal(found[7:], clean[7:])
 
 
 @few
@@ -172,7 +174,8 @@ def test_norm(engine, rows, width, centred, size, seed):
 
 @few
 @given(families, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
-@example([Family(Run(260, [259]), past=3), Family(Run(5))], 1, 2, 3, False, 1)
+@example([Family(Run(520, [519]), past=3), Family(Run(5))], 1, 2, 3, False, 1)
+@example([Family(Run(2))] * 25, 5, 1, 3, True, 1)  # a task takes several heads
 def test_attention(engine, families, key_heads, group, size, causal, seed):
     draw, packing = normal(seed), Packing(engine, families)
     queries = draw(packing.rows, key_heads * group, size) * (1 if seed % 4 else 8)
