@@ -274,7 +274,7 @@ def require_columns(columns: object, fields: Collection[str]) -> dict[str, tuple
     checked = {}
     for field, named in columns.items():
         if field not in fields:
-            swapped = isinstance(named, str) and named in fields
+            swapped = isinstance(named, str | list) and any(named in (f, [f]) for f in fields)
             hint = "the field comes first" if swapped else suggestion(str(field), fields)
             raise InputError(f"columns: {brief(field)} is not a field; {hint}")
         many = isinstance(named, Iterable) and not isinstance(named, str | bytes | set | Mapping)

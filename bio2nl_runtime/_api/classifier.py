@@ -89,7 +89,8 @@ class PairClassifier(Model):
 
         Args:
             pairs: `Pair` values or tuples of two strings, or a data frame or file that `read_pairs`
-                can read. With a layout from `from_tokenizer`, single texts too.
+                can read. To name its columns, pass `read_pairs(table, columns=...)`. With a layout
+                from `from_tokenizer`, single texts too.
             both_orders: Average the logits of (a, b) and (b, a), so that order does not matter.
             progress: Show a progress bar on standard error.
 

@@ -142,6 +142,7 @@ def test_a_column_called_error_is_never_replaced(model):
         (pd.DataFrame(TICKETS), {}, "say which column is 'state'"),
         (pd.DataFrame(TICKETS), {"columns": {"state": ["body", "dya"]}}, "did you mean 'day'"),
         (pd.DataFrame(TICKETS), {"columns": {"body": "state"}}, "the field comes first"),
+        (pd.DataFrame(TICKETS), {"columns": {"body": ["state"]}}, "the field comes first"),
         (pd.DataFrame({"state": ["s"], "team_answer": ["x"]}), {}, "column 'team_answer'"),
         (pd.DataFrame([["a", "b"]], columns=["state", "state"]), {}, "names of their own"),
         ([{"body": "s"}], {}, "say which column is 'state'"),
