@@ -19,7 +19,7 @@ import attrs
 import jevstyle
 from _pinrun.files.artifacts import describe
 from _pinrun.options import Dtype
-from benchmarks.decisions_race import conversion, speed
+from benchmarks.decisions_race import conversion, peer_peaks, speed
 from benchmarks.decisions_workload import (
     ALL_LAYERS,
     DEMO,
@@ -124,6 +124,8 @@ def memory(report: Report, arguments: argparse.Namespace) -> None:
             report.target(work, name, peak, at_most=bound, unit="MB")
         else:
             report.figure(work, name, peak, "MB")
+    for peer, peak in peer_peaks(arguments, size, folder):
+        report.figure(work, f"{peer}, peak memory", peak, "MB")
 
 
 @contextmanager

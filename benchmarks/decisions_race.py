@@ -6,8 +6,9 @@ only one is in memory at a time.
 
 import argparse
 import statistics
+import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -25,7 +26,7 @@ from benchmarks.decisions_workload import (
     stored_tensors,
     token_ids,
 )
-from benchmarks.harness import OURS, Report, isolated, timed
+from benchmarks.harness import OURS, Report, isolated, process_peak, timed
 
 LENGTHS = (128, 1024)
 WARM_UP_TOKENS = 48
@@ -149,6 +150,34 @@ def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
     ]:
         if peer in seconds and (ours := seconds.get(f"{OURS} {dtype}")):
             report.target(work, f"{dtype} against {peer}", seconds[peer] / ours, at_least=bound)
+
+
+def peak_of_transformers(size: RandomModel, folder: Path) -> float:
+    enter_transformers(size, folder, "cpu", "float32")(LENGTHS[-1])
+    return process_peak()
+
+
+def peak_of_llama_cpp(arguments: argparse.Namespace, file: Path) -> float:
+    import resource
+
+    from benchmarks.llama_cpp import LlamaCpp, Settings
+
+    peer = LlamaCpp(arguments.llama_cpp, arguments.models)
+    peer.seconds(file, LENGTHS[-1], Settings(("on",), (256,)))
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6
+
+
+def peer_peaks(
+    arguments: argparse.Namespace, size: RandomModel, folder: Path
+) -> Iterator[tuple[str, float]]:
+    """The megabytes of a whole process that loads a peer and makes the longer decision."""
+    from benchmarks.llama_cpp import LlamaCpp
+
+    yield "transformers float32", isolated(peak_of_transformers, size, folder)
+    for kind in LEAST_CORRELATION if arguments.llama_cpp else ():
+        file = LlamaCpp(arguments.llama_cpp, arguments.models).file(size, kind)
+        yield f"llama.cpp {kind}", isolated(peak_of_llama_cpp, arguments, file)
 
 
 def conversion(report: Report, arguments: argparse.Namespace) -> None:

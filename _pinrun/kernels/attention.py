@@ -13,7 +13,7 @@ from _pinrun.kernels.linear_torch import cast
 from _pinrun.kernels.memory import floats
 from _pinrun.kernels.packing import Indices, Packing, Placed, joined
 
-STRIP = 512  # the tokens in a task of the native form
+STRIPS = (1024, 512, 256, 128, 64)  # the tokens that a task of the native form may have
 MOST_SCORES = 1 << 23  # of one head and family at once, in the torch form
 
 
@@ -30,6 +30,7 @@ class Attention:
         self._causal = causal
         self._only_wanted = only_wanted
         self._count = len(packing.wanted) if only_wanted else packing.tokens
+        self._tables: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __call__(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """All are [rows, heads, size], and neighbouring query heads may share a key head.
@@ -60,7 +61,12 @@ class Attention:
         (_, heads, size), key_heads = queries.shape, keys.shape[1]
         if heads % key_heads:
             raise ValueError(f"{heads} query heads cannot share {key_heads} key heads")
-        strips, seen = self._strips
+        # Each strip reads its keys anew, so they are as long as leaves enough for every thread.
+        longest = self._count * key_heads / (8 * torch.get_num_threads())
+        length = next((length for length in STRIPS if length <= longest), STRIPS[-1])
+        if length not in self._tables:
+            self._tables[length] = self._strips(length)
+        strips, seen = self._tables[length]
         key_shape = (self._packing.rows + self._packing.past_rows, key_heads, size)
         mixed = floats(self._count, heads, size)
         library.run(
@@ -73,14 +79,13 @@ class Attention:
         )
         return mixed
 
-    @cached_property
-    def _strips(self) -> tuple[Tensor, Tensor]:
+    def _strips(self, length: int) -> tuple[Tensor, Tensor]:
         """The tables of c/attention.c."""
         strips, seen = [], []
         for run, queries, own in self._queries():
             seen.append(len(run.past) + len(run.trunk) + own)
-            for first in range(0, len(queries), STRIP):
-                spans = queries[first : first + STRIP], run.past, run.trunk, run.rows
+            for first in range(0, len(queries), length):
+                spans = queries[first : first + length], run.past, run.trunk, run.rows
                 strips.append([(span.start, len(span)) for span in spans])
         return torch.from_numpy(np.array(strips, np.int64)), torch.from_numpy(joined(seen))
 

@@ -18,6 +18,7 @@ from _pinrun.kernels.linear import gated_linear, linear, normed
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
 from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
+from _pinrun.kernels.rotary import Rotary
 
 _FAMILIES = (Family(Run(19), (Run(3), Run(1)), past=41), Family(Run(2)))
 _ROWS, _PAST = 25, 41
@@ -40,6 +41,10 @@ def _products(engine: Engine) -> Tensor:
 def _norms(engine: Engine) -> Tensor:
     x = _numbers(3, 37)
     return torch.cat([Norm(engine, x[0], bias, 1e-5)(x) for bias in (None, x[1])])
+
+
+def _rotation(engine: Engine) -> Tensor:
+    return Rotary(engine, 6 * _numbers(3, 19))(_numbers(3, 2, 41))
 
 
 def _attention(engine: Engine) -> Tensor:
@@ -70,6 +75,7 @@ CHECKS: dict[str, tuple[Callable[[Engine], Tensor], Precision]] = {
     "products": (_products, "float32"),
     "int8 products": (_products, "int8"),
     "norms": (_norms, "float32"),
+    "rotation": (_rotation, "float32"),
     "attention": (_attention, "float32"),
     "the delta rule": (_delta_rule, "float32"),
     "the DNA step": (_dna_step, "float32"),

@@ -11,15 +11,18 @@
 /* In the order of `ACTIVATIONS` in activations.py. */
 typedef enum { NONE, GELU_TANH, GELU, RELU, SILU, SIGMOID } Activation;
 
-/* e^x as 2^n e^r, with |r| at most ln(2)/2 and e^r from its series. */
-INLINE Vector exponential(Vector x) {
-    x = smaller(splat(89), larger(splat(-88), x)); /* where 2^n comes out as infinity, and as 0 */
+/* e^x as 2^n e^r, with |r| at most ln(2)/2 and e^r from its series. `x` is at most 89. */
+INLINE Vector bounded_exponential(Vector x) {
+    x = larger(splat(-88), x); /* where 2^n comes out as 0 */
     Vector rounded = x * 1.44269504f + (ROUNDER + 127), n = rounded - (ROUNDER + 127);
-    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f, square = r * r; /* ln 2 in two parts */
-    Vector high = 1.0f / 24 + r * (1.0f / 120) + square * (1.0f / 720);
-    Vector series = (1 + r) + square * (0.5f + r * (1.0f / 6) + square * high);
+    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts */
+    Vector series = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
+    series = 1 + r * (1 + r * (0.5f + r * (1.0f / 6 + r * series)));
     return series * (Vector)((Words)rounded << 23);
 }
+
+/* At 89, 2^n comes out as infinity. */
+INLINE Vector exponential(Vector x) { return bounded_exponential(smaller(splat(89), x)); }
 
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 INLINE Vector silu(Vector x) { return x / (1 + exponential(-x)); }

@@ -7,7 +7,7 @@
 #include "threads.h"
 #include "tile.h"
 
-enum { KEYS = 96, QUERIES = 512 };
+enum { KEYS = 192, QUERIES = 1024 };
 
 /* Neighbouring queries of one block, and the rows of the keys that they may see, in order. */
 typedef struct {
@@ -187,7 +187,7 @@ static void soften(Panel *panel, Vector *scores, Index first, Index count, Index
     }
     for (Vector *x = scores; x < scores + 2 * count; x += 2) {
         UNROLLED for (int half = 0; half < 2; half++) {
-            sum[half] += x[half] = exponential(x[half] - top[half]);
+            sum[half] += x[half] = bounded_exponential(x[half] - top[half]);
         }
     }
     UNROLLED for (int half = 0; half < 2; half++) {
@@ -237,7 +237,7 @@ static void attend_queries(Work *w, Index first, Index end, float *scratch) {
 
 /* Neighbouring heads lie together in memory, so a task takes as many as leaves enough tasks. */
 static Index heads_to_a_task(const Attention *a) {
-    return least(a->key_heads, pieces(a->strip_count * a->key_heads, 16 * a->threads));
+    return least(a->key_heads, pieces(a->strip_count * a->key_heads, 64 * a->threads));
 }
 
 static Index tasks_to_a_strip(const Attention *a) {

@@ -60,11 +60,12 @@ class Sweep:
 
     @cached_property
     def rotary(self) -> Rotary:
-        return Rotary(self._angles)
+        return Rotary(self.packing.engine, self._angles)
 
     def query_rotary(self, attention: Attention) -> Rotary:
-        is_whole = attention is self.attention
-        return self.rotary if is_whole else Rotary(attention.narrowed(self._angles))
+        if attention is self.attention:
+            return self.rotary
+        return Rotary(self.packing.engine, attention.narrowed(self._angles))
 
     @cached_property
     def _angles(self) -> Tensor:

@@ -38,8 +38,9 @@ class TowerBlock:
 
     def __call__(self, x: Tensor, rotary: Rotary, attention: Attention) -> Tensor:
         projected = self._input(x).float()
-        queries, keys, values = projected.view(len(x), 3, self._heads, -1).unbind(1)
-        mixed = attention(rotary(queries * queries.shape[2] ** -0.5), rotary(keys), values)
+        parts = projected.view(len(x), 3 * self._heads, -1)
+        rotary(parts[:, : 2 * self._heads])
+        mixed = attention(*parts.chunk(3, 1))
         x = self._output(mixed.flatten(1), plus=x)
         return self._down(self._up(x), plus=x)
 
@@ -79,7 +80,9 @@ class Tower:
         table = F.interpolate(self._table, (rows, columns), mode="bilinear", align_corners=True)
         x = self._embedding(patches / 127.5 - 1, plus=table[0].permute(1, 2, 0)[row, column])
 
-        rotary = Rotary((places[:, :, None] * packing.table(self._frequencies)).flatten(1))
+        angles = (places[:, :, None] * packing.table(self._frequencies)).flatten(1)
+        # Whole heads turn, so queries and keys each take half of attention's scale here.
+        rotary = Rotary(self._engine, angles, (self.vision.width // self.vision.heads) ** -0.25)
         attention = Attention(packing, causal=False)
         for block in self._blocks:
             x = block(x, rotary, attention)

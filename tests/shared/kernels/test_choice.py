@@ -80,7 +80,7 @@ def test_missing_kernels_are_announced(monkeypatch, tmp_path):
 
 
 @built
-@pytest.mark.parametrize("kernel", ["product", "quantize", "norm", "attend", "delta"])
+@pytest.mark.parametrize("kernel", ["product", "quantize", "norm", "rotary", "attend", "delta"])
 def test_a_wrong_kernel_is_caught_and_not_used(monkeypatch, kernel):
     run = choice.Library.run
 

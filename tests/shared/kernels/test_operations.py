@@ -18,6 +18,7 @@ from _pinrun.kernels.linear import gated_linear, linear, normed
 from _pinrun.kernels.linear_native import quantize
 from _pinrun.kernels.norm import Norm
 from _pinrun.kernels.packing import Family, Packing, Run
+from _pinrun.kernels.rotary import Rotary
 from tests.engines import CPU, make_engine
 from tests.shared.kernels import plain
 from tests.shared.kernels.plain import wide
@@ -50,7 +51,7 @@ def runs(draw, least):
 
 
 families = st.lists(
-    st.builds(Family, runs(0), st.lists(runs(1), max_size=3), st.sampled_from([0, 0, 1, 47, 100])),
+    st.builds(Family, runs(0), st.lists(runs(1), max_size=3), st.sampled_from([0, 0, 1, 47, 190])),
     min_size=1,
     max_size=3,
 ).filter(lambda drawn: all(family.trunk.length or family.branches for family in drawn))
@@ -173,9 +174,22 @@ def test_norm(engine, rows, width, centred, size, seed):
 
 
 @few
+@given(heights, st.integers(1, 40), st.integers(0, 9), seeds)
+def test_rotary(engine, rows, pairs, rest, seed):
+    draw = normal(seed)
+    x, angles = draw(rows, 3, 2 * pairs + rest), 9 * draw(rows, pairs)
+    expected = wide(x)
+    low, high = expected[:, :2, :pairs], expected[:, :2, pairs : 2 * pairs]
+    turned = 0.7 * (low + 1j * high) * np.exp(1j * wide(angles))[:, None]
+    low[:], high[:] = turned.real, turned.imag
+    Rotary(engine, angles, 0.7)(x[:, :2])
+    assert_close(x, expected)
+
+
+@few
 @given(families, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
-@example([Family(Run(520, [519]), past=3), Family(Run(5))], 1, 2, 3, False, 1)
-@example([Family(Run(2))] * 25, 5, 1, 3, True, 1)  # a task takes several heads
+@example([Family(Run(260, [259]), past=3), Family(Run(5))], 1, 17, 3, False, 1)
+@example([Family(Run(2))] * 45, 5, 1, 3, True, 1)  # a task takes several heads
 def test_attention(engine, families, key_heads, group, size, causal, seed):
     draw, packing = normal(seed), Packing(engine, families)
     queries = draw(packing.rows, key_heads * group, size) * (1 if seed % 4 else 8)
