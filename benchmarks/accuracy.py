@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -126,7 +127,9 @@ def next_token_classifier(models: Path, *, dtype: Dtype) -> PairClassifier:
 
     layout = PairLayout(separator=".", end=None, first_cap=255, second_cap=255)
     folder = made_once(models / "gpt2-next-token", write)
-    return PairClassifier.from_directory(folder, layout=layout, dtype=dtype)
+    with warnings.catch_warnings():  # it was never trained on pairs, so no layout is the wrong one
+        warnings.filterwarnings("ignore", "the layout reads a pair")
+        return PairClassifier.from_directory(folder, layout=layout, dtype=dtype)
 
 
 def report_agreement(

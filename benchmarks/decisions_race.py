@@ -160,10 +160,9 @@ def peak_of_transformers(size: RandomModel, folder: Path) -> float:
 def peak_of_llama_cpp(arguments: argparse.Namespace, file: Path) -> float:
     import resource
 
-    from benchmarks.llama_cpp import LlamaCpp, Settings
+    from benchmarks.llama_cpp import LlamaCpp
 
-    peer = LlamaCpp(arguments.llama_cpp, arguments.models)
-    peer.seconds(file, LENGTHS[-1], Settings(("on",), (256,)))
+    LlamaCpp(arguments.llama_cpp, arguments.models).read_unmapped(file, LENGTHS[-1])
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6
 

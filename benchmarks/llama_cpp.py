@@ -66,6 +66,13 @@ class LlamaCpp:
             if row["n_prompt"] == tokens
         }
 
+    def read_unmapped(self, file: Path, tokens: int) -> None:
+        """In its least memory: weights that it repacks would count twice in a mapped file."""
+        newer = "--load-mode" in self._run("llama-bench", "--help")
+        flags: list[object] = ["--load-mode", "none"] if newer else ["--mmap", 0]
+        flags += ["-m", file, "-p", tokens, "-n", 0, "-r", 1, "--no-warmup", "-ngl", 0]
+        self._run("llama-bench", *flags, *Settings(("on",), MICRO_BATCHES[:1]).flags())
+
     def logits(self, file: Path, ids: Sequence[int]) -> NDArray[np.float32]:
         """Of the last token. Call it in a process of its own: nothing is freed."""
         suffix = "dylib" if sys.platform == "darwin" else "so"
