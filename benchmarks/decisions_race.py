@@ -6,7 +6,6 @@ only one is in memory at a time.
 
 import argparse
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,7 +25,7 @@ from benchmarks.decisions_workload import (
     stored_tensors,
     token_ids,
 )
-from benchmarks.harness import OURS, Report, isolated, process_peak, timed
+from benchmarks.harness import OURS, Report, children_peak, isolated, process_peak, timed
 
 LENGTHS = (128, 1024)
 WARM_UP_TOKENS = 48
@@ -158,13 +157,10 @@ def peak_of_transformers(size: RandomModel, folder: Path) -> float:
 
 
 def peak_of_llama_cpp(arguments: argparse.Namespace, file: Path) -> float:
-    import resource
-
     from benchmarks.llama_cpp import LlamaCpp
 
     LlamaCpp(arguments.llama_cpp, arguments.models).read_unmapped(file, LENGTHS[-1])
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6
+    return children_peak()
 
 
 def peer_peaks(

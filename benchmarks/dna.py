@@ -11,7 +11,7 @@ import shutil
 import tempfile
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,13 +19,16 @@ import numpy as np
 import psutil
 import torch
 
+from _pinrun.options import Dtype
 from benchmarks.dna_models import FULL_SIZE, agreement, random_ids, write_checkpoint
 from benchmarks.harness import (
     LIMIT,
     Report,
+    children_peak,
     isolated,
     matmul_limit,
     memory_limit,
+    process_peak,
     race,
     run_sections,
     watch_memory,
@@ -38,7 +41,7 @@ from dnaexport._network.replay import differences
 from dnaexport._pure.layout import tensor_shapes
 from dnaexport._tasks.line_client import Client, running
 
-DTYPES = ("float32", "bfloat16", "int8")
+DTYPES: tuple[Dtype, ...] = ("float32", "bfloat16", "int8")
 DECODING_TARGETS = {"float32": 1.1, "int8": 2.8}
 DECODED, PROMPT, LONG_RUN = 20, 512, 5000
 # A peer that feeds a prompt token by token takes half a minute for all of it.
@@ -81,6 +84,12 @@ def decode(model: Model, count: int) -> None:
         token = int(logits.argmax())
 
 
+def peer_running(binary: Path, folder: Path) -> AbstractContextManager[Client]:
+    files = [str(folder / name) for name in ("ctrl_dna.bin", "codons.u8")]
+    command = [str(binary.absolute()), *files, "1", str(torch.get_num_threads())]
+    return running(command, FULL_SIZE, timeout=180)
+
+
 def peer_decode(peer: Client) -> None:
     if len(peer.generate(1, DECODED)) != DECODED:
         raise SystemExit("a peer stopped early, so its rate would be wrong")
@@ -88,15 +97,11 @@ def peer_decode(peer: Client) -> None:
 
 def speed(report: Report, arguments: argparse.Namespace) -> None:
     models = {dtype: load(exported(), dtype) for dtype in DTYPES}
-    files = [str(exported() / name) for name in ("ctrl_dna.bin", "codons.u8")]
     ids, reading, multiplying = random_ids(PROMPT), memory_limit(), matmul_limit()
     with ExitStack() as stack:
         peers = {}
         for binary in arguments.runtime:
-            command = [str(binary.absolute()), *files, "1", str(torch.get_num_threads())]
-            peer = peers[binary.name] = stack.enter_context(
-                running(command, FULL_SIZE, timeout=180)
-            )
+            peer = peers[binary.name] = stack.enter_context(peer_running(binary, exported()))
             tokens = peer.generate(peer.prompt(ids[:8]), DECODED)
             if not all(d.rounding for d in differences(models["float32"], ids[:8], tokens)):
                 raise SystemExit(f"{binary} gives other tokens than ours")
@@ -214,6 +219,27 @@ def scaling(report: Report, arguments: argparse.Namespace) -> None:
         report.figure("DNA scaling", f"prompt of {tokens} tokens, memory", growth, "MB")
 
 
+def our_peak(folder: Path, dtype: Dtype) -> float:
+    runtime = DnaRuntime.from_directory(folder, dtype=dtype)
+    list(runtime._model.decoder(Sampling()).tokens([1], DECODED))
+    return process_peak()
+
+
+def peer_peak(binary: Path, folder: Path) -> float:
+    with peer_running(binary, folder) as peer:
+        peer_decode(peer)
+    return children_peak()
+
+
+def memory(report: Report, arguments: argparse.Namespace) -> None:
+    """Of a whole process that loads the model and decodes."""
+    work = "DNA, peak memory"
+    for dtype in DTYPES:
+        report.figure(work, f"pinrun {dtype}", isolated(our_peak, exported(), dtype), "MB")
+    for binary in arguments.runtime:
+        report.figure(work, binary.name, isolated(peer_peak, binary, exported()), "MB")
+
+
 def long_run(folder: Path, tokens: int) -> tuple[float, float]:
     """Resident megabytes beyond the imports, at the end and at the peak."""
     with watch_memory() as memory:
@@ -252,5 +278,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtime", metavar="BINARY", type=Path, action="append", default=[])
     parser.add_argument("--long-run", metavar="TOKENS", type=int, default=LONG_RUN)
-    sections = (speed, export, loading, scaling, precision, resident)
+    sections = (speed, export, loading, scaling, precision, memory, resident)
     run_sections("dna", {section.__name__: section for section in sections}, parser)

@@ -89,6 +89,14 @@ def process_peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
+def children_peak() -> float:
+    """The most megabytes that an ended child has held, if that is more than this process has."""
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit / 1e6
+
+
 def isolated(function: Callable[_P, _T], *arguments: _P.args, **options: _P.kwargs) -> _T:
     """Call a module-level function in a fresh process."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
