@@ -69,8 +69,9 @@ def test_the_authors_answers(name, engine_kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
-def test_lower_precisions_stay_near(dtype, engine_kind):
+@pytest.mark.parametrize(("dtype", "error"), [("bfloat16", 0.004), ("int8", 0.012)])
+def test_lower_precisions_stay_near(dtype, error, engine_kind):
+    """`error` is that of one product. The tower rounds ten, and their errors add as noise does."""
     case, picture = CASES["object_state_jpeg"], Picture(np.asarray(noise(96, 160)))
     squares = []
     for model in (open_seeing(), open_seeing(dtype=dtype)):
@@ -80,7 +81,7 @@ def test_lower_precisions_stay_near(dtype, engine_kind):
         with backend._engine.running():
             squares.append(backend._tower(picture))
     exact, rounded = squares
-    assert (rounded - exact).norm() < 0.03 * exact.norm()
+    assert (rounded - exact).norm() < error * 10**0.5 * exact.norm()
 
 
 def test_markers_out_of_order_get_their_own_pictures(model):
