@@ -45,7 +45,7 @@ Status pinrun_product(const Product *p) {
     Round round = {
         .slab = round_up(pieces(p->rows, slabs), TILE_ROWS),
         .depth = m->storage == INT8 ? round_up(pieces(m->inputs, 4), STRETCH) : m->inputs,
-        .panels = pieces(m->outputs, m->gated ? LANES : PANEL),
+        .panels = pieces(m->outputs, panel_outputs(m)),
     };
     /* A few rows wait for memory, which comes fastest in two streams. */
     Index widest = p->rows > 2 * TILE_ROWS ? GROUP : 2;

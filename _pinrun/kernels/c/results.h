@@ -2,16 +2,13 @@
 #pragma once
 
 #include "activations.h"
-#include "product.h"
-#include "tile.h"
+#include "round.h"
 
 INLINE void start_sums(const Matrix *m, Index panel, Vector *sums, Index rows) {
     Vector bias[2] = {0};
     if (m->bias) memcpy(bias, m->bias + panel * PANEL, sizeof bias);
     for (Index i = 0; i < 2 * rows; i += 2) sums[i] = bias[0], sums[i + 1] = bias[1];
 }
-
-INLINE Index panel_outputs(const Matrix *m) { return m->gated ? LANES : PANEL; }
 
 /* One vector of results, of which `count` are wanted. */
 INLINE void write_vector(const Product *p, Vector y, Index at, Index count) {

@@ -10,6 +10,8 @@ enum { DEPTH = LANES == 16 ? 128 : 256 };
 /* A chunk of int8 is a block, which has one grid on each side. */
 INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : DEPTH; }
 
+INLINE Index panel_outputs(const Matrix *m) { return m->gated ? LANES : PANEL; }
+
 /* The rows that are prepared together. Threads wait for each other twice in a round. */
 typedef struct {
     Product product;
