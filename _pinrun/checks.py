@@ -17,7 +17,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.errors import FormatError, InputError, InputTypeError
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -48,6 +48,11 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES:
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
+
+
+def require_pickle_version(version: object) -> None:
+    if version != 1:
+        raise FormatError("this model was pickled by a newer pinrun; upgrade to load it")
 
 
 def fold(name: str) -> str:

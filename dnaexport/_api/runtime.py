@@ -5,8 +5,14 @@ from typing import Literal, Self, TypedDict
 
 import attrs
 
-from _pinrun.checks import StrPath, require_choice, require_int, require_path
-from _pinrun.errors import FormatError, InputError
+from _pinrun.checks import (
+    StrPath,
+    require_choice,
+    require_int,
+    require_path,
+    require_pickle_version,
+)
+from _pinrun.errors import InputError
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.files.pinned import PinnedFiles
@@ -231,8 +237,7 @@ class DnaRuntime:
         }
 
     def __setstate__(self, state: _Pickled) -> None:
-        if state["version"] != 1:
-            raise FormatError("this model was pickled by a newer pinrun; upgrade to load it")
+        require_pickle_version(state["version"])
         release = Release(PinnedFiles.from_description(state["files"]), *state["paths"])
         DnaRuntime.__init__(self, release, state["device"], state["dtype"])
         vars(self).update(state["attributes"])

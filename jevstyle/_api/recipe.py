@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import attrs
 
-from _pinrun.checks import StrPath, require_int, require_path
-from _pinrun.errors import FormatError, VerificationError
+from _pinrun.checks import StrPath, require_int, require_path, require_pickle_version
+from _pinrun.errors import VerificationError
 from jevstyle._api.parts import Parts
 from jevstyle._api.runtimes import OnMlx, OnTorch
 from jevstyle._api.sight import Sight
@@ -115,8 +115,7 @@ class Recipe:
 
     @classmethod
     def from_description(cls, stored: Mapping[str, Any]) -> Self:
-        if stored["version"] != 1:
-            raise FormatError("this model was pickled by a newer pinrun; upgrade to load it")
+        require_pickle_version(stored["version"])
         files = ReleaseFiles.from_description(stored["files"])
         folder = Folder(files, stored["layout"], stored["prefix"])
         if folder.identity() != stored["identity"]:  # an unverified folder has gained a file
