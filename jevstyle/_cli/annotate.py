@@ -1,8 +1,9 @@
 """`jevstyle annotate`."""
 
 import argparse
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from _pinrun.command import BAD_USAGE, tell
 from _pinrun.errors import InputError
@@ -11,6 +12,7 @@ from _pinrun.rows.output import check_output
 from _pinrun.rows.records import read_table
 from _pinrun.rows.results import open_results
 from _pinrun.rows.saving import TableFile, storable
+from _pinrun.rows.schema import Record
 from _pinrun.rows.sources import is_pipe
 from _pinrun.rows.text_files import source_name
 from jevstyle._cli import runs
@@ -54,10 +56,7 @@ def _annotate(arguments: argparse.Namespace) -> int:
     if is_pipe(source):
         records = annotator.with_state(read(), source_name(source))
     else:
-        if (first := next(read(), None)) is None:
-            raise InputError(f"{source_name(source)} has no rows")
-        annotator.refuse_taken(first.cells, calibrated=calibrated)
-        annotator.require_state(read(), source_name(source))
+        _check_start(annotator, read(), source_name(source), calibrated=calibrated)
         records = read()
     asked = [[name, repr(q), repr(q.values)] for name, q in annotator.questions.items()]
     with (
@@ -80,3 +79,12 @@ def _annotate(arguments: argparse.Namespace) -> int:
         if not results.done:
             raise InputError(f"{source_name(source)} has no rows")
     return runs.status_of(results)
+
+
+def _check_start(
+    annotator: Annotator, records: Iterator[Record], name: str, *, calibrated: bool
+) -> None:
+    if (first := next(records, None)) is None:
+        raise InputError(f"{name} has no rows")
+    annotator.refuse_taken(first.cells, calibrated=calibrated)
+    annotator.require_state(chain([first], records), name)

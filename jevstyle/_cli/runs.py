@@ -24,7 +24,7 @@ _ROW_OPTIONS = ("temperature", "category", "max_len", "head_max", "no_split_opti
 
 
 def job_of(model: DecisionModel, arguments: argparse.Namespace) -> dict[str, Json]:
-    """What decides a row. Stored journals have its digest, so additions go in `settings_of`."""
+    """What decides a row. Stored journals have its digest, so a later option is there if set."""
     job: dict[str, Json] = {
         "model": [model.identity, model.name, model.backend, model.dtype],
         "calibration": model.calibration.to_dict() if model.calibration else None,
