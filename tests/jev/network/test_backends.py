@@ -82,7 +82,7 @@ def test_other_shapes_equal_the_twin(tmp_path, backend, shape, causal):
 @masks
 def test_every_engine_across_chunks_and_strips(tmp_path, kernels, shape, causal):
     model = Model(tmp_path, **shape)
-    state, question = [tokens(2 * attention.STRIPS[-1] + CHUNK + 7)], head(9)
+    state, question = [tokens(4 * attention.STRIPS[-1] + CHUNK + 7)], head(9)
     expected = approx(model.twin(state, question, causal=causal), abs=FLOAT32)
     assert score(model.open(f"torch:{kernels}", causal=causal), state, [question]) == [expected]
 
