@@ -47,7 +47,7 @@ $(VENV)/.made:
 	touch $@
 
 # Installing compiles the kernels.
-$(VENV)/.base: $(VENV)/.made pyproject.toml constraints.txt $(wildcard _pinrun/kernels/c/*)
+$(VENV)/.base: $(VENV)/.made pyproject.toml constraints.txt $(wildcard _pinrun/kernels/native/c/*)
 	$(INSTALL) --editable .
 	touch $@
 

@@ -14,12 +14,12 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARIES = "_pinrun/kernels/lib"
+LIBRARIES = "_pinrun/kernels/native/lib"
 
 
 class KernelsHook(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build = runpy.run_path(str(Path(self.root, "_pinrun/kernels/build.py")))["build"]
+        build = runpy.run_path(str(Path(self.root, "_pinrun/kernels/native/build.py")))["build"]
         self._scratch = tempfile.TemporaryDirectory()
         is_editable = version == "editable"
         try:

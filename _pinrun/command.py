@@ -11,7 +11,7 @@ from typing import Any
 
 from _pinrun import __version__
 from _pinrun.errors import PinrunError
-from _pinrun.kernels import variants
+from _pinrun.kernels.native import variants
 
 FAILED = 1
 BAD_USAGE = 2

@@ -17,8 +17,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from _pinrun.files.hub import Repository
-from _pinrun.kernels.choice import choose_engine
-from _pinrun.kernels.linear import linear
+from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.ops.linear import linear
 from _pinrun.options import Dtype
 from benchmarks.harness import Report, add_models_flag, made_once, run_sections
 from bio2nl_runtime import PairClassifier, PairLayout, read_fasta

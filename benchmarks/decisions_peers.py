@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import jevstyle
-from _pinrun.kernels.linear_native import NativeLinear
-from _pinrun.kernels.linear_torch import TorchLinear
+from _pinrun.kernels.ops.linear_native import NativeLinear
+from _pinrun.kernels.ops.linear_torch import TorchLinear
 from benchmarks.decisions_workload import (
     QUESTION_TOKENS,
     USED_IDS,

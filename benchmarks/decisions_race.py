@@ -177,7 +177,7 @@ def peer_peaks(
 
 def conversion(report: Report, arguments: argparse.Namespace) -> None:
     """That llama.cpp runs the same four layers. It attends causally, so here ours does too."""
-    from _pinrun.kernels.choice import choose_engine
+    from _pinrun.kernels.device.choice import choose_engine
     from benchmarks.llama_cpp import LlamaCpp
     from jevstyle._network.backend import Block, Reading
     from jevstyle._network.torch import TorchBackend

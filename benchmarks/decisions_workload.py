@@ -181,7 +181,7 @@ def open_ours(
 
 def our_dtypes(arguments: argparse.Namespace) -> list[Dtype]:
     """Those that the device computes in. Any other would only be a way of doing without."""
-    from _pinrun.kernels.hardware import has_bfloat16, resolve_device
+    from _pinrun.kernels.device.hardware import has_bfloat16, resolve_device
 
     device = resolve_device(arguments.device)
     if arguments.backend == "mlx" or device.type != "cpu":

@@ -18,9 +18,10 @@ import torch
 
 from _pinrun import __version__
 from _pinrun.errors import PinrunError
-from _pinrun.kernels import choice, variants
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.hardware import resolve_device
+from _pinrun.kernels.device import choice
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.device.hardware import resolve_device
+from _pinrun.kernels.native import variants
 from _pinrun.options import Dtype
 from benchmarks import device_vectors as vectors
 from benchmarks.decisions_workload import RandomModel, decide_afresh, open_ours

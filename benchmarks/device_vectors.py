@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from _pinrun.kernels.choice import choose_engine
+from _pinrun.kernels.device.choice import choose_engine
 from _pinrun.options import Dtype
 from bio2nl_runtime import LanguageModel, PairClassifier
 from dnaexport import DnaExporter, DnaRuntime

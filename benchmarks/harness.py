@@ -135,8 +135,8 @@ def matmul_limit(dtype: str = "float32") -> Limit:
     """GFLOP of large matrix products, on the better of torch's kernel and ours."""
     import torch
 
-    from _pinrun.kernels.choice import choose_engine
-    from _pinrun.kernels.linear import linear
+    from _pinrun.kernels.device.choice import choose_engine
+    from _pinrun.kernels.ops.linear import linear
 
     engine, weight, x = (
         choose_engine("cpu", dtype),
@@ -191,7 +191,7 @@ class Report:
 
 def report_profile(report: Report, work: str, run: Callable[[], object]) -> None:
     """Each C kernel's share of the time. Torch's profiler does not see them."""
-    from _pinrun.kernels.library import Field, Library
+    from _pinrun.kernels.native.library import Field, Library
 
     spent, untimed = dict[str, float](), Library.run
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from _pinrun.files.artifacts import file_digest
-from _pinrun.kernels.choice import choose_engine
-from _pinrun.kernels.hardware import has_bfloat16
+from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.device.hardware import has_bfloat16
 from _pinrun.options import Dtype
 from _pinrun.tokenizer import Tokenizer
 from benchmarks import pairs_peers as peers

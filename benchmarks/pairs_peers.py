@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.kernels.hardware import is_x86
+from _pinrun.kernels.device.hardware import is_x86
 from benchmarks.harness import made_once
 from benchmarks.pairs_workload import CONFIG, END, SHAPE, Release, input_ids
 

@@ -21,7 +21,7 @@ def engine_kind(request, monkeypatch):
     from tests.engines import make_engine
 
     monkeypatch.setattr(
-        "_pinrun.kernels.choice.best_engine",
+        "_pinrun.kernels.device.choice.best_engine",
         lambda device, precision: make_engine(request.param, precision),
     )
     return request.param

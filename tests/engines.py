@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from _pinrun.kernels.choice import native_library
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.variants import chosen_variant
+from _pinrun.kernels.device.choice import native_library
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.variants import chosen_variant
 
 KINDS = ("native", "torch", "accelerator")
 CPU = torch.device("cpu")

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.device.engine import Engine
 from _pinrun.strict_json import Fields
 from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._network import heads

@@ -1,1 +1,1 @@
-"""The operations that the networks are made of, each in a torch form and a native one."""
+"""The arithmetic that all three packages share: `ops` on a `device`, in torch or `native` C."""

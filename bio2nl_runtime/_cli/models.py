@@ -38,7 +38,7 @@ class Choice(Generic[_Model]):
 
     def load(self, arguments: Namespace) -> _Model:
         if arguments.threads:
-            from _pinrun.kernels.hardware import use_threads
+            from _pinrun.kernels.device.hardware import use_threads
 
             use_threads(arguments.threads)
         return self._load(device=arguments.device, dtype=arguments.dtype)

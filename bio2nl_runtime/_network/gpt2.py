@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.embedding import Embedding
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import Linear, linear, normed
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.packing import Family, Packing, Run
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.embedding import Embedding
+from _pinrun.kernels.ops.linear import Linear, linear, normed
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.packing import Family, Packing, Run
 from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.packing import Segment
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from _pinrun.errors import FormatError
-from _pinrun.kernels.choice import choose_engine
-from _pinrun.kernels.linear import linear
+from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.ops.linear import linear
 from _pinrun.options import Device, Dtype
 from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._network.gpt2 import Gpt2

@@ -108,7 +108,7 @@ def parity(arguments: Namespace) -> int:
 
 def serve(arguments: Namespace) -> int:
     """Speak the C runtime's line protocol on standard input and output."""
-    from _pinrun.kernels.hardware import use_threads
+    from _pinrun.kernels.device.hardware import use_threads
 
     if sys.stdin is None:
         raise InputError("standard input is closed, and the requests come from there")
@@ -124,7 +124,7 @@ def serve(arguments: Namespace) -> int:
 
 
 def _runtime(arguments: Namespace) -> DnaRuntime:
-    from _pinrun.kernels.hardware import use_threads
+    from _pinrun.kernels.device.hardware import use_threads
 
     use_threads(arguments.threads)
     return DnaRuntime.from_directory(

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.kernels.activations import Activation
-from _pinrun.kernels.dots import UnpackedLinear
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import Linear, gated_linear, linear
-from _pinrun.kernels.linear_torch import Gated
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.activations import Activation
+from _pinrun.kernels.ops.dots import UnpackedLinear
+from _pinrun.kernels.ops.linear import Linear, gated_linear, linear
+from _pinrun.kernels.ops.linear_torch import Gated
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
 from dnaexport._network.decoding import State, blank_state
 from dnaexport._network.head import Head, ScreenedHead, require_finite
 from dnaexport._pure.layout import FRAMES, NUMBERS_PER_CODON, Dimensions

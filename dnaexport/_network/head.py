@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from _pinrun.errors import FormatError
-from _pinrun.kernels.dots import UnpackedLinear, dots
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.memory import lasting
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.memory import lasting
+from _pinrun.kernels.ops.dots import UnpackedLinear, dots
 from dnaexport._pure.sampling import Scores
 
 _LEVELS = 127

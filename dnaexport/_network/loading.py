@@ -8,8 +8,8 @@ import attrs
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.choice import choose_engine
-from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.device.engine import Engine
 from _pinrun.options import Device
 from dnaexport._files.reader import ControllerFile, TableFile
 from dnaexport._network.diskchat import Model, Table, Weights

@@ -49,8 +49,8 @@ class OnTorch:
         require_choice("dtype", self.dtype, DTYPES)
 
     def open(self, folder: Folder) -> Opened:
-        from _pinrun.kernels.choice import choose_engine
-        from _pinrun.kernels.hardware import use_threads
+        from _pinrun.kernels.device.choice import choose_engine
+        from _pinrun.kernels.device.hardware import use_threads
         from jevstyle._network.torch import TorchBackend
 
         engine = choose_engine(self.device, self.dtype)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.errors import UnavailableError
-from _pinrun.kernels.turns import turns_on
+from _pinrun.kernels.device.fair_lock import turns_on
 from jevstyle._network.backend import ArrayT, Backend, Block
 from jevstyle._network.cache import StateCache
 from jevstyle._network.passes import Answer, Passes, State, Steps, Timing

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.linear import linear
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.linear import linear
 from jevstyle._network.backend import LayerMemory
 from jevstyle._network.torch.sweep import Sweep
 from jevstyle._network.torch.weights import Weights

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from torch import Tensor
 
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.embedding import Embedding
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import gated_linear
-from _pinrun.kernels.turns import turns_on
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.device.fair_lock import turns_on
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.embedding import Embedding
+from _pinrun.kernels.ops.linear import gated_linear
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
 from jevstyle._network.torch.attention import GatedAttention
 from jevstyle._network.torch.delta import DeltaNet

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.delta import DeltaRule
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.packing import Family, Packing, Run
-from _pinrun.kernels.rotary import Rotary
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.delta import DeltaRule
+from _pinrun.kernels.ops.packing import Family, Packing, Run
+from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.backend import Block, Reading
 from jevstyle._network.positions import positions
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.activations import Activation
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.linear import Linear, linear, normed
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.packing import Family, Packing, Run
-from _pinrun.kernels.rotary import Rotary
+from _pinrun.kernels.ops.activations import Activation
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.linear import Linear, linear, normed
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.packing import Family, Packing, Run
+from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.pictures import Picture
 from jevstyle._pure.vision import MERGE, PATCH, Vision

@@ -10,10 +10,10 @@ from safetensors import safe_open
 from torch import Tensor
 
 from _pinrun.errors import FormatError
-from _pinrun.kernels.activations import Activation
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import Linear, linear
-from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.activations import Activation
+from _pinrun.kernels.ops.linear import Linear, linear
+from _pinrun.kernels.ops.norm import Norm
 from jevstyle._files.tensor_index import TensorIndex, index_tensors, index_tower, reading
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.vision import NORM_EPSILON, Vision

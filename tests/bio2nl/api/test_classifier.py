@@ -219,5 +219,5 @@ def test_threads_share_a_classifier(classifier):
 
 @pytest.mark.parametrize(("hardware", "resolved"), [(True, "bfloat16"), (False, "float32")])
 def test_auto_takes_bfloat16_only_where_the_hardware_has_it(monkeypatch, hardware, resolved):
-    monkeypatch.setattr("_pinrun.kernels.hardware.has_bfloat16", lambda device: hardware)
+    monkeypatch.setattr("_pinrun.kernels.device.hardware.has_bfloat16", lambda device: hardware)
     assert load(dtype="auto").dtype == resolved

@@ -85,7 +85,7 @@ def test_reduced_precision_agrees_on_the_demo(engine_kind, dtype):
 
 @pytest.mark.parametrize(("hardware", "dtype"), [(True, "bfloat16"), (False, "float32")])
 def test_auto_follows_the_hardware(monkeypatch, hardware, dtype):
-    monkeypatch.setattr("_pinrun.kernels.hardware.has_bfloat16", lambda device: hardware)
+    monkeypatch.setattr("_pinrun.kernels.device.hardware.has_bfloat16", lambda device: hardware)
     assert DnaRuntime.from_pretrained("demo", dtype="auto").dtype == dtype
 
 

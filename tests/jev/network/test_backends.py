@@ -7,8 +7,9 @@ import pytest
 import torch
 from pytest import approx
 
-from _pinrun.kernels import attention, hardware
-from _pinrun.kernels.delta_chunks import CHUNK
+from _pinrun.kernels.device import hardware
+from _pinrun.kernels.ops import attention
+from _pinrun.kernels.ops.delta_chunks import CHUNK
 from jevstyle._network.backend import Block, Reading
 from jevstyle._pure.render import Head
 from tests.engines import KINDS

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from _pinrun.kernels.build import VARIANTS, compile_library
-from _pinrun.kernels.library import Checked, Constant, encode
-from _pinrun.kernels.variants import runnable_variants
+from _pinrun.kernels.native.build import VARIANTS, compile_library
+from _pinrun.kernels.native.library import Checked, Constant, encode
+from _pinrun.kernels.native.variants import runnable_variants
 
 STRICT = ["-Werror"]
 SANITIZED = [*STRICT, "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -1,8 +1,8 @@
 import pytest
 
-from _pinrun.kernels.build import VARIANTS
-from _pinrun.kernels.library import Library
-from _pinrun.kernels.variants import library_file, runnable_variants
+from _pinrun.kernels.native.build import VARIANTS
+from _pinrun.kernels.native.library import Library
+from _pinrun.kernels.native.variants import library_file, runnable_variants
 from tests.shared.kernels.builds import REMOTE, remote_library
 
 QUICK = ["accelerator", *runnable_variants()[:1]]

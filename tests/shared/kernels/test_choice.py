@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from _pinrun.errors import InputError, UnavailableError
-from _pinrun.kernels import choice, hardware, selfcheck, variants
-from _pinrun.kernels.choice import choose_engine
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import checked
-from _pinrun.kernels.linear import linear
-from _pinrun.kernels.linear_torch import OneDnnLinear
-from _pinrun.kernels.packing import Run
+from _pinrun.kernels.device import choice, hardware, selfcheck
+from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native import variants
+from _pinrun.kernels.native.library import checked
+from _pinrun.kernels.ops.linear import linear
+from _pinrun.kernels.ops.linear_torch import OneDnnLinear
+from _pinrun.kernels.ops.packing import Run
 from tests.engines import CPU, make_engine
 
 built = pytest.mark.skipif(not variants.runnable_variants(), reason="the kernels are not built")

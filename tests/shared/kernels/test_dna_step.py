@@ -7,10 +7,10 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from _pinrun.kernels.dots import UnpackedLinear, dots
-from _pinrun.kernels.linear import gated_linear, linear
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
+from _pinrun.kernels.ops.dots import UnpackedLinear, dots
+from _pinrun.kernels.ops.linear import gated_linear, linear
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
 from tests.engines import make_engine
 from tests.shared.kernels import test_operations
 from tests.shared.kernels.plain import wide

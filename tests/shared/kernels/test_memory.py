@@ -2,7 +2,7 @@ import mmap
 
 import pytest
 
-from _pinrun.kernels.memory import floats, recycling
+from _pinrun.kernels.native.memory import floats, recycling
 
 pytestmark = pytest.mark.skipif(not hasattr(mmap, "MAP_PRIVATE"), reason="torch allocates there")
 

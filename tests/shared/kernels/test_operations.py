@@ -10,15 +10,16 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from _pinrun.kernels import hardware, int8, selfcheck
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.delta import DeltaLayer, DeltaRule
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear import gated_linear, linear, normed
-from _pinrun.kernels.linear_native import quantize
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.packing import Family, Packing, Run
-from _pinrun.kernels.rotary import Rotary
+from _pinrun.kernels.device import hardware, selfcheck
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops import int8
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.ops.linear import gated_linear, linear, normed
+from _pinrun.kernels.ops.linear_native import quantize
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.packing import Family, Packing, Run
+from _pinrun.kernels.ops.rotary import Rotary
 from tests.engines import CPU, make_engine
 from tests.shared.kernels import plain
 from tests.shared.kernels.plain import wide

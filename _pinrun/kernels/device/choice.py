@@ -8,11 +8,12 @@ import torch
 
 from _pinrun.checks import require_choice
 from _pinrun.errors import InputError
-from _pinrun.kernels import hardware, selfcheck, variants
-from _pinrun.kernels.build import VARIANTS
-from _pinrun.kernels.engine import Engine, Precision, Products
-from _pinrun.kernels.library import Library
-from _pinrun.kernels.openmp import thread_pool
+from _pinrun.kernels.device import hardware, selfcheck
+from _pinrun.kernels.device.engine import Engine, Precision, Products
+from _pinrun.kernels.native import variants
+from _pinrun.kernels.native.build import VARIANTS
+from _pinrun.kernels.native.library import Library
+from _pinrun.kernels.native.openmp import thread_pool
 from _pinrun.options import DTYPES, Device
 
 

@@ -10,7 +10,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.openmp import thread_pool
+from _pinrun.kernels.native.openmp import thread_pool
 
 
 @attrs.frozen(eq=False)

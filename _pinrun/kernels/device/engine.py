@@ -12,9 +12,9 @@ import attrs
 import torch
 
 from _pinrun.errors import UnavailableError
-from _pinrun.kernels.library import Library
-from _pinrun.kernels.memory import recycling
-from _pinrun.kernels.turns import turns_on
+from _pinrun.kernels.device.fair_lock import turns_on
+from _pinrun.kernels.native.library import Library
+from _pinrun.kernels.native.memory import recycling
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 Products: TypeAlias = Literal["native", "onednn", "torch", "widened"]

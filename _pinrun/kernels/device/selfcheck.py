@@ -8,17 +8,17 @@ import attrs
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.activations import ACTIVATIONS
-from _pinrun.kernels.attention import Attention
-from _pinrun.kernels.delta import DeltaLayer, DeltaRule
-from _pinrun.kernels.dots import dots
-from _pinrun.kernels.engine import Engine, Precision
-from _pinrun.kernels.library import Library
-from _pinrun.kernels.linear import gated_linear, linear, normed
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.packing import Family, Packing, Run
-from _pinrun.kernels.recurrent import RecurrentLayer, RecurrentStack
-from _pinrun.kernels.rotary import Rotary
+from _pinrun.kernels.device.engine import Engine, Precision
+from _pinrun.kernels.native.library import Library
+from _pinrun.kernels.ops.activations import ACTIVATIONS
+from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.ops.dots import dots
+from _pinrun.kernels.ops.linear import gated_linear, linear, normed
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.packing import Family, Packing, Run
+from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
+from _pinrun.kernels.ops.rotary import Rotary
 
 _FAMILIES = (Family(Run(19), (Run(3), Run(1)), past=41), Family(Run(2)))
 _ROWS, _PAST = 25, 41

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from _pinrun.checks import require_choice
 from _pinrun.errors import PinrunError, UnavailableError
-from _pinrun.kernels.build import LIBRARIES, VARIANTS
+from _pinrun.kernels.native.build import LIBRARIES, VARIANTS
 
 SETTING = "PINRUN_KERNELS"
 NO_KERNELS = "torch"

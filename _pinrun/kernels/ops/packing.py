@@ -15,7 +15,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.device.engine import Engine
 
 Indices: TypeAlias = NDArray[np.int64]
 

@@ -6,11 +6,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.kernels.activations import ACTIVATIONS, Activation
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Checked, checked
-from _pinrun.kernels.linear_torch import TorchLinear
-from _pinrun.kernels.memory import floats
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.library import Checked, checked
+from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.ops.activations import ACTIVATIONS, Activation
+from _pinrun.kernels.ops.linear_torch import TorchLinear
 
 
 def dots(engine: Engine, table: Tensor, x: Tensor, rows: NDArray[np.intp] | None = None) -> Tensor:

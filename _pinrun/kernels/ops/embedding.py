@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.memory import lasting
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.memory import lasting
 
 _GROUP = 64
 _ROWS_AT_ONCE = 1024

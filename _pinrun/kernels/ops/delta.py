@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.delta_chunks import Chunks
-from _pinrun.kernels.library import Checked, Library, checked
-from _pinrun.kernels.norm import Norm
-from _pinrun.kernels.packing import Indices, Packing, joined
+from _pinrun.kernels.native.library import Checked, Library, checked
+from _pinrun.kernels.ops.delta_chunks import Chunks
+from _pinrun.kernels.ops.norm import Norm
+from _pinrun.kernels.ops.packing import Indices, Packing, joined
 
 LENGTH_EPSILON = 1e-6
 

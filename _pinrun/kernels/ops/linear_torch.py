@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels import int8
-from _pinrun.kernels.activations import ACTIVATIONS, Activation
-from _pinrun.kernels.engine import Engine
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops import int8
+from _pinrun.kernels.ops.activations import ACTIVATIONS, Activation
 
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:

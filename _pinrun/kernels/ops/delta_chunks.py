@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.linear_torch import cast
-from _pinrun.kernels.packing import Packing
+from _pinrun.kernels.ops.linear_torch import cast
+from _pinrun.kernels.ops.packing import Packing
 
 CHUNK = 32
 

@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import ExitStack
 from weakref import WeakValueDictionary
 
-from _pinrun.kernels.openmp import release_openmp_threads
+from _pinrun.kernels.native.openmp import release_openmp_threads
 
 _numbers = itertools.count()
 _living: "WeakValueDictionary[int, Turns]" = WeakValueDictionary()

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.library import Checked, Library, checked
-from _pinrun.kernels.linear_torch import cast
-from _pinrun.kernels.memory import floats
-from _pinrun.kernels.packing import Indices, Packing, Placed, joined
+from _pinrun.kernels.native.library import Checked, Library, checked
+from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.ops.linear_torch import cast
+from _pinrun.kernels.ops.packing import Indices, Packing, Placed, joined
 
 STRIPS = (1024, 512, 256, 128, 64)  # the tokens that a task of the native form may have
 MOST_SCORES = 1 << 23  # of one head and family at once, in the torch form

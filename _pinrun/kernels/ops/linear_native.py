@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.activations import ACTIVATIONS, Activation
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.int8 import BLOCK, STRETCH
-from _pinrun.kernels.library import Checked, Constant, Field, Library, checked
-from _pinrun.kernels.memory import floats, lasting
-from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.library import Checked, Constant, Field, Library, checked
+from _pinrun.kernels.native.memory import floats, lasting
+from _pinrun.kernels.ops.activations import ACTIVATIONS, Activation
+from _pinrun.kernels.ops.int8 import BLOCK, STRETCH
+from _pinrun.kernels.ops.norm import Norm
 
 _STORAGES = (torch.float32, torch.bfloat16, torch.int8)
 _MOST_ROOM = 1 << 22  # floats, for the rows that the kernel prepares at once

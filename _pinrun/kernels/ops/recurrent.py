@@ -6,11 +6,11 @@ import attrs
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Constant, Field, checked
-from _pinrun.kernels.linear import Linear
-from _pinrun.kernels.linear_native import NativeLinear
-from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.library import Constant, Field, checked
+from _pinrun.kernels.ops.linear import Linear
+from _pinrun.kernels.ops.linear_native import NativeLinear
+from _pinrun.kernels.ops.norm import Norm
 
 
 @attrs.frozen(eq=False)

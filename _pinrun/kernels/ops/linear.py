@@ -4,11 +4,11 @@ from typing import Protocol
 
 from torch import Tensor
 
-from _pinrun.kernels.activations import Activation
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.linear_native import NativeLinear
-from _pinrun.kernels.linear_torch import Gated, Int8Linear, OneDnnLinear, TorchLinear
-from _pinrun.kernels.norm import Norm
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.activations import Activation
+from _pinrun.kernels.ops.linear_native import NativeLinear
+from _pinrun.kernels.ops.linear_torch import Gated, Int8Linear, OneDnnLinear, TorchLinear
+from _pinrun.kernels.ops.norm import Norm
 
 
 class Linear(Protocol):

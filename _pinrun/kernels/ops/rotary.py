@@ -5,8 +5,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import checked
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.library import checked
 
 
 class Rotary:

@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from _pinrun.kernels.engine import Engine
-from _pinrun.kernels.library import Checked, Field, checked
-from _pinrun.kernels.linear_torch import cast
-from _pinrun.kernels.memory import floats
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.native.library import Checked, Field, checked
+from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.ops.linear_torch import cast
 
 
 class Norm:

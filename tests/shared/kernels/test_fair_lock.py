@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from _pinrun.kernels.turns import Turns, turns_on
+from _pinrun.kernels.device.fair_lock import Turns, turns_on
 
 
 def test_threads_get_their_turns_in_the_order_in_which_they_asked():
