@@ -45,7 +45,7 @@ from benchmarks.harness import (
 )
 from jevstyle import Choice, Decision, DecisionModel, Noul
 from jevstyle._pure.config import AttentionShape
-from jevstyle._pure.render import BLOCK_SIZE
+from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
 
 LONGEST = 25_600
 SHORT_STATES = 64

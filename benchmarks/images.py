@@ -24,8 +24,8 @@ from benchmarks.harness import Report, add_models_flag, isolated, made_once, run
 from jevstyle import Choice, Decision, JevStyleDecision
 from jevstyle._api.jobs import prepare
 from jevstyle._files.tensor_index import TOWER_PREFIX
+from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.job import Job
-from jevstyle._pure.pictures import MAX_PIXELS
 from jevstyle._pure.vision import Vision
 
 if TYPE_CHECKING:

@@ -20,10 +20,10 @@ from _pinrun.stats.metrics import Floats
 from _pinrun.stats.plots import figure
 from benchmarks import learning_tasks as tasks
 from benchmarks.learning_tasks import Groups, Task
-from jevstyle._pure.fitted import corrected
-from jevstyle._pure.learning import learn
-from jevstyle._pure.regression import log_softmax
-from jevstyle._pure.selection import Sample, Selection
+from jevstyle._pure.calibration.fitted import corrected
+from jevstyle._pure.calibration.learning import learn
+from jevstyle._pure.calibration.regression import log_softmax
+from jevstyle._pure.calibration.selection import Sample, Selection
 
 SIZES = (25, 50, 100, 200, 400, 600)
 TEAMS = ("billing", "shipping", "technical", "account", "returns", "sales")

@@ -30,7 +30,8 @@ from jevstyle._api.load import download, load
 from jevstyle._api.model import DecisionModel
 from jevstyle._files.images import ImageLike
 from jevstyle._files.report import LoadReport
-from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.calibration.fitted import FittedQuestion
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import (
     AbstainedError,
@@ -39,9 +40,8 @@ from jevstyle._pure.errors import (
     QuestionError,
 )
 from jevstyle._pure.explanation import Explanation, Influence
-from jevstyle._pure.fitted import FittedQuestion
 from jevstyle._pure.predictions import Prediction
-from jevstyle._pure.questions import Choice, Noul, Question, QuestionLike, Score
+from jevstyle._pure.questions.types import Choice, Noul, Question, QuestionLike, Score
 from jevstyle._tasks.annotate import annotate
 from jevstyle._tasks.calibrate import calibrate
 from jevstyle._tasks.compare import Comparison

@@ -18,18 +18,18 @@ from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
+from jevstyle._api.image_processor import Sight
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.parts import Parts
-from jevstyle._api.sight import Sight
 from jevstyle._files.report import LoadReport
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs, Reading
 from jevstyle._network.scorer import Scorer
-from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.forms import as_question
+from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.job import Job, Posed, Scores
-from jevstyle._pure.pictures import MAX_PIXELS
-from jevstyle._pure.questions import Question, Score, option_name
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.types import Question, Score, option_name
 from jevstyle._pure.readout_config import Release, Temperatures
 from jevstyle._pure.settings import Settings
 from jevstyle._pure.vision import PictureIds

@@ -14,7 +14,7 @@ from functools import cache
 import attrs
 
 from _pinrun.strict_json import Json
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
 ITEM = "{order|parcel|package|box|shoes|jacket|laptop|item}"
 PRODUCT = "{The app|The website|The dashboard|Your software|The page|The API|The export}"

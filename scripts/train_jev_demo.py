@@ -19,8 +19,8 @@ from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 from _pinrun.files.artifacts import describe
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.render import BLOCK_SIZE, BlockRenderer
-from jevstyle._pure.thresholds import Scored, fit_temperature
+from jevstyle._pure.calibration.thresholds import Scored, fit_temperature
+from jevstyle._pure.protocols.jev_style import BLOCK_SIZE, BlockRenderer
 from scripts.jev_demo_tickets import Example, labelled_row, make_example
 
 PACKAGE = Path(__file__).resolve().parent.parent / "jevstyle"

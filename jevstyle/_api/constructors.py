@@ -12,8 +12,8 @@ from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import CACHE_LIMIT_GIB, ComputeDtype, OnMlx, OnTorch
 from jevstyle._files.folder import Folder
 from jevstyle._files.layout import DEMO, Precision
-from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.pictures import MAX_PIXELS
+from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 

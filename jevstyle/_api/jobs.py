@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from _pinrun.checks import require_list
 from _pinrun.errors import InputError, PinrunError
-from jevstyle._api.sight import Sight, image_list
-from jevstyle._network.passes import Steps
+from jevstyle._api.image_processor import Sight, image_list
+from jevstyle._network.scheduler import Steps
 from jevstyle._network.scorer import Request, Scored
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.forms import as_question
 from jevstyle._pure.job import Hidden, Job, Posed, Scores, gather, make_job, pose
+from jevstyle._pure.questions.forms import as_question
 
 if TYPE_CHECKING:
     from jevstyle._api.model import DecisionModel

@@ -7,24 +7,24 @@ from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from _pinrun.checks import require_iterable, require_list, warn
 from _pinrun.files.artifacts import Artifact
+from jevstyle._api.image_processor import image_list
 from jevstyle._api.jobs import answer_all, prepare, sight_of
 from jevstyle._api.parts import Parts
-from jevstyle._api.sight import image_list
 from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
 from jevstyle._network.scorer import Request
 from jevstyle._pure.budget import require_room, state_text
-from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.explanation import Explanation, compare
-from jevstyle._pure.forms import as_question, named_questions
 from jevstyle._pure.job import Job, Posed, Scores, assemble, lay_out, make_job, make_jobs, pose
 from jevstyle._pure.omissions import Unit, omissions
 from jevstyle._pure.pretokenized import read_pieces
-from jevstyle._pure.questions import Choice, Noul, Options, QuestionLike, QuestionType, Score
-from jevstyle._pure.render import head_length
-from jevstyle._pure.schema import Schema
+from jevstyle._pure.protocols.jev_style import head_length
+from jevstyle._pure.questions.forms import as_question, named_questions
+from jevstyle._pure.questions.schema import Schema
+from jevstyle._pure.questions.types import Choice, Noul, Options, QuestionLike, QuestionType, Score
 
 _T = TypeVar("_T")
 

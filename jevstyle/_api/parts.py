@@ -6,7 +6,7 @@ import attrs
 
 from _pinrun.files.artifacts import Artifact
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._api.sight import Sight
+from jevstyle._api.image_processor import Sight
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
 from jevstyle._network.scorer import Scorer

@@ -8,14 +8,14 @@ import attrs
 
 from _pinrun.checks import StrPath, require_int, require_path, require_pickle_version
 from _pinrun.errors import VerificationError
+from jevstyle._api.image_processor import Sight
 from jevstyle._api.parts import Parts
 from jevstyle._api.runtimes import OnMlx, OnTorch
-from jevstyle._api.sight import Sight
 from jevstyle._files.folder import Folder
 from jevstyle._files.manifest import ReleaseFiles
 from jevstyle._network.scorer import Scorer
-from jevstyle._pure.calibration import Calibration, as_calibration, check_fit
-from jevstyle._pure.pictures import MAX_PIXELS
+from jevstyle._pure.calibration.calibration import Calibration, as_calibration, check_fit
+from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.readout_config import Release
 from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
 

@@ -17,7 +17,7 @@ from _pinrun.rows.sources import is_pipe
 from _pinrun.rows.text_files import source_name
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._pure.forms import read_questions
+from jevstyle._pure.questions.forms import read_questions
 from jevstyle._tasks.annotate import Annotator
 
 

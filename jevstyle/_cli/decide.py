@@ -19,8 +19,8 @@ from jevstyle._api.model import DecisionModel
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.questions import QUESTION_TYPES
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.types import QUESTION_TYPES
 from jevstyle._tasks.rows import BATCH_ROWS, decide_records, question_from_text, row_id, row_schema
 
 _CSV_COLUMNS = ("id", "answer", "top_probability", "probabilities")

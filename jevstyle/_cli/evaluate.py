@@ -13,7 +13,7 @@ from _pinrun.stats.plots import check_plot
 from _pinrun.strict_json import Json
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments, has_model, run_of
 from jevstyle._cli.options import add_model_arguments
-from jevstyle._pure.calibration import Calibration
+from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._tasks.compare import Comparison
 from jevstyle._tasks.evaluate import Evaluation
 from jevstyle._tasks.intervals import Intervals

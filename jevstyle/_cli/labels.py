@@ -12,8 +12,8 @@ from _pinrun.rows.output import check_output
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._cli.runs import files_of
-from jevstyle._pure.forms import read_questions
 from jevstyle._pure.predictions import Run
+from jevstyle._pure.questions.forms import read_questions
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, read_labelled
 from jevstyle._tasks.predict import predict
 

@@ -12,7 +12,7 @@ from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import choose_backend, runtime_for
 from jevstyle._files.folder import MLX_DTYPES, Folder
 from jevstyle._files.layout import BACKENDS, DEMO, NAMES, PRECISIONS, name_or_folder
-from jevstyle._pure.pictures import MAX_PIXELS
+from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 

@@ -16,7 +16,7 @@ from _pinrun.rows.sources import is_regular
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.pictures import MAX_PIXELS
+from jevstyle._pure.images.pixels import MAX_PIXELS
 
 NON_FINITE = 3
 

@@ -15,7 +15,7 @@ from typing_extensions import TypeAliasType
 from _pinrun.checks import StrPath, brief, require_path, warn
 from _pinrun.errors import FileAccessError, InputError, InputTypeError, PinrunError, needs_extra
 from _pinrun.files.artifacts import read_document
-from jevstyle._pure.pictures import SQUARE, Picture, Size, resizings
+from jevstyle._pure.images.pixels import SQUARE, Picture, Size, resizings
 
 if TYPE_CHECKING:
     from PIL.Image import Image

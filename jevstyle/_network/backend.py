@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevstyle._pure.config import Architecture, AttentionShape
-from jevstyle._pure.pictures import Inset
+from jevstyle._pure.images.pixels import Inset
 
 
 class Array(Protocol):

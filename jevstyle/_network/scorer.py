@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from _pinrun.errors import UnavailableError
 from _pinrun.kernels.device.fair_lock import turns_on
 from jevstyle._network.backend import ArrayT, Backend, Block
-from jevstyle._network.cache import StateCache
-from jevstyle._network.passes import Answer, Passes, State, Steps, Timing
-from jevstyle._pure.pictures import Inset
-from jevstyle._pure.render import Layout, Tokens, cut
+from jevstyle._network.prefix_cache import StateCache
+from jevstyle._network.scheduler import Answer, Passes, State, Steps, Timing
+from jevstyle._pure.images.pixels import Inset
+from jevstyle._pure.protocols.jev_style import Layout, Tokens, cut
 
 _T = TypeVar("_T")
 

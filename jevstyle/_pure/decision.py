@@ -11,7 +11,7 @@ from _pinrun.checks import require_float
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.questions import Noul, Question, Score, Value_co
+from jevstyle._pure.questions.types import Noul, Question, Score, Value_co
 
 
 class _NotAScoreError(InputError, AttributeError):

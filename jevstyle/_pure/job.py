@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from _pinrun.checks import is_missing
 from _pinrun.errors import InputError
 from jevstyle._pure.budget import require_room, state_text
-from jevstyle._pure.calibration import apply_calibration, needs_hidden
+from jevstyle._pure.calibration.calibration import apply_calibration, needs_hidden
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.errors import InputBudgetError, QuestionError
-from jevstyle._pure.markers import Illustrated
-from jevstyle._pure.order import Order, as_given, orders
-from jevstyle._pure.pictures import Inset
-from jevstyle._pure.questions import Question
-from jevstyle._pure.render import Layout, Pieces, Renderer, Tokens, cut, head_length
+from jevstyle._pure.images.markers import Illustrated
+from jevstyle._pure.images.pixels import Inset
+from jevstyle._pure.protocols.jev_style import Layout, Pieces, Renderer, Tokens, cut, head_length
+from jevstyle._pure.questions.order import Order, as_given, orders
+from jevstyle._pure.questions.types import Question
 from jevstyle._pure.settings import Settings
 
 Hidden: TypeAlias = NDArray[np.float32]

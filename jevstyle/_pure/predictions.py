@@ -12,17 +12,17 @@ from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.strict_json import Fields, Json, dump_json
-from jevstyle._pure.calibration import (
+from jevstyle._pure.calibration.calibration import (
     Calibration,
     apply_calibration,
     check_fit,
     needs_hidden,
     warn_if_it_abstains,
 )
+from jevstyle._pure.calibration.fitted import read_question
 from jevstyle._pure.decision import softmax
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.fitted import read_question
-from jevstyle._pure.questions import Question
+from jevstyle._pure.questions.types import Question
 
 _FORMAT = "jevstyle-predictions"
 _MAX_BYTES = 1 << 31

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from _pinrun.checks import brief, require_choice, require_int, require_list
 from _pinrun.errors import InputError
-from jevstyle._pure.questions import QUESTION_TYPES
-from jevstyle._pure.render import Pieces, Tokens
+from jevstyle._pure.protocols.jev_style import Pieces, Tokens
+from jevstyle._pure.questions.types import QUESTION_TYPES
 
 _KEYS = ("prefix", "head", "opts", "names", "qtype")
 

@@ -8,8 +8,8 @@ import attrs
 from _pinrun.errors import FormatError
 from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._pure.questions import MAX_OPTIONS, QUESTION_TYPES, QuestionType
-from jevstyle._pure.render import BLOCK_SIZE, BlockRenderer, CausalRenderer, Renderer
+from jevstyle._pure.protocols.jev_style import BLOCK_SIZE, BlockRenderer, CausalRenderer, Renderer
+from jevstyle._pure.questions.types import MAX_OPTIONS, QUESTION_TYPES, QuestionType
 
 _SLOT_TEXTS = {"yes": " yes", "no": " no", "verdict_slot": " ->"}
 

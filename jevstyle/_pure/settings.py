@@ -6,8 +6,8 @@ import attrs
 
 from _pinrun.checks import require_bool, require_float, require_int, require_text
 from _pinrun.errors import InputError
-from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.questions import Question
+from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.questions.types import Question
 from jevstyle._pure.readout_config import Release
 
 STATE_CACHE_BYTES = 1_500_000_000  # the longest state of the 2B v4 takes 1.1 GB in float32

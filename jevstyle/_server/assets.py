@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from _pinrun.checks import brief
 from _pinrun.strict_json import Json
 from jevstyle._files.images import OpenImage, from_base64, open_bytes
-from jevstyle._pure.markers import marker
+from jevstyle._pure.images.markers import marker
 from jevstyle._tasks.systemone import Refusal
 
 IMAGES_HEADER = "TypeSafe-Danger-Zone-Images"

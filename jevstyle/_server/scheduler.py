@@ -12,7 +12,7 @@ from jevstyle._api import jobs
 from jevstyle._api.jobs import Job
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.render import BLOCK_SIZE
+from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
 
 # Jobs up to this size are small, and a batch of them holds no more than this.
 SMALL_TOKENS = BLOCK_SIZE

@@ -16,7 +16,7 @@ from pydantic import SkipValidation, WithJsonSchema
 from _pinrun import __version__
 from _pinrun.errors import PinrunError
 from _pinrun.strict_json import Json
-from jevstyle._pure.questions import Choice
+from jevstyle._pure.questions.types import Choice
 from jevstyle._server.service import Service
 from jevstyle._tasks.systemone import Refusal
 

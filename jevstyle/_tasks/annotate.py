@@ -18,10 +18,10 @@ from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import warn_if_it_abstains
+from jevstyle._pure.calibration.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.forms import named_questions
-from jevstyle._pure.questions import Noul, Question, Score, level_labels
+from jevstyle._pure.questions.forms import named_questions
+from jevstyle._pure.questions.types import Noul, Question, Score, level_labels
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each, require_model
 
 _FrameT = TypeVar("_FrameT", bound=Frame)

@@ -8,10 +8,10 @@ from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.fitted import wording
+from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.calibration.fitted import wording
+from jevstyle._pure.calibration.thresholds import Scored, certify
 from jevstyle._pure.predictions import Run, label_position, require_own_scores
-from jevstyle._pure.thresholds import Scored, certify
 from jevstyle._tasks.labelled import read_labelled
 from jevstyle._tasks.predict import is_fitted, predict
 from jevstyle._tasks.rows import require_model

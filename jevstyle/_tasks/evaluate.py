@@ -12,7 +12,7 @@ from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import Calibration, as_calibration
+from jevstyle._pure.calibration.calibration import Calibration, as_calibration
 from jevstyle._pure.predictions import Prediction, Run
 from jevstyle._tasks import report
 from jevstyle._tasks.calibrate import calibration_of

@@ -12,14 +12,14 @@ from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import Calibration
-from jevstyle._pure.fitted import FittedQuestion, wording
+from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.calibration.fitted import FittedQuestion, wording
+from jevstyle._pure.calibration.learning import FITTING_SHARE, learn
+from jevstyle._pure.calibration.regression import NO_OPTION
+from jevstyle._pure.calibration.selection import Sample
+from jevstyle._pure.calibration.thresholds import Promise
 from jevstyle._pure.job import Hidden
-from jevstyle._pure.learning import FITTING_SHARE, learn
 from jevstyle._pure.predictions import Prediction, require_own_scores
-from jevstyle._pure.regression import NO_OPTION
-from jevstyle._pure.selection import Sample
-from jevstyle._pure.thresholds import Promise
 from jevstyle._tasks.calibrate import MAX_QUESTIONS
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import Labelled, read_labelled

@@ -21,9 +21,9 @@ from _pinrun.rows.sources import is_regular
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json, require_json
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.forms import named_questions
 from jevstyle._pure.predictions import is_saved_run
-from jevstyle._pure.questions import Question
+from jevstyle._pure.questions.forms import named_questions
+from jevstyle._pure.questions.types import Question
 from jevstyle._tasks.rows import row_id
 from jevstyle._tasks.spellings import Spellings
 from jevstyle._tasks.systemone import parse_query

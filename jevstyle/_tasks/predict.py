@@ -11,11 +11,11 @@ from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration import warn_if_it_abstains
+from jevstyle._pure.calibration.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.job import Hidden
 from jevstyle._pure.predictions import Prediction, Run
-from jevstyle._pure.questions import Choice
+from jevstyle._pure.questions.types import Choice
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each
 from jevstyle._tasks.systemone import CATEGORY

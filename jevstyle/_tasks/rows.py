@@ -15,7 +15,7 @@ from _pinrun.strict_json import Json
 from jevstyle._api import jobs
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.errors import QuestionError
-from jevstyle._pure.forms import as_question
+from jevstyle._pure.questions.forms import as_question
 
 _Row = TypeVar("_Row")
 

@@ -10,7 +10,7 @@ import attrs
 
 from _pinrun.strict_json import Json
 from jevstyle._files.layout import RECEIPT
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
 
 @attrs.frozen

@@ -7,8 +7,8 @@ from _pinrun.checks import brief, suggestion, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import number_in, plain
 from _pinrun.rows.labels import binary_label, check_coding, option_label
-from jevstyle._pure.fitted import as_stored
-from jevstyle._pure.questions import Choice, Noul, Question, Score, level_labels
+from jevstyle._pure.calibration.fitted import as_stored
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score, level_labels
 
 
 class Spellings:

@@ -12,8 +12,8 @@ from jevstyle._files.images import UnreadableImageError
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.forms import MAX_NESTING, from_object
-from jevstyle._pure.questions import Choice, Noul, Question, Score, level_labels
+from jevstyle._pure.questions.forms import MAX_NESTING, from_object
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score, level_labels
 
 # What the authors' server passes. It picks the 0.8B's temperatures.
 CATEGORY = "typed_official"

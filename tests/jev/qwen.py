@@ -9,10 +9,10 @@ from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
 from jevstyle._network.backend import Block, Reading
-from jevstyle._network.cache import StateCache
-from jevstyle._network.passes import Answer, Passes
+from jevstyle._network.prefix_cache import StateCache
+from jevstyle._network.scheduler import Answer, Passes
 from jevstyle._pure.config import Architecture
-from jevstyle._pure.render import Head
+from jevstyle._pure.protocols.jev_style import Head
 from tests.engines import make_engine
 from tests.support import DATA
 

@@ -9,7 +9,7 @@ import pytest
 from _pinrun.tokenizer import Tokenizer
 from jevstyle import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs
-from jevstyle._pure.render import Head
+from jevstyle._pure.protocols.jev_style import Head
 from tests.support import DATA, writable_copy
 
 JEV = DATA / "jev"

@@ -8,7 +8,7 @@ from torch import Tensor
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaLayer
 from jevstyle._network.backend import LayerMemory
-from jevstyle._network.torch.sweep import Sweep
+from jevstyle._network.torch.context import Sweep
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.config import DeltaShape
 

@@ -14,8 +14,8 @@ from _pinrun.kernels.ops.embedding import Embedding
 from _pinrun.kernels.ops.linear import gated_linear
 from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
 from jevstyle._network.torch.attention import GatedAttention
+from jevstyle._network.torch.context import Sweep
 from jevstyle._network.torch.delta import DeltaNet
-from jevstyle._network.torch.sweep import Sweep
 from jevstyle._network.torch.tower import Tower
 from jevstyle._network.torch.weights import Weights, open_tower, open_weights
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape

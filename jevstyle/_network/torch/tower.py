@@ -12,7 +12,7 @@ from _pinrun.kernels.ops.norm import Norm
 from _pinrun.kernels.ops.packing import Family, Packing, Run
 from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.torch.weights import Weights
-from jevstyle._pure.pictures import Picture
+from jevstyle._pure.images.pixels import Picture
 from jevstyle._pure.vision import MERGE, PATCH, Vision
 
 

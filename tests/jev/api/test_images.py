@@ -15,7 +15,7 @@ from _pinrun.files.artifacts import Artifact
 from jevstyle._cli import main
 from jevstyle._files.pins import RELEASES
 from jevstyle._network.torch.tower import Tower
-from jevstyle._pure.pictures import Picture
+from jevstyle._pure.images.pixels import Picture
 from jevstyle.testing import scripted
 from tests.jev.pictures import (
     CASES,

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, Score
-from jevstyle._pure.order import MAX_ROTATIONS, orders
+from jevstyle._pure.questions.order import MAX_ROTATIONS, orders
 from tests.jev.tiny import AS_V1, StubBackend, copy_release, open_tiny, stubbed
 
 STATE = "My parcel is late and I was billed twice"

@@ -13,7 +13,7 @@ from jevstyle import Choice
 from jevstyle._files.folder import layout_of
 from jevstyle._files.pins import RELEASES
 from jevstyle._pure.budget import MAX_CHARACTERS
-from jevstyle._pure.forms import as_question
+from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.readout_config import Release
 from jevstyle._tasks.selftest import EXAMPLES
 from tests.support import published

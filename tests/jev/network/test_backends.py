@@ -11,7 +11,7 @@ from _pinrun.kernels.device import hardware
 from _pinrun.kernels.ops import attention
 from _pinrun.kernels.ops.delta_chunks import CHUNK
 from jevstyle._network.backend import Block, Reading
-from jevstyle._pure.render import Head
+from jevstyle._pure.protocols.jev_style import Head
 from tests.engines import KINDS
 from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, score, tokens
 

@@ -9,7 +9,7 @@ from jevstyle._api import jobs
 from jevstyle._network.backend import Block, BlockMemory, Reading
 from jevstyle._network.positions import positions
 from jevstyle._network.scorer import Request
-from jevstyle._pure.pictures import Inset, Picture
+from jevstyle._pure.images.pixels import Inset, Picture
 from tests.jev.pictures import PLAIN, TALL, WIDE, open_seeing
 
 SIDE = st.integers(1, 4)
@@ -17,7 +17,7 @@ SIDE = st.integers(1, 4)
 
 @given(st.lists(st.tuples(st.integers(1, 5), SIDE, SIDE), max_size=3), st.integers(1, 9))
 def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches, block_size):
-    monkeypatch.setattr("jevstyle._pure.render.BLOCK_SIZE", block_size)
+    monkeypatch.setattr("jevstyle._pure.protocols.jev_style.BLOCK_SIZE", block_size)
     expected, insets, p = [], [], 0
     for words, rows, columns in stretches:
         expected += [[p + i] * 3 for i in range(words)]

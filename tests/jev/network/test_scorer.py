@@ -12,7 +12,7 @@ from jevstyle._network import passes
 from jevstyle._network.backend import Footprint
 from jevstyle._network.scorer import Request, Scorer
 from jevstyle._pure import render
-from jevstyle._pure.render import Head, Layout
+from jevstyle._pure.protocols.jev_style import Head, Layout
 from tests.jev.tiny import TokenBackend
 
 ROOMY = 10**9

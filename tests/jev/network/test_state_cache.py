@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle._network.backend import Block
-from jevstyle._network.cache import StateCache, block_keys
+from jevstyle._network.prefix_cache import StateCache, block_keys
 from tests.jev.tiny import STATE, StubBackend, open_tiny, stubbed
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Calibration, Choice, FormatError, InputError, Noul
-from jevstyle._pure.calibration import apply_calibration, needs_hidden
+from jevstyle._pure.calibration.calibration import apply_calibration, needs_hidden
 from tests.support import DATA
 
 FIRST, SHARED, FITTED = (

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jevstyle import Choice, InputError, Noul, QuestionError, Score
-from jevstyle._pure.forms import as_question, named_questions, read_questions
+from jevstyle._pure.questions.forms import as_question, named_questions, read_questions
 
 REQUESTS = {
     "team": {"type": "choice", "instructions": "Which?", "criteria": {"a": "ä", "b": None}},

@@ -8,8 +8,8 @@ import pytest
 
 from _pinrun.strict_json import Fields
 from jevstyle import Choice, InputBudgetError, InputError, NonFiniteScoreError, Noul
-from jevstyle._pure.forms import as_question
 from jevstyle._pure.job import assemble, gather, make_job, make_jobs, pose
+from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.readout_config import Release
 from jevstyle._pure.settings import Settings
 from tests.jev.tiny import AS_V1, JEV, STATE, TOKENIZER, VECTORS, assert_same_result

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from jevstyle import Choice
-from jevstyle._pure.fitted import head_inputs
-from jevstyle._pure.learning import learn
-from jevstyle._pure.minimize import minimize
-from jevstyle._pure.regression import NO_OPTION, Basis, fit_heads, ridge_path, targets
-from jevstyle._pure.selection import Sample, Selection
+from jevstyle._pure.calibration.fitted import head_inputs
+from jevstyle._pure.calibration.learning import learn
+from jevstyle._pure.calibration.minimize import minimize
+from jevstyle._pure.calibration.regression import NO_OPTION, Basis, fit_heads, ridge_path, targets
+from jevstyle._pure.calibration.selection import Sample, Selection
 
 QUESTION = Choice("?", ["a", "b", "c"])
 

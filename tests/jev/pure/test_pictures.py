@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from _pinrun.strict_json import Fields
 from jevstyle import InputError
 from jevstyle._pure.config import Architecture
-from jevstyle._pure.markers import marked_text
-from jevstyle._pure.pictures import resizings
+from jevstyle._pure.images.markers import marked_text
+from jevstyle._pure.images.pixels import resizings
 from jevstyle._pure.vision import Vision
 from tests.support import published
 

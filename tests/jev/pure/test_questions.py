@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, QuestionError, Score
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.questions import MAX_OPTIONS
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.types import MAX_OPTIONS
 
 
 class Team(enum.StrEnum):

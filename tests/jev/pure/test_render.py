@@ -8,8 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, InputBudgetError, Score
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.render import BlockRenderer, CausalRenderer, Pieces, balanced_chunks, cut
+from jevstyle._pure.protocols.jev_style import (
+    BlockRenderer,
+    CausalRenderer,
+    Pieces,
+    balanced_chunks,
+    cut,
+)
+from jevstyle._pure.questions.forms import as_question
 from tests.jev.tiny import TOKENIZER, VECTORS
 
 BLOCKS, CAUSAL = BlockRenderer(TOKENIZER, 25_600), CausalRenderer(TOKENIZER, 25_600)

@@ -9,7 +9,7 @@ import pytest
 from typing_extensions import TypeAliasType
 
 from jevstyle import AbstainedError, Choice, InputError, Noul, QuestionError, Score
-from jevstyle._pure.schema import Schema
+from jevstyle._pure.questions.schema import Schema
 from jevstyle.testing import scripted
 
 Team = enum.Enum("Team", {"BILLING": "billing", "SALES": "sales"})

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _pinrun.errors import InputError
-from jevstyle._pure.thresholds import Scored, binomial_tail, certify, fit_temperature
+from jevstyle._pure.calibration.thresholds import Scored, binomial_tail, certify, fit_temperature
 
 
 def answer(margin, wrong):

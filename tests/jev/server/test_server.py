@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jevstyle
-from jevstyle._pure.render import Renderer
+from jevstyle._pure.protocols.jev_style import Renderer
 from tests.jev.scripted import calibration_for, scripted
 from tests.jev.server.fitted import fitted_on
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, Score
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.questions import level_labels
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.types import level_labels
 from jevstyle._tasks.systemone import Refusal, choice_confidence, parse_query, score_confidence
 
 LEVELS = [

@@ -11,8 +11,8 @@ from _pinrun.checks import require_choice, require_float
 from _pinrun.errors import FormatError, InputError
 from _pinrun.stats.metrics import Estimate, Floats
 from _pinrun.strict_json import Fields, Json
-from jevstyle._pure.forms import as_question
-from jevstyle._pure.questions import Choice, Question
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.types import Choice, Question
 
 Form: TypeAlias = Literal["nothing", "temperature", "bias", "head"]
 

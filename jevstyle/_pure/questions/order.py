@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from jevstyle._pure.questions import Choice, Question
+from jevstyle._pure.questions.types import Choice, Question
 
 Order: TypeAlias = tuple[int, ...]
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.stats.metrics import Floats, Integers
-from jevstyle._pure.fitted import WEIGHT, Correction, head_inputs
-from jevstyle._pure.minimize import minimize
-from jevstyle._pure.thresholds import doubt
+from jevstyle._pure.calibration.fitted import WEIGHT, Correction, head_inputs
+from jevstyle._pure.calibration.minimize import minimize
+from jevstyle._pure.calibration.thresholds import doubt
 
 NO_OPTION = -1
 # Strongest first, so that each fit starts from the one before.

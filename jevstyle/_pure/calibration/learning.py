@@ -6,10 +6,10 @@ import numpy as np
 
 from _pinrun.errors import InputError
 from _pinrun.stats.metrics import Estimate, share, share_difference
-from jevstyle._pure.fitted import FittedQuestion
-from jevstyle._pure.questions import Question
-from jevstyle._pure.selection import Sample, Selection, as_scored
-from jevstyle._pure.thresholds import Promise
+from jevstyle._pure.calibration.fitted import FittedQuestion
+from jevstyle._pure.calibration.selection import Sample, Selection, as_scored
+from jevstyle._pure.calibration.thresholds import Promise
+from jevstyle._pure.questions.types import Question
 
 # Unlike a temperature, a head needs as many rows as the test does.
 FITTING_SHARE = 0.5

@@ -8,7 +8,7 @@ import attrs
 from _pinrun.checks import require_list
 from jevstyle._files.images import OpenImage, open_image
 from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.markers import Illustrated, marked_text
+from jevstyle._pure.images.markers import Illustrated, marked_text
 from jevstyle._pure.vision import PictureIds
 
 

@@ -21,8 +21,8 @@ from _pinrun.errors import FormatError, InputError, InputTypeError
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
 from _pinrun.strict_json import Fields, Json, dump_json
-from jevstyle._pure.fitted import FittedQuestion, as_stored, corrected, wording
-from jevstyle._pure.questions import Question
+from jevstyle._pure.calibration.fitted import FittedQuestion, as_stored, corrected, wording
+from jevstyle._pure.questions.types import Question
 
 Readings: TypeAlias = tuple[tuple[float, ...], ...]
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevstyle._network.backend import ArrayT, Backend, Block, BlockMemory, Reading
-from jevstyle._network.cache import StateCache, block_keys
-from jevstyle._pure.render import Head, head_length
+from jevstyle._network.prefix_cache import StateCache, block_keys
+from jevstyle._pure.protocols.jev_style import Head, head_length
 
 # The memories that one pass may make for the cache's sake. A state of the 2B leaves 19 MB.
 REMEMBERED_BYTES = 256 * 2**20

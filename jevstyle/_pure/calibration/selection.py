@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.stats.metrics import Floats, Integers
-from jevstyle._pure.fitted import FORMS, Correction, Form
-from jevstyle._pure.regression import (
+from jevstyle._pure.calibration.fitted import FORMS, Correction, Form
+from jevstyle._pure.calibration.regression import (
     NO_OPTION,
     PENALTIES,
     Basis,
@@ -19,7 +19,7 @@ from jevstyle._pure.regression import (
     log_softmax,
     targets,
 )
-from jevstyle._pure.thresholds import Scored, fit_temperature
+from jevstyle._pure.calibration.thresholds import Scored, fit_temperature
 
 _FOLDS = 5
 # With fewer states than this, a standard error is itself too noisy to trust.

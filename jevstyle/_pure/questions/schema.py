@@ -14,7 +14,7 @@ from _pinrun.checks import brief
 from _pinrun.errors import InputTypeError
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import AbstainedError, QuestionError
-from jevstyle._pure.questions import Choice, Noul, Question, Score
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
 Filled = TypeVar("Filled")
 

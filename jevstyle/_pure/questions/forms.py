@@ -23,7 +23,7 @@ from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import read_document
 from _pinrun.strict_json import Json, parse_json, require_json
 from jevstyle._pure.errors import QuestionError
-from jevstyle._pure.questions import (
+from jevstyle._pure.questions.types import (
     QUESTION_TYPES,
     Choice,
     Noul,

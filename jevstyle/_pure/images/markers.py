@@ -10,8 +10,8 @@ from _pinrun.checks import brief
 from _pinrun.errors import InputError
 from _pinrun.strict_json import require_json
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.pictures import Inset, Picture
-from jevstyle._pure.render import Renderer, Tokens
+from jevstyle._pure.images.pixels import Inset, Picture
+from jevstyle._pure.protocols.jev_style import Renderer, Tokens
 from jevstyle._pure.vision import PictureIds
 
 _MARKER = re.compile(r"(<\|image_[0-9]+\|>)")

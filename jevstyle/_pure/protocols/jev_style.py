@@ -17,7 +17,7 @@ import attrs
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.budget import refuse_if_hopeless, require_short, state_text
 from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.questions import Question, QuestionType
+from jevstyle._pure.questions.types import Question, QuestionType
 
 Tokens: TypeAlias = tuple[int, ...]
 

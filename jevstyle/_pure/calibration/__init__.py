@@ -1,0 +1,1 @@
+"""What labels teach: temperatures, corrections, and thresholds with a guarantee."""

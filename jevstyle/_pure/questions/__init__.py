@@ -1,0 +1,1 @@
+"""The three types of question, and the ways in which people write them."""
