@@ -26,7 +26,7 @@ _PACKAGES = ("_pinrun", "bio2nl_runtime", "dnaexport", "jevstyle")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def brief(value: object) -> str:
+def short_repr(value: object) -> str:
     """A `repr` that is short enough for a message, whatever the user passed."""
     try:
         return reprlib.repr(value)
@@ -78,7 +78,7 @@ def refuse_misspelt(keys: Collection[object], known: Sequence[str]) -> None:
     absent = [name for name in known if name not in keys]
     for key in keys:
         if isinstance(key, str) and key not in known and (meant := misspelling(key, absent)):
-            raise InputError(f"unknown field {brief(key)}; did you mean {meant!r}?")
+            raise InputError(f"unknown field {short_repr(key)}; did you mean {meant!r}?")
 
 
 def plain(value: object) -> object:
@@ -134,7 +134,7 @@ def require_iterable(name: str, values: object, wanted: str | None = None) -> It
     else:
         return map(plain, values.to_pylist() if hasattr(values, "to_pylist") else values)
     wanted = wanted or f"{name} must be a list, even of one"
-    raise InputTypeError(f"{wanted}, not {brief(values)}{advice}")
+    raise InputTypeError(f"{wanted}, not {short_repr(values)}{advice}")
 
 
 def require_list(name: str, values: object) -> list[object]:
@@ -145,7 +145,7 @@ def require_list(name: str, values: object) -> list[object]:
 def require_text(name: str, value: object) -> str:
     """A string that has a UTF-8 form."""
     if not isinstance(value, str):
-        raise InputTypeError(f"{name} must be a string, not {brief(value)}")
+        raise InputTypeError(f"{name} must be a string, not {short_repr(value)}")
     if not value.isascii() and (found := _SURROGATE.search(value)):
         raise InputError(
             f"{name} has a lone surrogate, U+{ord(found[0]):04X}, at character {found.start()}; "
@@ -156,18 +156,18 @@ def require_text(name: str, value: object) -> str:
 
 def require_bool(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise InputTypeError(f"{name} must be True or False, not {brief(value)}")
+        raise InputTypeError(f"{name} must be True or False, not {short_repr(value)}")
     return bool(value)
 
 
 def require_int(name: str, value: object, *, minimum: int = 0, maximum: int | None = None) -> int:
     """An integer, NumPy's included, in an inclusive range. A boolean is not one."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InputTypeError(f"{name} must be an integer, not {brief(value)}")
+        raise InputTypeError(f"{name} must be an integer, not {short_repr(value)}")
     number = int(value)
     if number < minimum or (maximum is not None and number > maximum):
         span = f"at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
-        raise InputError(f"{name} must be {span}, not {brief(number)}")
+        raise InputError(f"{name} must be {span}, not {short_repr(number)}")
     return number
 
 
@@ -182,7 +182,7 @@ def require_float(
 ) -> float:
     """A finite number. `above` and `below` exclude their bound; the other two include it."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise InputTypeError(f"{name} must be a number, not {brief(value)}")
+        raise InputTypeError(f"{name} must be a number, not {short_repr(value)}")
     try:
         number = float(value)
     except OverflowError:
@@ -190,7 +190,9 @@ def require_float(
     if not (above < number < below and minimum <= number <= maximum):
         bounds = {">": above, ">=": minimum, "<": below, "<=": maximum}
         rules = [f"{sign} {bound:g}" for sign, bound in bounds.items() if math.isfinite(bound)]
-        raise InputError(f"{name} must be {' and '.join(['finite', *rules])}, not {brief(value)}")
+        raise InputError(
+            f"{name} must be {' and '.join(['finite', *rules])}, not {short_repr(value)}"
+        )
     return number
 
 
@@ -198,13 +200,15 @@ def require_choice(name: str, value: object, choices: Collection[_Choice]) -> _C
     for choice in choices:
         if isinstance(value, str) and value == choice:
             return choice
-    raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {brief(value)}")
+    raise InputError(
+        f"{name} must be one of {', '.join(map(repr, choices))}, not {short_repr(value)}"
+    )
 
 
 def require_path(name: str, value: object) -> Path:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str):
-        raise InputTypeError(f"{name} must be a path, not {brief(value)}")
+        raise InputTypeError(f"{name} must be a path, not {short_repr(value)}")
     if not text or "\0" in text:
-        raise InputError(f"{name} is not a usable path: {brief(text)}")
+        raise InputError(f"{name} is not a usable path: {short_repr(text)}")
     return Path(text)

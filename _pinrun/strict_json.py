@@ -17,7 +17,7 @@ import attrs
 import numpy as np
 from typing_extensions import TypeAliasType
 
-from _pinrun.checks import brief, is_missing, is_named_series, plain, require_text, suggestion
+from _pinrun.checks import is_missing, is_named_series, plain, require_text, short_repr, suggestion
 from _pinrun.errors import FormatError, InputError, InputTypeError
 
 # A named alias, unlike a string, lets `typing.get_type_hints` work wherever it is used.
@@ -42,13 +42,13 @@ def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     members: dict[str, Json] = {}
     for key, value in pairs:
         if key in members:
-            raise InputError(f"the key {brief(key)} appears twice in one object; keep one")
+            raise InputError(f"the key {short_repr(key)} appears twice in one object; keep one")
         members[key] = value
     return members
 
 
 def _refuse_number(text: str) -> NoReturn:
-    raise NonFiniteNumberError(f"{brief(text)} is not a finite number, so it is not JSON")
+    raise NonFiniteNumberError(f"{short_repr(text)} is not a finite number, so it is not JSON")
 
 
 def _float(text: str) -> float:
@@ -133,9 +133,9 @@ def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Jso
         if isinstance(item, int | float):
             if abs(item) <= 1.7976931348623157e308:  # false for NaN; exact for huge integers
                 return item
-            raise NonFiniteNumberError(f"{where} is {brief(item)}, which JSON cannot hold")
+            raise NonFiniteNumberError(f"{where} is {short_repr(item)}, which JSON cannot hold")
         if is_missing(item):
-            raise InputError(f"{where} is missing ({brief(item)}); write it as None")
+            raise InputError(f"{where} is missing ({short_repr(item)}); write it as None")
         if not isinstance(item, list | tuple | Mapping):
             raise InputTypeError(f"{where} is of type {type(item).__name__}, which is not JSON")
         if room == 0:
@@ -162,7 +162,7 @@ class Fields:
     def __init__(self, value: object, where: str, prefix: str = "") -> None:
         if not isinstance(value, Mapping):
             subject = f"{where}: {prefix.rstrip('.')}" if prefix else where
-            raise FormatError(f"{subject} must be a JSON object, not {brief(value)}")
+            raise FormatError(f"{subject} must be a JSON object, not {short_repr(value)}")
         self.raw: Mapping[str, Json] = value
         self.where = where
         self._prefix = prefix
@@ -182,7 +182,7 @@ class Fields:
         return self.raw.get(key) is not None
 
     def refuse(self, key: str, wanted: str) -> NoReturn:
-        found = f"not {brief(self.raw[key])}" if key in self.raw else "but is missing"
+        found = f"not {short_repr(self.raw[key])}" if key in self.raw else "but is missing"
         raise FormatError(f"{self.where}: {self._prefix}{key} must be {wanted}, {found}")
 
     def _typed(self, key: str, kind: type[_T], wanted: str) -> _T:

@@ -130,7 +130,7 @@ class Transformers:
     ) -> list[float]:
         import torch
 
-        model, head = self._model, job.posed[question].layouts[0].heads[0]
+        model, head = self._model, job.rendered[question].layouts[0].heads[0]
         table = model.language_model.embed_tokens
         ids = torch.tensor([job.prefix + head.blocks[0]], device=self._device)
         in_image = ids == model.config.image_token_id

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from _pinrun.checks import brief, require_int
+from _pinrun.checks import require_int, short_repr
 from _pinrun.errors import InputTypeError, needs_extra
 from jevstyle._api.model import DecisionModel
 
@@ -47,7 +47,7 @@ def create_app(
         ['/v1/systemone', '/v1/models', '/healthz']
     """
     if not isinstance(model, DecisionModel):
-        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+        raise InputTypeError(f"model must be one that `load` returns, not {short_repr(model)}")
     access = Access(api_key=api_key, loopback_only=loopback_only)
     max_queue = require_int("max_queue", max_queue, minimum=1)
     queues = Queue(max_queue), Queue(max(1, max_queue // 4), "requests with images")

@@ -13,26 +13,26 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import brief, plain, require_float, suggestion
+from _pinrun.checks import plain, require_float, short_repr, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._api.image_processor import Sight
+from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.parts import Parts
 from jevstyle._files.report import LoadReport
-from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs, Reading
+from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, Reading
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.images.pixels import MAX_PIXELS
-from jevstyle._pure.job import Job, Posed, Scores
+from jevstyle._pure.job import Job, RenderedQuestion, Scores
 from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.questions.types import Question, Score, option_name
 from jevstyle._pure.readout_config import Release, Temperatures
 from jevstyle._pure.settings import Settings
-from jevstyle._pure.vision import PictureIds
+from jevstyle._pure.vision import ImageTokenIds
 
 __all__ = ["scripted"]
 
@@ -71,7 +71,7 @@ def scripted(
         True
     """
     if not (isinstance(answers, Mapping) or callable(answers)):
-        raise InputTypeError(f"answers must be a mapping or a function, not {brief(answers)}")
+        raise InputTypeError(f"answers must be a mapping or a function, not {short_repr(answers)}")
     return _Scripted(answers, threshold, max_len)
 
 
@@ -99,8 +99,10 @@ class _Scripted(DecisionModel):
                 device="cpu",
                 dtype="float32",
                 files=_NoFiles(),
-                sight=Sight(
-                    ids=lambda: PictureIds(0, 0, 0), load_tower=lambda: None, max_pixels=MAX_PIXELS
+                image_processor=ImageProcessor(
+                    ids=lambda: ImageTokenIds(0, 0, 0),
+                    load_tower=lambda: None,
+                    max_pixels=MAX_PIXELS,
                 ),
             )
         )
@@ -108,16 +110,16 @@ class _Scripted(DecisionModel):
     def __reduce__(self) -> tuple[object, ...]:
         return _Scripted, self._arguments
 
-    def _assemble(self, job: Job, posed: Posed, scores: Scores) -> Decision:
-        answer = self._look_up(job.text, posed.question)
+    def _assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
+        answer = self._look_up(job.text, rendered.question)
         try:
-            logs = [math.log(p) if p else _IMPOSSIBLE for p in _weights(posed.question, answer)]
+            logs = [math.log(p) if p else _IMPOSSIBLE for p in _weights(rendered.question, answer)]
         except InputError as error:
             raise InputError(
-                f"the script for {brief(posed.question.instructions)}: {error}"
+                f"the script for {short_repr(rendered.question.instructions)}: {error}"
             ) from None
         scripted = attrs.evolve(scores, readings=(tuple(logs),) * len(scores.readings))
-        decision = super()._assemble(job, posed, scripted)
+        decision = super()._assemble(job, rendered, scripted)
         reason = "the script has no answer" if answer is None else None
         return attrs.evolve(decision, abstain_reason=reason)
 
@@ -156,7 +158,7 @@ def _position(question: Question, option: object) -> int:
     if (name := option_name(option)) in question.names:
         return question.names.index(name)
     known = question.levels if isinstance(question, Score) else question.names
-    raise InputError(f"{brief(option)} is not among the answers; {suggestion(name, known)}")
+    raise InputError(f"{short_repr(option)} is not among the answers; {suggestion(name, known)}")
 
 
 def _calibration(threshold: float) -> Calibration:
@@ -177,7 +179,7 @@ class _Zeros(Backend[_Array]):
     def run(self, readings: Sequence[Reading[_Array]]) -> Outputs[_Array]:
         wanted = sum(len(block.wanted) for reading in readings for block in reading.blocks)
         memories = tuple(
-            BlockMemory[_Array](len(reading.trunk.tokens), ()) if reading.remember else None
+            CacheBlock[_Array](len(reading.trunk.tokens), ()) if reading.remember else None
             for reading in readings
         )
         return Outputs(np.zeros(wanted, np.float32), np.zeros((wanted, 1), np.float32), memories)

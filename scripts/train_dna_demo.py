@@ -39,8 +39,8 @@ THINGS = ["ball", "book", "hat", "cup", "key", "boat", "box", "kite"]
 PLACES = ["garden", "park", "kitchen", "forest", "market", "school"]
 MOODS = ["happy", "tired", "hungry", "proud"]
 
-Turns: TypeAlias = list[tuple[str, str]]
-Document: TypeAlias = str | Turns
+FairLock: TypeAlias = list[tuple[str, str]]
+Document: TypeAlias = str | FairLock
 Weights: TypeAlias = dict[str, Tensor]
 
 
@@ -63,7 +63,7 @@ def fact(rng: random.Random) -> tuple[str, str]:
     return f"What is the capital of {country}?", f"The capital of {country} is {CAPITALS[country]}."
 
 
-def conversation(rng: random.Random) -> Turns:
+def conversation(rng: random.Random) -> FairLock:
     name = rng.choice(NAMES)
     others = [
         ("Tell me a story.", story(rng)),

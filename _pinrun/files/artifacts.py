@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from _pinrun.checks import brief, require_int, require_text
+from _pinrun.checks import require_int, require_text, short_repr
 from _pinrun.errors import (
     FileAccessError,
     FormatError,
@@ -25,7 +25,9 @@ MAX_DOCUMENT_BYTES = 64 << 20
 def require_digest(name: str, value: object) -> str:
     digest = require_text(name, value)
     if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise InputError(f"{name} must be 64 lower-case hexadecimal digits, not {brief(digest)}")
+        raise InputError(
+            f"{name} must be 64 lower-case hexadecimal digits, not {short_repr(digest)}"
+        )
     return digest
 
 
@@ -39,7 +41,7 @@ def require_relative_path(name: str, value: object) -> str:
     if re.search(r"[\\:\0]", path) or not {"", ".", ".."}.isdisjoint(path.split("/")):
         raise InputError(
             f"{name} must be a relative path separated by '/', with no backslash, colon, "
-            f"or empty, '.' or '..' part, not {brief(path)}"
+            f"or empty, '.' or '..' part, not {short_repr(path)}"
         )
     return path
 

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import torch
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.errors import FormatError, file_access
 from _pinrun.files.artifacts import refuse_pointer
 from _pinrun.files.pickles import Skipped
@@ -57,7 +57,7 @@ def _not_a_state_dict(value: object, name: str) -> str:
             f"{name} needs {value.name} to load, and a checkpoint may not run code; "
             "save the model's state_dict() instead"
         )
-    return f"{name} must hold a dict of tensors, not {brief(value)}"
+    return f"{name} must hold a dict of tensors, not {short_repr(value)}"
 
 
 def require_tensors(state: object, name: str) -> dict[str, torch.Tensor]:
@@ -66,7 +66,7 @@ def require_tensors(state: object, name: str) -> dict[str, torch.Tensor]:
         raise FormatError(_not_a_state_dict(state, name))
     for key, value in state.items():
         if not (isinstance(key, str) and isinstance(value, torch.Tensor)):
-            raise FormatError(f"{name}: {brief(key)} is not a named dense tensor")
+            raise FormatError(f"{name}: {short_repr(key)} is not a named dense tensor")
     return dict(state)
 
 
@@ -96,7 +96,7 @@ def _elsewhere(payload: Mapping[object, object], name: str, anchor: str) -> dict
     for key in _STATE_KEYS:
         if isinstance(payload.get(key), Skipped):
             raise FormatError(_not_a_state_dict(payload[key], f"{name}: {key!r}"))
-    raise FormatError(f"{name} has no state dict with {anchor}, only {brief(list(payload))}")
+    raise FormatError(f"{name} has no state dict with {anchor}, only {short_repr(list(payload))}")
 
 
 def with_bare_names(
@@ -126,7 +126,7 @@ def _holders(keys: Iterable[str], anchor: str) -> list[str]:
 
 def _several(name: str, places: Sequence[object]) -> FormatError:
     return FormatError(
-        f"{name} holds several models, under {brief(places)}; save the state_dict() of one alone"
+        f"{name} holds several models, under {short_repr(places)}; save the state_dict() of one alone"
     )
 
 

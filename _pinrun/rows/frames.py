@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from _pinrun.checks import StrPath, brief
+from _pinrun.checks import StrPath, short_repr
 from _pinrun.errors import InputError, PinrunError, file_access, needs_extra
 from _pinrun.rows.schema import Record, Schema
 from _pinrun.rows.sources import Watch, is_regular
@@ -110,7 +110,7 @@ def _damage(source: StrPath, kind: type[Exception]) -> Iterator[None]:
 def arrow_file_records(source: StrPath, schema: Schema) -> Iterator[Record]:
     with open_arrow_file(source) as (types, batches):
         if len(set(types.names)) < len(types.names):
-            raise InputError(f"{source} has two columns of one name: {brief(types.names)}")
+            raise InputError(f"{source} has two columns of one name: {short_repr(types.names)}")
         found = schema.read_header(types.names, str(source))
         _refuse_structs(schema, found, {field.name for field in types if has_struct(field.type)})
         rows = (row for batch in batches for row in arrow_rows(batch))

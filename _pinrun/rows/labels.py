@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from _pinrun.checks import brief, suggestion
+from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import is_missing, number_in, plain
 
@@ -31,7 +31,9 @@ def option_label(label: object, positions: Mapping[str, int]) -> int | None:
         return alike.pop()
     if is_missing(label) or number == _WITHHELD:
         return None
-    raise InputError(f"the label {brief(label)} is unknown; {suggestion(str(label), positions)}")
+    raise InputError(
+        f"the label {short_repr(label)} is unknown; {suggestion(str(label), positions)}"
+    )
 
 
 def binary_label(label: object) -> int | None:
@@ -42,7 +44,7 @@ def binary_label(label: object) -> int | None:
         number = number_in(plain(label))
         advice = "; round a probability yourself" if number and 0 < number < 1 else ""
         raise InputError(
-            f"label must be 0 or 1, true or false, or yes or no, not {brief(label)}{advice}"
+            f"label must be 0 or 1, true or false, or yes or no, not {short_repr(label)}{advice}"
         ) from None
 
 

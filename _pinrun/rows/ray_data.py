@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import attrs
 
-from _pinrun.checks import brief, require_float, require_int
+from _pinrun.checks import require_float, require_int, short_repr
 from _pinrun.errors import InputError, InputTypeError, needs_extra
 from _pinrun.rows.frames import arrow_record, arrow_rows, has_struct
 from _pinrun.rows.schema import Record, Schema
@@ -33,11 +33,11 @@ class Task(Generic[_Model]):
         self, dataset: Dataset, workers: int, cpus: int, gpus: float, batch_size: int
     ) -> Dataset:
         if not isinstance(dataset, Dataset):
-            raise InputTypeError(f"dataset must be a ray.data.Dataset, not {brief(dataset)}")
+            raise InputTypeError(f"dataset must be a ray.data.Dataset, not {short_repr(dataset)}")
         if not callable(self.load):
             raise InputTypeError(
                 "load must be a function that loads the model, such as a functools.partial, "
-                f"not {brief(self.load)}"
+                f"not {short_repr(self.load)}"
             )
         return dataset.map_batches(
             Worker,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Protocol, TypeAlias
 
-from _pinrun.checks import StrPath, brief, fold, require_choice, suggestion
+from _pinrun.checks import StrPath, fold, require_choice, short_repr, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
 from _pinrun.rows.json_rows import split_json
@@ -51,7 +51,7 @@ def read_table(
     if isinstance(table, Mapping | bytes | io.IOBase) or not isinstance(table, Iterable):
         raise InputTypeError(
             "the table must be a path, a data frame or an iterable of rows, each a dict, "
-            f"not {brief(table)}"
+            f"not {short_repr(table)}"
         )
     return (schema.record(row, index, f"row {index}") for index, row in enumerate(table))
 

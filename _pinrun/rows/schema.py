@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 
 import attrs
 
-from _pinrun.checks import brief, fold, misspelling, require_text, suggestion, warn
+from _pinrun.checks import fold, misspelling, require_text, short_repr, suggestion, warn
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import is_missing, plain
 from _pinrun.rows.text_files import Line
@@ -112,10 +112,10 @@ class Schema:
         found = self.find(header)
         for wanted in self._lacking(header):
             hint = suggestion(wanted, header) if header else "it has none"
-            raise InputError(f"{where} has no column {brief(wanted)}; {hint}")
+            raise InputError(f"{where} has no column {short_repr(wanted)}; {hint}")
         if absent := [name for name in self.required if name not in found]:
             raise InputError(
-                f"{where} needs the columns {absent}, and has {brief(list(header))}; "
+                f"{where} needs the columns {absent}, and has {short_repr(list(header))}; "
                 f"{how_to_map(absent[0])}"
             )
         return self._checked(tuple(header), where)
@@ -144,7 +144,7 @@ class Schema:
         """Check one parsed row."""
         if not (isinstance(row, Mapping) and all(isinstance(key, str) for key in row)):
             error = InputError(
-                f"{where}: a row must be a JSON object, whose keys are text, not {brief(row)}"
+                f"{where}: a row must be a JSON object, whose keys are text, not {short_repr(row)}"
             )
             return Record(index, where, {}, error, tabular, row if isinstance(row, Mapping) else {})
         fault = None
@@ -195,7 +195,7 @@ class Schema:
         if value.strip():
             self._warn(
                 ("mark", key),
-                f"{where}: {brief(key)} is {brief(value)}, which is read as text; "
+                f"{where}: {short_repr(key)} is {short_repr(value)}, which is read as text; "
                 "if it stands for a missing value, leave it empty",
             )
         return True
@@ -207,7 +207,7 @@ class Schema:
         for name, taken in found.items():
             if len(taken) > len(self._columns.get(name, [name])):
                 raise InputError(
-                    f"{where}: {name!r} is given twice, as {' and '.join(map(brief, taken))}; "
+                    f"{where}: {name!r} is given twice, as {' and '.join(map(short_repr, taken))}; "
                     f"keep one, or {how_to_map(name)}"
                 )
         lacking = self._lacking(keys)
@@ -218,13 +218,13 @@ class Schema:
             if key and key not in used:
                 if meant := misspelling(key, expected):
                     raise InputError(
-                        f"{where}: unknown field {brief(key)}; did you mean {meant!r}? "
+                        f"{where}: unknown field {short_repr(key)}; did you mean {meant!r}? "
                         "If not, rename it"
                     )
                 if self.warns_of_unused:
-                    self._warn(("unused", key), f"{where}: the field {brief(key)} is not used")
+                    self._warn(("unused", key), f"{where}: the field {short_repr(key)} is not used")
         for header in lacking:
-            self._warn(("lacking", header), f"{where}: the row has no column {brief(header)}")
+            self._warn(("lacking", header), f"{where}: the row has no column {short_repr(header)}")
         self._latest = keys, found
         return found
 
@@ -236,7 +236,7 @@ class Schema:
 
     def _describe(self, name: str) -> str:
         headers = self._columns.get(name)
-        return f"{name!r} in {' or '.join(map(brief, headers))}" if headers else repr(name)
+        return f"{name!r} in {' or '.join(map(short_repr, headers))}" if headers else repr(name)
 
     def _warn(self, subject: tuple[str, str], message: str) -> None:
         alike = sum(kind == subject[0] for kind, _ in self._warned)
@@ -269,14 +269,14 @@ def require_columns(columns: object, fields: Collection[str]) -> dict[str, tuple
         return {}
     if not isinstance(columns, Mapping):
         raise InputTypeError(
-            f"columns must map each field to your header for it, not {brief(columns)}"
+            f"columns must map each field to your header for it, not {short_repr(columns)}"
         )
     checked = {}
     for field, named in columns.items():
         if field not in fields:
             swapped = isinstance(named, str | list) and any(named in (f, [f]) for f in fields)
             hint = "the field comes first" if swapped else suggestion(str(field), fields)
-            raise InputError(f"columns: {brief(field)} is not a field; {hint}")
+            raise InputError(f"columns: {short_repr(field)} is not a field; {hint}")
         many = isinstance(named, Iterable) and not isinstance(named, str | bytes | set | Mapping)
         headers = tuple(
             require_text(f"the column of {field!r}", h) for h in (named if many else [named])

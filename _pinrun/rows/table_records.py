@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from _pinrun.checks import brief, fold, warn
+from _pinrun.checks import fold, short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.schema import Record, Schema
 from _pinrun.rows.tables import Cell, TableText, has_width, width_of
@@ -75,7 +75,9 @@ def table_records(text: TableText, delimiter: str, name: str, schema: Schema) ->
         if quoted_header and not fault and _has_row_name(cells, spare):
             named_width = len(cells)
             if values[0] != "1":
-                warn(f"{where}: {brief(values[0])} has no header, and is taken for R's row name")
+                warn(
+                    f"{where}: {short_repr(values[0])} has no header, and is taken for R's row name"
+                )
         quoted_header = False
         if len(cells) == named_width:
             cells, values = cells[1:], values[1:]

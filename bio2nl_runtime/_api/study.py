@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.checks import StrPath, require_bool, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
@@ -155,7 +155,9 @@ class Study:
         if not (named := name_folders(folders)):
             raise InputError("folders is empty")
         if not isinstance(artifacts, Mapping | None):
-            raise InputTypeError(f"artifacts must map each id to its pins, not {brief(artifacts)}")
+            raise InputTypeError(
+                f"artifacts must map each id to its pins, not {short_repr(artifacts)}"
+            )
         if artifacts is not None and (unpinned := named.keys() - artifacts.keys()):
             raise InputError(f"artifacts has no pins for {min(unpinned)}")
         models, loaders = [], {}

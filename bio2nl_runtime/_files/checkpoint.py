@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.errors import FormatError, VerificationError
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
 from _pinrun.files.shapes import check_shapes
@@ -71,7 +71,7 @@ def _expect(name: str, what: str, found: object, pinned: object) -> None:
     """Compared as JSON, where `True` is not 1 and a tensor equals nothing."""
     if _json_digest(found) != _json_digest(pinned):
         raise VerificationError(
-            f"{name}: {what} is {brief(found)}, but its catalog requires {brief(pinned)}"
+            f"{name}: {what} is {short_repr(found)}, but its catalog requires {short_repr(pinned)}"
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import attrs
 import numpy as np
 
-from _pinrun.checks import StrPath, brief, is_named_series, require_iterable
+from _pinrun.checks import StrPath, is_named_series, require_iterable, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.text_files import read_lines, source_name
 from bio2nl_runtime._files.pair_tables import Row, example_of
@@ -92,7 +92,9 @@ def named_sequences(name: str, source: object) -> Iterator[tuple[str | int, str]
     A member of a list is a text, an id with a text, or a Biopython record.
     """
     if isinstance(source, str) and source.isalpha() and not os.path.lexists(source):
-        raise InputTypeError(f"{name} must be a list, even of one, or a file, not {brief(source)}")
+        raise InputTypeError(
+            f"{name} must be a list, even of one, or a file, not {short_repr(source)}"
+        )
     if is_named_series(source):  # not through a dict, which would drop a repeated id
         source = getattr(source, "items")()  # noqa: B009
     if isinstance(source, str | os.PathLike):
@@ -119,7 +121,7 @@ def _proteins(source: StrPath) -> Iterator[_Protein]:
         record_id = next(iter(header.split()), "")
         residues = sequence.removesuffix("*")
         fault = _fault(record_id, residues)
-        where = f"{name}, record {number} ({brief(record_id)})" if fault else ""
+        where = f"{name}, record {number} ({short_repr(record_id)})" if fault else ""
         yield _Protein(record_id, residues.upper(), fault and f"{where}: {fault}")
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
-from _pinrun.checks import brief, fold, plain, require_int, suggestion
+from _pinrun.checks import fold, plain, require_int, short_repr, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows import cells
 from _pinrun.rows.labels import binary_label, option_label
@@ -136,7 +136,7 @@ def examples_in(
         return ((row.where, example_of(row)) for row in rows)
     if isinstance(pairs, str):
         raise InputTypeError(
-            f"pairs must be a list, even of one, or a file that exists, not {brief(pairs)}"
+            f"pairs must be a list, even of one, or a file that exists, not {short_repr(pairs)}"
         )
     # ("a", "b") is one pair without its list, not two texts.
     allow_text = allow_text and not (isinstance(pairs, tuple) and len(pairs) == 2)
@@ -167,7 +167,9 @@ def rows_of(
 
 def _meanings(labels: object) -> dict[str, int]:
     if not isinstance(labels, Mapping):
-        raise InputTypeError(f"labels must map each of your labels to 0 or 1, not {brief(labels)}")
+        raise InputTypeError(
+            f"labels must map each of your labels to 0 or 1, not {short_repr(labels)}"
+        )
     return {
         str(plain(label)): require_int(f"labels[{label!r}]", value, maximum=1)
         for label, value in labels.items()
@@ -235,5 +237,5 @@ def _kept_cell(record: Record, header: str) -> Json:
     # Rows of JSON need not all have it, but the first shows a slip before any work is done.
     if record.index == 0 and record.cells:
         advice = suggestion(header, record.cells)
-        raise InputError(f"{record.where} has no column {brief(header)}; {advice}")
+        raise InputError(f"{record.where} has no column {short_repr(header)}; {advice}")
     return None

@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from _pinrun.checks import brief, warn
+from _pinrun.checks import short_repr, warn
 from _pinrun.errors import FormatError, MissingFileError
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.strict_json import Fields, Json, dump_json
@@ -189,5 +189,5 @@ def _gaps(processor: Fields, form: str, texts: str) -> tuple[str, ...]:
             )
             gaps[-1] += "".join(map(str, special.array("tokens")))
     if order != texts:
-        processor.refuse(form, f"a template with {' before '.join(texts)}, not {brief(order)}")
+        processor.refuse(form, f"a template with {' before '.join(texts)}, not {short_repr(order)}")
     return tuple(gaps)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from _pinrun.checks import StrPath, brief, require_list, require_path, require_text, warn
+from _pinrun.checks import StrPath, require_list, require_path, require_text, short_repr, warn
 from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError, file_access
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.pinned import PinnedFiles
@@ -28,7 +28,7 @@ def require_artifacts(artifacts: object) -> list[Artifact]:
     pins = []
     for name, artifact in each("artifacts", artifacts):
         if not isinstance(artifact, Artifact):
-            raise InputTypeError(f"{name} must be an Artifact, not {brief(artifact)}")
+            raise InputTypeError(f"{name} must be an Artifact, not {short_repr(artifact)}")
         pins.append(artifact)
     return pins
 
@@ -124,7 +124,7 @@ class Folder:
 
     def pair_encoder(self, layout: object, *, quiet: bool = False) -> Encoder:
         if not isinstance(layout, Layout):
-            raise InputTypeError(f"layout must be a PairLayout, not {brief(layout)}")
+            raise InputTypeError(f"layout must be a PairLayout, not {short_repr(layout)}")
         saved = self._tokenizer(with_settings=layout.like_transformers)
         padding = self._token_setting("pad_token_id")
         encoder = Encoder(

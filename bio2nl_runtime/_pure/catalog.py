@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import attrs
 
-from _pinrun.checks import brief, require_text, suggestion
+from _pinrun.checks import require_text, short_repr, suggestion
 from _pinrun.errors import FormatError, InputError
 from _pinrun.files.artifacts import Artifact, artifact_from, require_digest
 from _pinrun.strict_json import Fields, Json
@@ -134,7 +134,7 @@ class Catalog:
         matches = tuple(model for model in self.models.values() if fnmatchcase(model.id, pattern))
         if not matches:
             raise InputError(
-                f"{self.release_id} has no model {brief(pattern)}; "
+                f"{self.release_id} has no model {short_repr(pattern)}; "
                 + suggestion(pattern, self.models)
             )
         return matches
@@ -144,11 +144,11 @@ def _check_ids(top: Fields, ids: list[str]) -> None:
     if not ids:
         top.refuse("models", "an array of at least one model")
     if repeated := [name for name, count in Counter(ids).items() if count > 1]:
-        raise FormatError(f"{top.where} lists {brief(repeated[0])} more than once")
+        raise FormatError(f"{top.where} lists {short_repr(repeated[0])} more than once")
     if top.text("release_id") == PUBLISHED_ID and (odd := _PUBLISHED_GRID ^ set(ids)):
         raise FormatError(
             f"{top.where} claims to be {PUBLISHED_ID}, but its models differ from that "
-            f"release's 36 in {brief(sorted(odd))}"
+            f"release's 36 in {short_repr(sorted(odd))}"
         )
 
 

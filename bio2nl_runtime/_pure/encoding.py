@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import brief, warn
+from _pinrun.checks import short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.tokenizer import Tokenizer
 from bio2nl_runtime._pure.layout import Layout, kept_lengths
@@ -79,7 +79,7 @@ class Encoder:
         ids = tuple(self._tokenizer.encode(spelling))
         if "".join(self._spellings.get(index, "\0") for index in ids) != spelling:
             raise InputError(
-                f"the {name} {brief(spelling)} is not a token of {self._tokenizer.name}"
+                f"the {name} {short_repr(spelling)} is not a token of {self._tokenizer.name}"
             )
         return ids
 
@@ -111,7 +111,7 @@ class Encoder:
             if not self.layout.like_transformers:
                 raise InputError(f"{name} contains the reserved token {token}; remove it")
         if not ids or (self._lossless and self._tokenizer.to_bytes(ids) != text.encode()):
-            raise InputError(f"{name} does not survive the tokenizer unchanged: {brief(text)}")
+            raise InputError(f"{name} does not survive the tokenizer unchanged: {short_repr(text)}")
         return ids
 
     def example(self, example: Example, *, both_orders: bool) -> EncodedPair:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-from _pinrun.checks import brief, require_bool, require_choice, require_int
+from _pinrun.checks import require_bool, require_choice, require_int, short_repr
 from _pinrun.errors import InputTypeError
 from _pinrun.strict_json import Json
 from bio2nl_runtime._pure.pairs import require_sentence
@@ -14,7 +14,7 @@ def _ends(value: tuple[str | None, str | None] | None) -> tuple[str | None, str 
     if value is None:
         return None
     if not isinstance(value, tuple | list) or len(value) != 2:
-        raise InputTypeError(f"single must be a start and an end token, not {brief(value)}")
+        raise InputTypeError(f"single must be a start and an end token, not {short_repr(value)}")
     return value[0], value[1]
 
 

@@ -6,7 +6,14 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from _pinrun.checks import brief, is_missing, plain, require_int, require_iterable, require_text
+from _pinrun.checks import (
+    is_missing,
+    plain,
+    require_int,
+    require_iterable,
+    require_text,
+    short_repr,
+)
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 
@@ -42,7 +49,7 @@ def as_id(value: str | int | None) -> str | int | None:
     if name is None or isinstance(name, str):
         return name and require_text("an id", name)
     if isinstance(name, bool) or not isinstance(name, int):
-        raise InputTypeError(f"an id must be a string or an integer, not {brief(value)}")
+        raise InputTypeError(f"an id must be a string or an integer, not {short_repr(value)}")
     return name
 
 
@@ -144,6 +151,6 @@ def as_example(name: str, value: object, *, allow_text: bool) -> Example:
     if not (isinstance(value, tuple | list) and len(value) == 2):
         advice = "; read_pairs takes dicts" if isinstance(value, dict) else ""
         raise InputTypeError(
-            f"{name} must be a Pair or a tuple of two strings, not {brief(value)}{advice}"
+            f"{name} must be a Pair or a tuple of two strings, not {short_repr(value)}{advice}"
         )
     return Pair(require_sentence(f"{name}[0]", value[0]), require_sentence(f"{name}[1]", value[1]))

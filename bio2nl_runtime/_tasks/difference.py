@@ -9,7 +9,7 @@ from typing import TypedDict
 import attrs
 import numpy as np
 
-from _pinrun.checks import brief, require_text, suggestion, warn
+from _pinrun.checks import require_text, short_repr, suggestion, warn
 from _pinrun.errors import InputError
 from _pinrun.stats import metrics
 from _pinrun.stats.metrics import Estimate, Floats, Integers
@@ -89,7 +89,9 @@ def match_seeds(
     for side in (require_text("first", first), require_text("second", second)):
         if side not in names and side not in mixes:
             known = [*mixes, *names]
-            raise InputError(f"there is no mix or model {brief(side)}; {suggestion(side, known)}")
+            raise InputError(
+                f"there is no mix or model {short_repr(side)}; {suggestion(side, known)}"
+            )
     had = [set(mixes[side]) for side in (first, second) if side in mixes]
     if not had:
         return {None: ([first], [second])}

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from _pinrun.checks import StrPath, brief, require_choice, require_list, require_text, warn
+from _pinrun.checks import StrPath, require_choice, require_list, require_text, short_repr, warn
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import is_missing
 from _pinrun.rows.records import Frame
@@ -204,7 +204,7 @@ def evaluate(
     labels = labels_of(checked)
     if not isinstance(margins, Mapping):
         raise InputTypeError(
-            f"margins must map each model's name to an array, not {brief(margins)}"
+            f"margins must map each model's name to an array, not {short_repr(margins)}"
         )
     arrays = {name: _margin_array(name, values, len(labels)) for name, values in margins.items()}
     drawn_together = groups_of(checked, groups)
@@ -230,7 +230,7 @@ def groups_of(pairs: Sequence[Example], groups: object) -> Integers:
         raise InputError(f"groups has {len(names):,} members, and there are {len(pairs):,} pairs")
     for index, name in enumerate(names):
         if is_missing(name) or not isinstance(name, Hashable):
-            raise InputError(f"groups[{index}] is {brief(name)}, and each pair needs a group")
+            raise InputError(f"groups[{index}] is {short_repr(name)}, and each pair needs a group")
     numbers = _numbered(names)
     if (count := numbers.max() + 1) < 2:
         raise InputError("all pairs are in one group, which leaves nothing to resample")

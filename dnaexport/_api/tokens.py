@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
-from _pinrun.checks import StrPath, brief, require_path
+from _pinrun.checks import StrPath, require_path, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.options import Device
 from dnaexport._files.release import DEMO, Release, from_pair, in_directory
@@ -62,7 +62,7 @@ class TokenModel:
 
     def decoder(self, sampling: Sampling) -> Decoder:
         if not isinstance(sampling, Sampling):
-            raise InputTypeError(f"sampling must be a Sampling, not {brief(sampling)}")
+            raise InputTypeError(f"sampling must be a Sampling, not {short_repr(sampling)}")
         return Decoder(self._model, sampling)
 
     def differences(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[Difference]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from _pinrun.checks import brief, require_int, require_path
+from _pinrun.checks import require_int, require_path, short_repr
 from _pinrun.command import FAILED, tell
 from _pinrun.errors import InputError
 from _pinrun.rows.text_files import Line, scan, whole_lines
@@ -100,7 +100,7 @@ def parity(arguments: Namespace) -> int:
     with closing(model):
         prompts = arguments.prompt or PROMPTS
         for outcome in check_parity(model, program, prompts, limit=limit, timeout=timeout):
-            print(f"{outcome.verdict:<9}{brief(outcome.prompt)}: {outcome.detail}", flush=True)
+            print(f"{outcome.verdict:<9}{short_repr(outcome.prompt)}: {outcome.detail}", flush=True)
             if outcome.verdict == "FAULT":
                 status = FAILED
     return status

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.checks import brief, warn
+from _pinrun.checks import short_repr, warn
 from _pinrun.errors import FormatError, InputError
 from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
@@ -155,5 +155,5 @@ def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) ->
     if unknown := [key for key in others if key not in heads]:
         warn(
             f"{name}: DNA1 has no place for {len(unknown)} of its tensors, which are left out: "
-            f"{brief(unknown)}; if the model uses them, the export will not match it"
+            f"{short_repr(unknown)}; if the model uses them, the export will not match it"
         )

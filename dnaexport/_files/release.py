@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from _pinrun.checks import StrPath, brief, require_bool, require_path, require_text, warn
+from _pinrun.checks import StrPath, require_bool, require_path, require_text, short_repr, warn
 from _pinrun.errors import FormatError, InputError, MissingFileError, file_access
 from _pinrun.files.artifacts import Artifact, require_digest
 from _pinrun.files.hub import Download, Repository
@@ -154,7 +154,7 @@ def on_hub(
             f"{', '.join(names)}, or allow_unverified=True to trust this download and be told them"
         )
     if sha256 is not None and (not isinstance(sha256, Mapping) or set(sha256) != set(names)):
-        raise InputError(f"sha256 must map {', '.join(names)} to digests, not {brief(sha256)}")
+        raise InputError(f"sha256 must map {', '.join(names)} to digests, not {short_repr(sha256)}")
     paths = {file: f"{_PUBLISHED_FOLDER}/{file}" for file in names}
     pins = {
         paths[file]: require_digest(f"the digest of {file}", digest)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from _pinrun.checks import brief, require_int
+from _pinrun.checks import require_int, short_repr
 from _pinrun.errors import FormatError, InputError
 from _pinrun.strict_json import Json
 
@@ -134,7 +134,7 @@ def parse_header(header: bytes, file_bytes: int, name: str) -> Dimensions:
         raise FormatError(f"{name} has {len(header)} bytes, too few for a DNA1 header")
     magic, *numbers = HEADER.unpack(header)
     if magic != MAGIC:
-        raise FormatError(f"{name} is not a DNA1 controller: it starts with {brief(magic)}")
+        raise FormatError(f"{name} is not a DNA1 controller: it starts with {short_repr(magic)}")
     try:
         dimensions = Dimensions(*numbers)
     except InputError as error:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import attrs
 
-from _pinrun.checks import brief, suggestion
+from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
 from dnaexport._api.tokens import TokenModel
 from dnaexport._pure.layout import END_TOKEN
@@ -48,7 +48,9 @@ class Server:
             raise InputError("the line has a zero byte; send ASCII, not UTF-16")
         command, *words = line.decode("utf-8-sig", errors="replace").split() or [""]
         if command not in _COMMANDS:
-            raise InputError(f"unknown command {brief(command)}; {suggestion(command, _COMMANDS)}")
+            raise InputError(
+                f"unknown command {short_repr(command)}; {suggestion(command, _COMMANDS)}"
+            )
         numbers = list(map(_integer, words))
         match command, numbers:
             case "PING", []:
@@ -87,7 +89,9 @@ class Server:
 
 def _integer(word: str) -> int:
     if not _INTEGER.fullmatch(word):
-        raise InputError(f"{brief(word)} is not an integer of up to 10 digits; use spaces between")
+        raise InputError(
+            f"{short_repr(word)} is not an integer of up to 10 digits; use spaces between"
+        )
     return int(word)
 
 

@@ -8,8 +8,8 @@ import attrs
 from _pinrun.checks import require_list
 from jevstyle._files.images import OpenImage, open_image
 from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.images.markers import Illustrated, marked_text
-from jevstyle._pure.vision import PictureIds
+from jevstyle._pure.images.markers import MultimodalState, marked_text
+from jevstyle._pure.vision import ImageTokenIds
 
 
 def image_list(images: object) -> list[object]:
@@ -17,7 +17,7 @@ def image_list(images: object) -> list[object]:
 
 
 @attrs.frozen(kw_only=True)
-class Sight:
+class ImageProcessor:
     """The part of a model that reads images.
 
     Attributes:
@@ -25,14 +25,14 @@ class Sight:
         load_tower: Fetches, verifies and loads the vision tower, unless that has been done.
     """
 
-    ids: Callable[[], PictureIds]
+    ids: Callable[[], ImageTokenIds]
     load_tower: Callable[[], None]
     max_pixels: int | None
     image_root: Path | None = None
 
-    def illustrate(
+    def process(
         self, state: object, images: Sequence[object], max_len: int | None
-    ) -> Illustrated:
+    ) -> MultimodalState:
         """No image is decoded until all have passed their checks and fit in `max_len` together."""
         text, opened, tokens = marked_text(state, len(images)), [], 0
         for index, item in enumerate(images):
@@ -48,5 +48,5 @@ class Sight:
                 )
         pictures = []
         while opened:  # each is let go before the next is decoded at its full size
-            pictures.append(opened.pop(0).picture(self.max_pixels))
-        return Illustrated(text, tuple(pictures), self.ids())
+            pictures.append(opened.pop(0).decode(self.max_pixels))
+        return MultimodalState(text, tuple(pictures), self.ids())

@@ -5,12 +5,20 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from _pinrun.checks import require_list
 from _pinrun.errors import InputError, PinrunError
-from jevstyle._api.image_processor import Sight, image_list
+from jevstyle._api.image_processor import ImageProcessor, image_list
 from jevstyle._network.scheduler import Steps
 from jevstyle._network.scorer import Request, Scored
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.job import Hidden, Job, Posed, Scores, gather, make_job, pose
+from jevstyle._pure.job import (
+    Hidden,
+    Job,
+    RenderedQuestion,
+    Scores,
+    gather,
+    make_job,
+    render_question,
+)
 from jevstyle._pure.questions.forms import as_question
 
 if TYPE_CHECKING:
@@ -24,7 +32,7 @@ __all__ = [
     "answer_with_hidden",
     "answering",
     "prepare",
-    "sight_of",
+    "image_processor_of",
 ]
 
 _T = TypeVar("_T")
@@ -57,20 +65,20 @@ def prepare(
         order_free=order_free,
     )
     asked = [as_question(question) for question in require_list("questions", questions)]
-    posed = (pose(model._renderer, settings, question) for question in asked)
+    rendered = (render_question(model._renderer, settings, question) for question in asked)
     if not (items := image_list(images)):
-        return make_job(model._renderer, settings, state, posed, max_tokens)
-    sight = sight_of(model)
-    illustrated = sight.illustrate(state, items, settings.max_len)
-    job = make_job(model._renderer, settings, illustrated, posed, max_tokens)
-    sight.load_tower()
+        return make_job(model._renderer, settings, state, rendered, max_tokens)
+    image_processor = image_processor_of(model)
+    multimodal = image_processor.process(state, items, settings.max_len)
+    job = make_job(model._renderer, settings, multimodal, rendered, max_tokens)
+    image_processor.load_tower()
     return job
 
 
-def sight_of(model: "DecisionModel") -> Sight:
+def image_processor_of(model: "DecisionModel") -> ImageProcessor:
     """What reads a model's images, or an error that says which model would."""
-    if model._parts.sight is not None:
-        return model._parts.sight
+    if model._parts.image_processor is not None:
+        return model._parts.image_processor
     raise InputError(
         f"{model.name} on {model.backend} reads text only; images need the 2B v4 on PyTorch: "
         "load('2b-v4', backend='torch'), or --model 2b-v4 --backend torch"
@@ -104,30 +112,33 @@ def answer_with_hidden(
 ) -> list[list[tuple[Decision, Hidden]] | PinrunError]:
     """`answer`, and beside each decision a final hidden state for each option, as given."""
 
-    def paired(job: Job, posed: Posed, scores: Scores) -> tuple[Decision, Hidden]:
+    def paired(job: Job, rendered: RenderedQuestion, scores: Scores) -> tuple[Decision, Hidden]:
         assert scores.hidden is not None
-        return model._assemble(job, posed, scores), scores.hidden
+        return model._assemble(job, rendered, scores), scores.hidden
 
     return _outcomes(jobs, model._scorer.score(_requests(jobs), hidden=True), paired)
 
 
 def _requests(jobs: Sequence[Job]) -> list[Request]:
-    return [Request(job.prefix, [each.layouts for each in job.posed], job.insets) for job in jobs]
+    return [
+        Request(job.prefix, [each.layouts for each in job.rendered], job.image_spans)
+        for job in jobs
+    ]
 
 
 def _outcomes(
     jobs: Sequence[Job],
     scored: Sequence[Sequence[Sequence[Scored]]],
-    conclude: Callable[[Job, Posed, Scores], _T],
+    conclude: Callable[[Job, RenderedQuestion, Scores], _T],
 ) -> list[list[_T] | PinrunError]:
-    def one(job: Job, posed: Posed, layouts: Sequence[Scored]) -> _T:
+    def one(job: Job, rendered: RenderedQuestion, layouts: Sequence[Scored]) -> _T:
         hidden = [each.hidden for each in layouts if each.hidden is not None]
-        return conclude(job, posed, gather(posed, [each.scores for each in layouts], hidden))
+        return conclude(job, rendered, gather(rendered, [each.scores for each in layouts], hidden))
 
     outcomes: list[list[_T] | PinrunError] = []
     for job, questions in zip(jobs, scored, strict=True):
         try:
-            outcomes.append([one(job, *each) for each in zip(job.posed, questions, strict=True)])
+            outcomes.append([one(job, *each) for each in zip(job.rendered, questions, strict=True)])
         except NonFiniteScoreError as error:
             outcomes.append(error)
     return outcomes

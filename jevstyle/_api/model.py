@@ -8,7 +8,7 @@ from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 from _pinrun.checks import require_iterable, require_list, warn
 from _pinrun.files.artifacts import Artifact
 from jevstyle._api.image_processor import image_list
-from jevstyle._api.jobs import answer_all, prepare, sight_of
+from jevstyle._api.jobs import answer_all, image_processor_of, prepare
 from jevstyle._api.parts import Parts
 from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName
@@ -18,7 +18,16 @@ from jevstyle._pure.budget import require_room, state_text
 from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.explanation import Explanation, compare
-from jevstyle._pure.job import Job, Posed, Scores, assemble, lay_out, make_job, make_jobs, pose
+from jevstyle._pure.job import (
+    Job,
+    RenderedQuestion,
+    Scores,
+    assemble,
+    lay_out,
+    make_job,
+    make_jobs,
+    render_question,
+)
 from jevstyle._pure.omissions import Unit, omissions
 from jevstyle._pure.pretokenized import read_pieces
 from jevstyle._pure.protocols.jev_style import head_length
@@ -368,7 +377,7 @@ class DecisionModel(ABC):
         """
         job = prepare(self, state, [as_question(question, options, qtype)])
         parts = omissions(state, by, max_parts)
-        rests = [make_job(self._renderer, job.settings, part.rest, job.posed) for part in parts]
+        rests = [make_job(self._renderer, job.settings, part.rest, job.rendered) for part in parts]
         whole, *others = (decision for (decision,) in answer_all(self, [job, *rests]))
         return compare(whole, parts, others)
 
@@ -389,11 +398,13 @@ class DecisionModel(ABC):
             >>> model.count_tokens("It is late. " * 20_000, "Is this urgent?") > model.max_len
             True
         """
-        posed = pose(self._renderer, self._settings, as_question(question, options, qtype))
+        rendered = render_question(
+            self._renderer, self._settings, as_question(question, options, qtype)
+        )
         if items := image_list(images):
-            tokens, _ = sight_of(self).illustrate(state, items, None).framed(self._renderer)
-            return len(tokens) + posed.longest
-        return len(self._renderer.framed(state_text(state))) + posed.longest
+            tokens, _ = image_processor_of(self).process(state, items, None).framed(self._renderer)
+            return len(tokens) + rendered.longest
+        return len(self._renderer.framed(state_text(state))) + rendered.longest
 
     def score_pieces(
         self, pieces: Iterable[Mapping[str, object]], *, max_len: int | None = None
@@ -433,8 +444,8 @@ class DecisionModel(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} on {self.device}, {self.dtype}>"
 
-    def _assemble(self, job: Job, posed: Posed, scores: Scores) -> Decision:
-        decision, warning = assemble(job, posed, scores, self.backend)
+    def _assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
+        decision, warning = assemble(job, rendered, scores, self.backend)
         if warning and not self._has_warned:
             self._has_warned = True
             warn(warning)

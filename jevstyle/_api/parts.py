@@ -6,7 +6,7 @@ import attrs
 
 from _pinrun.files.artifacts import Artifact
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._api.image_processor import Sight
+from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
 from jevstyle._network.scorer import Scorer
@@ -33,4 +33,4 @@ class Parts:
     device: str
     dtype: str
     files: Provenance
-    sight: Sight | None = None
+    image_processor: ImageProcessor | None = None

@@ -8,7 +8,7 @@ import attrs
 
 from _pinrun.checks import StrPath, require_int, require_path, require_pickle_version
 from _pinrun.errors import VerificationError
-from jevstyle._api.image_processor import Sight
+from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._api.parts import Parts
 from jevstyle._api.runtimes import OnMlx, OnTorch
 from jevstyle._files.folder import Folder
@@ -87,12 +87,12 @@ class Recipe:
             device=device,
             dtype=dtype,
             files=folder,
-            sight=self._sight(load_tower) if load_tower else None,
+            image_processor=self._image_processor(load_tower) if load_tower else None,
         )
 
-    def _sight(self, load_tower: Callable[[], None]) -> Sight:
+    def _image_processor(self, load_tower: Callable[[], None]) -> ImageProcessor:
         root = self.options.image_root
-        return Sight(
+        return ImageProcessor(
             ids=lambda: self.folder.vision.ids,
             load_tower=load_tower,
             max_pixels=self.options.max_pixels,

@@ -6,7 +6,7 @@ from collections import Counter
 from _pinrun.command import FAILED
 from _pinrun.errors import FileAccessError, InputError, UnavailableError, needs_extra
 from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._api.jobs import sight_of
+from jevstyle._api.jobs import image_processor_of
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._files.pins import RELEASES
@@ -58,7 +58,7 @@ def _images(model: DecisionModel, example: Example) -> list[bytes]:
     """From the release itself, fetched and verified like its other files."""
     if example.image is None:
         return []
-    sight = sight_of(model)
+    image_processor = image_processor_of(model)
     assert isinstance(model, JevStyleDecision)
     with needs_extra("images"):
         import PIL  # noqa: F401 (so that its absence shows before anything is downloaded)
@@ -66,7 +66,7 @@ def _images(model: DecisionModel, example: Example) -> list[bytes]:
     if not files.has(example.image):
         raise FileAccessError(f"{files.root} has no {example.image}")
     image = files.read(example.image)
-    sight.load_tower()
+    image_processor.load_tower()
     return [image]
 
 

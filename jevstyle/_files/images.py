@@ -12,10 +12,10 @@ import attrs
 import numpy as np
 from typing_extensions import TypeAliasType
 
-from _pinrun.checks import StrPath, brief, require_path, warn
+from _pinrun.checks import StrPath, require_path, short_repr, warn
 from _pinrun.errors import FileAccessError, InputError, InputTypeError, PinrunError, needs_extra
 from _pinrun.files.artifacts import read_document
-from jevstyle._pure.images.pixels import SQUARE, Picture, Size, resizings
+from jevstyle._pure.images.pixels import TOKEN_PIXELS, ResizedImage, Size, resizings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,9 +58,9 @@ class OpenImage:
 
     def tokens(self, max_pixels: int | None) -> int:
         _, (width, height) = resizings(self.subject, self.image.size, max_pixels)
-        return width * height // SQUARE**2
+        return width * height // TOKEN_PIXELS**2
 
-    def picture(self, max_pixels: int | None) -> Picture:
+    def decode(self, max_pixels: int | None) -> ResizedImage:
         from PIL.Image import Resampling
 
         with _decoding(self.subject):
@@ -70,7 +70,7 @@ class OpenImage:
         self._warn_of_losses()
         capped, squared = resizings(self.subject, rgb.size, max_pixels)
         resized = rgb.resize(capped, Resampling.LANCZOS).resize(squared, Resampling.BICUBIC)
-        return Picture(np.asarray(resized))
+        return ResizedImage(np.asarray(resized))
 
     def _warn_of_losses(self) -> None:
         """Where the model's own runtime shows it something else than a viewer shows the user."""
@@ -106,7 +106,7 @@ def open_image(subject: str, item: object, root: Path | None) -> OpenImage:
     if isinstance(item, str | os.PathLike):
         return _from_name(subject, item, root)
     raise InputTypeError(
-        f"{subject} must be a path, bytes, base64, a data URL or a PIL image, not {brief(item)}"
+        f"{subject} must be a path, bytes, base64, a data URL or a PIL image, not {short_repr(item)}"
     )
 
 
@@ -130,7 +130,7 @@ def _from_name(subject: str, name: StrPath, root: Path | None) -> OpenImage:
     # Many a mistyped path is valid base64 too.
     if isinstance(name, str) and (decoded := from_base64(name)) and _is_image(decoded):
         return open_bytes(subject, decoded)
-    shown = text if len(text := os.fspath(name)) < 300 else brief(text)
+    shown = text if len(text := os.fspath(name)) < 300 else short_repr(text)
     if "://" in text:
         raise MissingImageError(f"{subject}: {shown} is a URL; download the image first")
     places = f"{root} or the working folder" if root else "the working folder"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from _pinrun.checks import brief, require_path, suggestion
+from _pinrun.checks import require_path, short_repr, suggestion
 from _pinrun.errors import MissingFileError, PinrunError, file_access
 from _pinrun.files.artifacts import read_document
 from _pinrun.strict_json import Fields
@@ -33,7 +33,7 @@ def name_or_folder(model: object) -> str | Path:
     with file_access("read", folder):
         if isinstance(model, str) and not folder.exists():
             raise MissingFileError(
-                f"{brief(model)} is neither a folder nor a release; {suggestion(model, NAMES)}"
+                f"{short_repr(model)} is neither a folder nor a release; {suggestion(model, NAMES)}"
             )
     return folder
 

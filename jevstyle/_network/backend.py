@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jevstyle._pure.config import Architecture, AttentionShape
-from jevstyle._pure.images.pixels import Inset
+from jevstyle._pure.images.pixels import ImageSpan
 
 
 class Array(Protocol):
@@ -21,21 +21,21 @@ ArrayT = TypeVar("ArrayT", bound=Array)
 
 # Of full attention: a block's keys and values. Of a DeltaNet: the last inputs of its convolution,
 # and its recurrent state.
-LayerMemory: TypeAlias = tuple[ArrayT, ArrayT]
+LayerCache: TypeAlias = tuple[ArrayT, ArrayT]
 
 
 @attrs.frozen(eq=False)
-class BlockMemory(Generic[ArrayT]):
+class CacheBlock(Generic[ArrayT]):
     """What a block of `length` tokens left in each layer. States share it, so it never changes.
 
     Attributes:
-        lag: That of the pictures that end in the block.
-        unread: If the block ends inside a picture, the embeddings of its remaining squares.
+        rope_delta: That of the images that end in the block.
+        unread: If the block ends inside an image, the embeddings of its remaining squares.
     """
 
     length: int
-    layers: tuple[LayerMemory[ArrayT], ...]
-    lag: int = 0
+    layers: tuple[LayerCache[ArrayT], ...]
+    rope_delta: int = 0
     unread: ArrayT | None = None
 
     @property
@@ -72,17 +72,19 @@ class Block:
     """Token ids that are read together, and the ascending positions whose output is needed.
 
     Attributes:
-        insets: The pictures that reach into it, in order. Only a state has any, and only a backend
+        image_spans: The images that reach into it, in order. Only a state has any, and only a backend
             with a vision tower is given them.
     """
 
     tokens: Sequence[int]
     wanted: Sequence[int] = ()
-    insets: tuple[Inset, ...] = ()
+    image_spans: tuple[ImageSpan, ...] = ()
 
     @property
-    def lag(self) -> int:
-        return sum(each.picture.lag for each in self.insets if each.stop <= len(self.tokens))
+    def rope_delta(self) -> int:
+        return sum(
+            each.image.rope_delta for each in self.image_spans if each.stop <= len(self.tokens)
+        )
 
 
 @attrs.frozen
@@ -96,7 +98,7 @@ class Reading(Generic[ArrayT]):
         remember: Whether the trunk's memory is asked for. Never set for an empty trunk.
     """
 
-    past: tuple[BlockMemory[ArrayT], ...]
+    past: tuple[CacheBlock[ArrayT], ...]
     trunk: Block
     branches: tuple[Block, ...]
     remember: bool
@@ -110,8 +112,8 @@ class Reading(Generic[ArrayT]):
         return sum(memory.length for memory in self.past)
 
     @property
-    def past_lag(self) -> int:
-        return sum(memory.lag for memory in self.past)
+    def past_rope_delta(self) -> int:
+        return sum(memory.rope_delta for memory in self.past)
 
 
 @attrs.frozen(eq=False)
@@ -126,7 +128,7 @@ class Outputs(Generic[ArrayT]):
 
     scores: NDArray[np.float32]
     hidden: NDArray[np.float32]
-    memories: tuple[BlockMemory[ArrayT] | None, ...]
+    memories: tuple[CacheBlock[ArrayT] | None, ...]
 
 
 class Backend(ABC, Generic[ArrayT]):

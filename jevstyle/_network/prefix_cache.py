@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from itertools import accumulate, takewhile
 from typing import Generic
 
-from jevstyle._network.backend import ArrayT, Block, BlockMemory
+from jevstyle._network.backend import ArrayT, Block, CacheBlock
 
 
 def block_keys(blocks: Sequence[Block]) -> list[bytes]:
-    """A key for each block of a state. It covers its pictures' pixels, and every earlier block."""
+    """A key for each block of a state. It covers its images' pixels, and every earlier block."""
 
     def extend(previous: bytes, block: Block) -> bytes:
-        pictures = b"".join(inset.picture.digest for inset in block.insets)
-        return hashlib.sha256(previous + array("q", block.tokens).tobytes() + pictures).digest()
+        images = b"".join(span.image.digest for span in block.image_spans)
+        return hashlib.sha256(previous + array("q", block.tokens).tobytes() + images).digest()
 
     return list(accumulate(blocks, extend, initial=bytes(32)))[1:]
 
 
-class StateCache(Generic[ArrayT]):
+class PrefixCache(Generic[ArrayT]):
     """A least-recently-used cache of blocks. Not thread-safe.
 
     States that start alike share their memories, and a state that has grown finds all but its
@@ -31,13 +31,13 @@ class StateCache(Generic[ArrayT]):
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
-        self._memories: OrderedDict[bytes, BlockMemory[ArrayT]] = OrderedDict()
+        self._memories: OrderedDict[bytes, CacheBlock[ArrayT]] = OrderedDict()
 
-    def find(self, keys: Sequence[bytes]) -> tuple[BlockMemory[ArrayT], ...]:
+    def find(self, keys: Sequence[bytes]) -> tuple[CacheBlock[ArrayT], ...]:
         """The memories of as many of a state's leading blocks as are kept."""
         return tuple(self._memories[key] for key in takewhile(self._memories.__contains__, keys))
 
-    def keep(self, keys: Sequence[bytes], memories: Sequence[BlockMemory[ArrayT]]) -> None:
+    def keep(self, keys: Sequence[bytes], memories: Sequence[CacheBlock[ArrayT]]) -> None:
         """Make a state's leading blocks the most recent, as far as both lists go and they fit."""
         totals = accumulate(memory.nbytes for memory in memories)
         fitting = sum(total <= self.max_bytes for total in totals)

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from jevstyle._network.backend import ArrayT, Backend, Block, BlockMemory, Reading
-from jevstyle._network.prefix_cache import StateCache, block_keys
+from jevstyle._network.backend import ArrayT, Backend, Block, CacheBlock, Reading
+from jevstyle._network.prefix_cache import PrefixCache, block_keys
 from jevstyle._pure.protocols.jev_style import Head, head_length
 
 # The memories that one pass may make for the cache's sake. A state of the 2B leaves 19 MB.
@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 # Work that pauses between one pass and the next, and returns its result.
 Steps: TypeAlias = Generator[None, None, _T]
 State: TypeAlias = tuple[Block, ...]
-Past: TypeAlias = tuple[BlockMemory[ArrayT], ...]
+Past: TypeAlias = tuple[CacheBlock[ArrayT], ...]
 
 
 @attrs.define
@@ -110,7 +110,7 @@ class Passes(Generic[ArrayT]):
     """
 
     def __init__(
-        self, backend: Backend[ArrayT], cache: StateCache[ArrayT], *, hidden: bool
+        self, backend: Backend[ArrayT], cache: PrefixCache[ArrayT], *, hidden: bool
     ) -> None:
         self._backend = backend
         self._cache = cache
@@ -213,7 +213,7 @@ class Passes(Generic[ArrayT]):
             raise RuntimeError("the backend did not give the memory that was asked for")
         return (*entry.reading.past, memory)
 
-    def _run(self) -> Steps[Sequence[BlockMemory[ArrayT] | None]]:
+    def _run(self) -> Steps[Sequence[CacheBlock[ArrayT] | None]]:
         entries, tokens = self._waiting, self._size.tokens
         self._waiting, self._size, self._remembered = [], _Size(), 0
         if self._started:

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.errors import UnavailableError
-from _pinrun.kernels.device.fair_lock import turns_on
+from _pinrun.kernels.device.fair_lock import device_lock
 from jevstyle._network.backend import ArrayT, Backend, Block
-from jevstyle._network.prefix_cache import StateCache
+from jevstyle._network.prefix_cache import PrefixCache
 from jevstyle._network.scheduler import Answer, Passes, State, Steps, Timing
-from jevstyle._pure.images.pixels import Inset
+from jevstyle._pure.images.pixels import ImageSpan
 from jevstyle._pure.protocols.jev_style import Layout, Tokens, cut
 
 _T = TypeVar("_T")
@@ -27,16 +27,16 @@ class Request:
 
     prefix: Tokens
     questions: Sequence[Sequence[Layout]]
-    insets: Sequence[Inset] = ()
+    image_spans: Sequence[ImageSpan] = ()
 
     @property
     def state(self) -> State:
-        """Blocks are cut by the count of tokens, even inside a picture."""
+        """Blocks are cut by the count of tokens, even inside an image."""
         blocks, start = [], 0
         for tokens in cut(self.prefix):
-            moved = (Inset(each.picture, each.start - start) for each in self.insets)
+            moved = (ImageSpan(each.image, each.start - start) for each in self.image_spans)
             inside = tuple(each for each in moved if each.stop > 0 and each.start < len(tokens))
-            blocks.append(Block(tokens, insets=inside))
+            blocks.append(Block(tokens, image_spans=inside))
             start += len(tokens)
         return tuple(blocks)
 
@@ -54,8 +54,8 @@ class Scorer(Generic[ArrayT]):
 
     def __init__(self, backend: Backend[ArrayT], cache_bytes: int) -> None:
         self._backend: Backend[ArrayT] | None = backend
-        self._cache: StateCache[ArrayT] = StateCache(cache_bytes)
-        self._turns = turns_on(backend.device)
+        self._cache: PrefixCache[ArrayT] = PrefixCache(cache_bytes)
+        self._turns = device_lock(backend.device)
         self._calls = 0
         self._closing = False
         self._device = backend.device

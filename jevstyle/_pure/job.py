@@ -13,8 +13,8 @@ from jevstyle._pure.budget import require_room, state_text
 from jevstyle._pure.calibration.calibration import apply_calibration, needs_hidden
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.errors import InputBudgetError, QuestionError
-from jevstyle._pure.images.markers import Illustrated
-from jevstyle._pure.images.pixels import Inset
+from jevstyle._pure.images.markers import MultimodalState
+from jevstyle._pure.images.pixels import ImageSpan
 from jevstyle._pure.protocols.jev_style import Layout, Pieces, Renderer, Tokens, cut, head_length
 from jevstyle._pure.questions.order import Order, as_given, orders
 from jevstyle._pure.questions.types import Question
@@ -24,7 +24,7 @@ Hidden: TypeAlias = NDArray[np.float32]
 
 
 @attrs.frozen
-class Posed:
+class RenderedQuestion:
     """A question as it is put to the model: one layout for each order of its options."""
 
     question: Question
@@ -47,19 +47,21 @@ class Job:
 
     text: str
     prefix: Tokens
-    posed: tuple[Posed, ...]
+    rendered: tuple[RenderedQuestion, ...]
     settings: Settings
-    insets: tuple[Inset, ...] = ()
+    image_spans: tuple[ImageSpan, ...] = ()
 
     @property
     def tokens(self) -> int:
         """All that the model has to read: the state once, and each question in each order."""
-        return len(self.prefix) + sum(each.tokens for each in self.posed)
+        return len(self.prefix) + sum(each.tokens for each in self.rendered)
 
     @property
     def needs_hidden(self) -> bool:
         calibration = self.settings.calibration
-        return any(calibration and needs_hidden(calibration, each.question) for each in self.posed)
+        return any(
+            calibration and needs_hidden(calibration, each.question) for each in self.rendered
+        )
 
 
 @attrs.frozen(eq=False)
@@ -84,30 +86,32 @@ def lay_out(renderer: Renderer, settings: Settings, pieces: Pieces) -> Layout:
     return renderer.layout(pieces, head_max=settings.head_max, split=settings.split_options)
 
 
-def pose(renderer: Renderer, settings: Settings, question: Question) -> Posed:
+def render_question(renderer: Renderer, settings: Settings, question: Question) -> RenderedQuestion:
     """It does not depend on the state, so many states can share it."""
     pieces = renderer.pieces(question)
     shown = tuple(orders(question, order_free=settings.order_free))
     rotations = (attrs.evolve(pieces, options=tuple(pieces.options[i] for i in o)) for o in shown)
-    return Posed(question, shown, tuple(lay_out(renderer, settings, each) for each in rotations))
+    return RenderedQuestion(
+        question, shown, tuple(lay_out(renderer, settings, each) for each in rotations)
+    )
 
 
 def make_job(
     renderer: Renderer,
     settings: Settings,
     state: object,
-    posed: Iterable[Posed],
+    rendered: Iterable[RenderedQuestion],
     max_tokens: int | None = None,
 ) -> Job:
     """Hold each question to the budget as it comes, and their total to `max_tokens`."""
-    if isinstance(state, Illustrated):
+    if isinstance(state, MultimodalState):
         renderer.refuse_if_far_too_long(text := state.text)
-        prefix, insets = state.framed(renderer)
+        prefix, image_spans = state.framed(renderer)
     else:
         text = state_text(state)
-        prefix, insets = renderer.prefix(text), ()
+        prefix, image_spans = renderer.prefix(text), ()
     checked, total = [], len(prefix)
-    for each in posed:
+    for each in rendered:
         require_room(len(prefix), each.longest, settings.max_len)
         checked.append(each)
         total += each.tokens
@@ -117,20 +121,20 @@ def make_job(
                 f"all; the limit is {max_tokens:,}. Nothing was truncated: ask fewer at a time.",
                 limit=max_tokens,
             )
-    return Job(text, prefix, tuple(checked), settings, insets)
+    return Job(text, prefix, tuple(checked), settings, image_spans)
 
 
 def make_jobs(
     renderer: Renderer, settings: Settings, states: Iterable[object], questions: Iterable[Question]
 ) -> list[Job]:
     """The same questions about each state. An error says which state is at fault."""
-    posed = [pose(renderer, settings, question) for question in questions]
+    rendered = [render_question(renderer, settings, question) for question in questions]
     jobs: list[Job] = []
     for state in states:
         try:
             if state is None or is_missing(state):
                 raise InputError(f"the state is missing ({state}); drop it, or fill it in")
-            jobs.append(make_job(renderer, settings, state, posed))
+            jobs.append(make_job(renderer, settings, state, rendered))
         except InputError as error:
             error.args = (f"states[{len(jobs)}]: {error}",)  # so that it keeps its type and counts
             raise
@@ -138,17 +142,21 @@ def make_jobs(
 
 
 def gather(
-    posed: Posed, scores: Sequence[Sequence[float]], hidden: Sequence[Hidden] = ()
+    rendered: RenderedQuestion, scores: Sequence[Sequence[float]], hidden: Sequence[Hidden] = ()
 ) -> Scores:
     """Put what was read in each of a question's orders back in the order given."""
-    readings = tuple(map(as_given, posed.orders, map(require_finite, scores)))
-    unturned = [rows[np.argsort(order)] for order, rows in zip(posed.orders, hidden, strict=False)]
+    readings = tuple(map(as_given, rendered.orders, map(require_finite, scores)))
+    unturned = [
+        rows[np.argsort(order)] for order, rows in zip(rendered.orders, hidden, strict=False)
+    ]
     return Scores(readings, np.mean(unturned, axis=0) if unturned else None)
 
 
-def assemble(job: Job, posed: Posed, scores: Scores, backend: str) -> tuple[Decision, str | None]:
+def assemble(
+    job: Job, rendered: RenderedQuestion, scores: Scores, backend: str
+) -> tuple[Decision, str | None]:
     """The decision on one of a job's questions, and the calibration's warning if it has one."""
-    settings, question, layout = job.settings, posed.question, posed.layouts[0]
+    settings, question, layout = job.settings, rendered.question, rendered.layouts[0]
     blocks = len(cut(job.prefix)) + len(layout.heads[0].blocks)
     decision: Decision = Decision(
         question=question,
@@ -159,7 +167,7 @@ def assemble(job: Job, posed: Posed, scores: Scores, backend: str) -> tuple[Deci
         backend=backend,
         state_tokens=len(job.prefix),
         head_tokens=sum(map(head_length, layout.heads)),
-        image_tokens=sum(inset.picture.tokens for inset in job.insets) or None,
+        image_tokens=sum(span.image.tokens for span in job.image_spans) or None,
         blocks=None if settings.release.renderer.causal else blocks,
         catalogue_overflow=layout.catalogue_overflow,
         option_chunks=len(layout.heads),

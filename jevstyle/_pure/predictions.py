@@ -7,7 +7,7 @@ from typing import Self
 
 import attrs
 
-from _pinrun.checks import StrPath, brief, require_float, require_path
+from _pinrun.checks import StrPath, require_float, require_path, short_repr
 from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
 from _pinrun.files.atomic import atomic_write
@@ -170,7 +170,7 @@ def require_own_scores(*, fitted: bool) -> None:
 def _calibrated(prediction: Prediction, calibration: Calibration) -> Prediction:
     if needs_hidden(calibration, prediction.question):
         raise InputError(
-            f"the calibration has a head for {brief(prediction.name)}, which reads hidden states "
+            f"the calibration has a head for {short_repr(prediction.name)}, which reads hidden states "
             "that predictions do not keep; evaluate it with the model"
         )
     found = apply_calibration(

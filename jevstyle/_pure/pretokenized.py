@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from _pinrun.checks import brief, require_choice, require_int, require_list
+from _pinrun.checks import require_choice, require_int, require_list, short_repr
 from _pinrun.errors import InputError
 from jevstyle._pure.protocols.jev_style import Pieces, Tokens
 from jevstyle._pure.questions.types import QUESTION_TYPES
@@ -25,7 +25,7 @@ def read_pieces(items: Sequence[object], vocab_size: int) -> tuple[Tokens, list[
         where = f"pieces[{index}]"
         if not isinstance(item, Mapping) or not item.keys() >= set(_KEYS):
             raise InputError(
-                f"{where} must be a mapping with {', '.join(_KEYS)}, not {brief(item)}"
+                f"{where} must be a mapping with {', '.join(_KEYS)}, not {short_repr(item)}"
             )
         own_prefix = ids(f"{where}.prefix", item["prefix"])
         if questions and own_prefix != prefix:

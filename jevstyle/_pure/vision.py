@@ -10,7 +10,7 @@ from jevstyle._pure.config import Architecture, AttentionShape, Shapes
 
 PATCH = 16  # the pixels along a patch's side
 MERGE = 2  # the patches along a token's side
-FRAMES = 2  # the tower was made for video, and sees a picture as so many equal frames
+FRAMES = 2  # the tower was made for video, and sees an image as so many equal frames
 NORM_EPSILON = 1e-6
 
 _MAX_DEPTH = 1024
@@ -24,8 +24,8 @@ _FIXED = {
 
 
 @attrs.frozen
-class PictureIds:
-    """The tokens that stand for a picture: `start`, one `filler` for each square, and `end`."""
+class ImageTokenIds:
+    """The tokens that stand for an image: `start`, one `filler` for each square, and `end`."""
 
     start: int
     filler: int
@@ -34,7 +34,7 @@ class PictureIds:
 
 @attrs.frozen
 class Vision:
-    """What `config.json` says about the tower, and about pictures among the text.
+    """What `config.json` says about the tower, and about images among the text.
 
     Attributes:
         table_side: The learnt positions are a square of this side.
@@ -48,7 +48,7 @@ class Vision:
     table_side: int
     rotary_base: float
     output_size: int
-    ids: PictureIds
+    ids: ImageTokenIds
     axes: tuple[int, ...]
 
     @classmethod
@@ -105,12 +105,12 @@ class Vision:
         return shapes
 
 
-def _ids(fields: Fields, vocab_size: int) -> PictureIds:
+def _ids(fields: Fields, vocab_size: int) -> ImageTokenIds:
     keys = ("vision_start_token_id", "image_token_id", "vision_end_token_id")
     for key in keys:
         if fields.integer(key) >= vocab_size:
             fields.refuse(key, f"below vocab_size ({vocab_size:,})")
-    return PictureIds(*map(fields.integer, keys))
+    return ImageTokenIds(*map(fields.integer, keys))
 
 
 def _axes(rope: Fields, text: Architecture) -> tuple[int, ...]:

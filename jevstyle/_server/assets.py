@@ -5,7 +5,7 @@ Only bytes ever reach the reader of images, so a client cannot name a file or a 
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.strict_json import Json
 from jevstyle._files.images import OpenImage, from_base64, open_bytes
 from jevstyle._pure.images.markers import marker
@@ -41,7 +41,7 @@ def place_assets(fields: Mapping[str, Json], state_bytes: int) -> tuple[Json, li
 
 def _assets(assets: Json) -> Mapping[str, Json]:
     if not isinstance(assets, Mapping) or not assets:
-        message = f"'assets' must map keys to images, not {brief(assets)}"
+        message = f"'assets' must map keys to images, not {short_repr(assets)}"
         raise Refusal("invalid_request", message, status=400)
     _require_few(len(assets))
     sizes = [len(key.encode()) for key in assets]
@@ -59,7 +59,7 @@ def _require_few(images: int) -> None:
 
 
 def _invalid(key: str, fault: str) -> Refusal:
-    return Refusal("invalid_image", f"the asset {brief(key)} {fault}")
+    return Refusal("invalid_image", f"the asset {short_repr(key)} {fault}")
 
 
 def _refuse_keys_in_questions(questions: Json, keys: Collection[str]) -> None:
@@ -70,7 +70,7 @@ def _refuse_keys_in_questions(questions: Json, keys: Collection[str]) -> None:
         for key in keys:
             if key in texts:
                 message = (
-                    f"question {brief(name)} has the key of the asset {brief(key)}, but an image "
+                    f"question {short_repr(name)} has the key of the asset {short_repr(key)}, but an image "
                     "can only be in the state; choose a key that is no word, such as '[photo]'"
                 )
                 raise Refusal("images_not_supported", message, name)
@@ -107,21 +107,23 @@ def _content(key: str, asset: Json) -> tuple[bytes, str]:
     if not isinstance(asset, Mapping) or not isinstance(text := asset.get("data_base64"), str):
         raise _invalid(key, "must be an object with 'format' and 'data_base64'")
     if unknown := asset.keys() - {"type", "format", "data_base64"}:
-        raise _invalid(key, f"has the unknown field {brief(min(unknown))}")
+        raise _invalid(key, f"has the unknown field {short_repr(min(unknown))}")
     if asset.get("type", "image") != "image":
-        raise _invalid(key, f"must have the type 'image', not {brief(asset['type'])}")
+        raise _invalid(key, f"must have the type 'image', not {short_repr(asset['type'])}")
     if not isinstance(claimed := asset.get("format"), str) or claimed not in _FORMATS:
-        raise _invalid(key, f"must have the format 'png', 'jpg' or 'jpeg', not {brief(claimed)}")
+        raise _invalid(
+            key, f"must have the format 'png', 'jpg' or 'jpeg', not {short_repr(claimed)}"
+        )
     if (data := from_base64(text)) is None:
         raise _invalid(key, "must have plain base64 in 'data_base64'")
     if len(data) > MAX_IMAGE_BYTES:
         limit = f"{MAX_IMAGE_BYTES >> 20} MiB"
-        raise Refusal("image_too_large", f"the asset {brief(key)} has more than {limit}")
+        raise Refusal("image_too_large", f"the asset {short_repr(key)} has more than {limit}")
     return data, claimed
 
 
 def _opened(key: str, data: bytes, claimed: str) -> OpenImage:
-    opened = open_bytes(f"the asset {brief(key)}", data, [_FORMATS[claimed]])
+    opened = open_bytes(f"the asset {short_repr(key)}", data, [_FORMATS[claimed]])
     image = opened.image
     if image.format == "PNG" and getattr(image, "is_animated", False):
         raise _invalid(key, "is animated; send one frame")

@@ -96,5 +96,5 @@ class Scheduler:
         self._small, self._large = _Lane(model), _Lane(model)
 
     async def answer(self, job: Job) -> list[Decision]:
-        is_small = job.tokens <= SMALL_TOKENS and not job.insets
+        is_small = job.tokens <= SMALL_TOKENS and not job.image_spans
         return await (self._small if is_small else self._large).answer(job)

@@ -111,7 +111,7 @@ class Service:
 
 def _why_no_images(model: DecisionModel) -> str | None:
     try:
-        jobs.sight_of(model)
+        jobs.image_processor_of(model)
     except InputError as error:
         return str(error)
     return None if find_spec("PIL") else "the server needs pinrun's 'images' extra"

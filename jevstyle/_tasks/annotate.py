@@ -7,7 +7,7 @@ from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
 
-from _pinrun.checks import StrPath, brief, fold, require_bool, warn
+from _pinrun.checks import StrPath, fold, require_bool, short_repr, warn
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from _pinrun.rows.frames import as_frame, with_columns
@@ -86,7 +86,7 @@ class Annotator:
             try:
                 jobs.prepare(model, "", [question])
             except InputError as error:
-                raise type(error)(f"question {brief(name)}: {error}") from None
+                raise type(error)(f"question {short_repr(name)}: {error}") from None
             warn_if_it_abstains(model.calibration, name, question)
 
     def answer(self, model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:

@@ -5,7 +5,7 @@ from typing import Self
 
 import attrs
 
-from _pinrun.checks import StrPath, brief, require_bool
+from _pinrun.checks import StrPath, require_bool, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
@@ -98,13 +98,13 @@ class Evaluation:
             seed: Seeds the resampling of the intervals.
         """
         if not isinstance(other, Evaluation):
-            raise InputTypeError(f"other must be an Evaluation, not {brief(other)}")
+            raise InputTypeError(f"other must be an Evaluation, not {short_repr(other)}")
         ours, theirs = (
             [each for each in found._run().predictions if question in (None, each.name)]
             for found in (self, other)
         )
         if not ours:
-            raise InputError(f"no question is called {brief(question)}")
+            raise InputError(f"no question is called {short_repr(question)}")
         return compare(ours, theirs, Intervals.checked(self.confidence, seed))
 
     def to_dict(self) -> dict[str, Json]:

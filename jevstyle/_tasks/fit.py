@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from _pinrun.checks import brief, require_bool, require_float, warn
+from _pinrun.checks import require_bool, require_float, short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
@@ -17,7 +17,7 @@ from jevstyle._pure.calibration.fitted import FittedQuestion, wording
 from jevstyle._pure.calibration.learning import FITTING_SHARE, learn
 from jevstyle._pure.calibration.regression import NO_OPTION
 from jevstyle._pure.calibration.selection import Sample
-from jevstyle._pure.calibration.thresholds import Promise
+from jevstyle._pure.calibration.thresholds import RiskBound
 from jevstyle._pure.job import Hidden
 from jevstyle._pure.predictions import Prediction, require_own_scores
 from jevstyle._tasks.calibrate import MAX_QUESTIONS
@@ -111,7 +111,7 @@ def fit_labelled(
         fitted[name], refusal = learn(
             first.question, _sample(group), max_error=max_error, confidence=confidence, seed=seed
         )
-        refusals += [f"question {brief(name)}: {refusal}"] if refusal else []
+        refusals += [f"question {short_repr(name)}: {refusal}"] if refusal else []
     if len(refusals) == len(fitted):
         raise InputError(refusals[0])
     for message in refusals:
@@ -137,7 +137,7 @@ def _refuse_hopeless(
         )
     if max_error is not None:
         states = {row.state for row in labelled.rows if row.labels}
-        Promise(max_error, confidence, FITTING_SHARE).require_enough(len(states))
+        RiskBound(max_error, confidence, FITTING_SHARE).require_enough(len(states))
 
 
 def _sample(group: Sequence[tuple[Prediction, Hidden]]) -> Sample:

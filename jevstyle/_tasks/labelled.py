@@ -12,7 +12,7 @@ from itertools import islice
 
 import attrs
 
-from _pinrun.checks import brief, misspelling, warn
+from _pinrun.checks import misspelling, short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import is_missing, parse_cell
 from _pinrun.rows.records import Table, read_table
@@ -121,7 +121,7 @@ class _Reader(ABC):
             try:
                 labels += filter(None, [self._label(name, question, written)])
             except InputError as error:
-                errors.append(f"question {brief(name)}: {error}")
+                errors.append(f"question {short_repr(name)}: {error}")
         if not (labels or errors):
             errors.append(self.unlabelled)
         located = tuple(f"{record.where}: {error}" for error in errors)
@@ -154,20 +154,22 @@ class _Reader(ABC):
 
     def notes(self) -> Iterator[str]:
         for name, counts in self._outside.items():
-            slips = (f"; is {brief(x)} meant as {y!r}?" for x in counts if (y := self._meant[x]))
+            slips = (
+                f"; is {short_repr(x)} meant as {y!r}?" for x in counts if (y := self._meant[x])
+            )
             yield (
-                f"question {brief(name)}: {counts.total():,} label(s) are not among its options, "
+                f"question {short_repr(name)}: {counts.total():,} label(s) are not among its options, "
                 f"and count as wrong: {_commonest(counts)}{next(slips, '')}"
             )
         for name, counts in self._marks.items():
             yield (
-                f"question {brief(name)}: {counts.total():,} label(s) are read as missing, and "
+                f"question {short_repr(name)}: {counts.total():,} label(s) are read as missing, and "
                 f"left out: {_commonest(counts)}"
             )
 
 
 def _commonest(counts: Counter[str]) -> str:
-    listed = ", ".join(f"{brief(text)} ({count:,})" for text, count in counts.most_common(5))
+    listed = ", ".join(f"{short_repr(text)} ({count:,})" for text, count in counts.most_common(5))
     return listed + (", ..." if len(counts) > 5 else "")
 
 
@@ -198,7 +200,7 @@ class _Table(_Reader):
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         for name in self._absent or ():
-            yield f"no row has a label for the question {brief(name)}; {how_to_map(name)}"
+            yield f"no row has a label for the question {short_repr(name)}; {how_to_map(name)}"
 
 
 class _Requests(_Reader):
@@ -208,7 +210,9 @@ class _Requests(_Reader):
         super().__init__()
         for field in columns if isinstance(columns, Mapping) else ():
             if field not in ("state", "questions", "id", "model", "assets"):
-                raise InputError(f"columns: {brief(field)} is no field{self.advice('questions')}")
+                raise InputError(
+                    f"columns: {short_repr(field)} is no field{self.advice('questions')}"
+                )
         self.schema = Schema(
             ["state", "questions"],
             ["id", "model", "assets"],

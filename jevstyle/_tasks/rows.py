@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from _pinrun.checks import brief, require_float, require_int, require_text, warn
+from _pinrun.checks import require_float, require_int, require_text, short_repr, warn
 from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
@@ -37,7 +37,7 @@ def row_schema(columns: Columns | None = None) -> Schema:
 
 def require_model(model: object) -> None:
     if not isinstance(model, DecisionModel):
-        raise InputTypeError(f"model must be one that `load` returns, not {brief(model)}")
+        raise InputTypeError(f"model must be one that `load` returns, not {short_repr(model)}")
 
 
 def answer_each(
@@ -60,7 +60,7 @@ def answer_each(
             prepared, pixel_bytes = [], 0
         try:
             prepared.append(job := prepare(row))
-            pixel_bytes += sum(inset.picture.pixels.nbytes for inset in job.insets)
+            pixel_bytes += sum(span.image.pixels.nbytes for span in job.image_spans)
         except InputError as error:
             # Its frames would hold this whole batch until the next garbage collection.
             error.__traceback__ = error.__context__ = error.__cause__ = None
@@ -124,7 +124,7 @@ def _state(record: Record) -> Json:
         is_content = isinstance(value, str | list | dict) and value and not is_missing(value)
         if is_content and number_in(value) is None:
             raise InputError(
-                f"{record.where}: the row has no 'state', and {brief(name)} is not used; "
+                f"{record.where}: the row has no 'state', and {short_repr(name)} is not used; "
                 f"{how_to_map('state')}. If the question needs none, give an empty state"
             )
     return ""

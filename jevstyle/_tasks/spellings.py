@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum
 
-from _pinrun.checks import brief, suggestion, warn
+from _pinrun.checks import short_repr, suggestion, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import number_in, plain
 from _pinrun.rows.labels import binary_label, check_coding, option_label
@@ -38,7 +38,7 @@ class Spellings:
         if isinstance(self.question, Noul):
             position = binary_label(label)
         elif not isinstance(label, str | int | float | None):
-            raise InputError(f"a label must name one option, not {brief(label)}")
+            raise InputError(f"a label must name one option, not {short_repr(label)}")
         else:
             try:
                 position = option_label(label, self._positions)
@@ -50,7 +50,7 @@ class Spellings:
         """Refuse a question's labels, or warn, if together they look coded another way."""
         is_scale = isinstance(self.question, Score) and not self._has_numbers
         if is_scale or isinstance(self.question, Noul):
-            check_coding(f"question {brief(name)}", labels, len(self.options))
+            check_coding(f"question {short_repr(name)}", labels, len(self.options))
         elif isinstance(self.question, Score):
             self._warn_of_two_codings(name, labels)
 
@@ -62,7 +62,7 @@ class Spellings:
         as_places = [place for place in used if str(place) not in self._level_words]
         if as_levels and as_places:
             warn(
-                f"question {brief(name)}: the label {as_places[0]} is read as a position from 0, "
+                f"question {short_repr(name)}: the label {as_places[0]} is read as a position from 0, "
                 f"but {as_levels[0]} as the level of that name. If all are positions, the figures "
                 "are wrong; write each label as its level"
             )

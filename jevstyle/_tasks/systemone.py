@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import attrs
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json, NestingError, NonFiniteNumberError, require_json
 from jevstyle._files.images import UnreadableImageError
@@ -54,7 +54,7 @@ def refusing(code: str, question: str | None = None) -> Iterator[None]:
         raise
     except InputError as error:
         code = _CODE_OF_ERROR.get(type(error), code)
-        subject = "" if question is None else f"question {brief(question)}: "
+        subject = "" if question is None else f"question {short_repr(question)}: "
         raise Refusal(code, f"{subject}{error}", question) from None
 
 
@@ -80,9 +80,11 @@ def parse_query(body: Mapping[str, Json]) -> Query:
         raise Refusal("images_not_supported", "a labelled row is text only; leave out 'assets'")
     state, questions = body.get("state"), body.get("questions")
     if not isinstance(state, Sequence | Mapping):
-        raise InputError(f"'state' must be a string, an object or an array, not {brief(state)}")
+        raise InputError(
+            f"'state' must be a string, an object or an array, not {short_repr(state)}"
+        )
     if not isinstance(questions, Mapping) or not questions:
-        raise InputError(f"'questions' must map ids to questions, not {brief(questions)}")
+        raise InputError(f"'questions' must map ids to questions, not {short_repr(questions)}")
     if len(questions) > MAX_QUESTIONS:
         raise InputError(f"there are {len(questions):,} questions; the limit is {MAX_QUESTIONS}")
     text = state_text(state)
@@ -93,7 +95,7 @@ def parse_query(body: Mapping[str, Json]) -> Query:
 def _parse_question(name: str, fields: Json) -> Asked:
     with refusing("invalid_question", name):
         if not isinstance(fields, Mapping):
-            raise InputError(f"it must be an object, not {brief(fields)}")
+            raise InputError(f"it must be an object, not {short_repr(fields)}")
         if fields.get("type") == "box":
             raise Refusal("unsupported_question_type", "no model answers box questions", name)
         question = from_object(fields)

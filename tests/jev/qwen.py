@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
 from jevstyle._network.backend import Block, Reading
-from jevstyle._network.prefix_cache import StateCache
+from jevstyle._network.prefix_cache import PrefixCache
 from jevstyle._network.scheduler import Answer, Passes
 from jevstyle._pure.config import Architecture
 from jevstyle._pure.protocols.jev_style import Head
@@ -53,7 +53,7 @@ def read(backend, past, block):
 def score(backend, state, heads):
     """Each head's scores after a state that is cut into these blocks."""
     answers = list(map(Answer, heads))
-    passes = Passes(backend, StateCache(0), hidden=False)
+    passes = Passes(backend, PrefixCache(0), hidden=False)
     list(passes.fill({tuple(map(Block, state)): answers}))
     return [answer.scores for answer in answers]
 

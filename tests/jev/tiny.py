@@ -8,7 +8,7 @@ import pytest
 
 from _pinrun.tokenizer import Tokenizer
 from jevstyle import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._network.backend import Backend, BlockMemory, Footprint, Outputs
+from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs
 from jevstyle._pure.protocols.jev_style import Head
 from tests.support import DATA, writable_copy
 
@@ -89,7 +89,7 @@ class TokenBackend(Backend):
             for branch in reading.branches:
                 scores += self._judge([*past, *trunk.tokens], branch)
             kept = np.array(trunk.tokens, np.int64), np.empty(0)
-            memories.append(BlockMemory(len(trunk.tokens), (kept,)) if reading.remember else None)
+            memories.append(CacheBlock(len(trunk.tokens), (kept,)) if reading.remember else None)
         found = np.array(scores, float)
         return Outputs(found, found[:, None].astype(np.float32), tuple(memories))
 

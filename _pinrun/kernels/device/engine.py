@@ -12,7 +12,7 @@ import attrs
 import torch
 
 from _pinrun.errors import UnavailableError
-from _pinrun.kernels.device.fair_lock import turns_on
+from _pinrun.kernels.device.fair_lock import device_lock
 from _pinrun.kernels.native.library import Library
 from _pinrun.kernels.native.memory import recycling
 
@@ -74,7 +74,7 @@ class Engine:
     def running(self) -> Iterator[None]:
         """Around loading and computing: sets aside this thread's autocast and default device."""
         with ExitStack() as stack:
-            stack.enter_context(turns_on(str(self.device)))
+            stack.enter_context(device_lock(str(self.device)))
             stack.enter_context(torch.inference_mode())
             stack.enter_context(recycling())
             for kind in {"cpu", self.device.type}:

@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 from _pinrun.kernels.native.openmp import release_openmp_threads
 
 _numbers = itertools.count()
-_living: "WeakValueDictionary[int, Turns]" = WeakValueDictionary()
+_living: "WeakValueDictionary[int, FairLock]" = WeakValueDictionary()
 
 
-class Turns:
+class FairLock:
     """A re-entrant lock that threads get in the order in which they asked.
 
     With `threading.Lock`, a thread that lets go and asks again nearly always wins. A fork takes a
@@ -65,18 +65,18 @@ class Turns:
         self._line = deque(self._depth)
 
 
-_MPS = Turns()
+_MPS = FairLock()
 
 
-def turns_on(device: str) -> Turns:
+def device_lock(device: str) -> FairLock:
     """A lock for one model. All models on MPS share one: two threads there can kill the process."""
-    return _MPS if device.partition(":")[0] == "mps" else Turns()
+    return _MPS if device.partition(":")[0] == "mps" else FairLock()
 
 
 _forking = threading.local()
 
 
-def _all_turns() -> list[Turns]:
+def _all_turns() -> list[FairLock]:
     """Oldest first, so that two forks cannot each wait for the other."""
     return [turns for reference in _living.valuerefs() if (turns := reference()) is not None]
 

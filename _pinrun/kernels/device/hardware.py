@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from _pinrun.checks import brief, require_int
+from _pinrun.checks import require_int, short_repr
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.options import Device
 
@@ -17,7 +17,7 @@ def resolve_device(device: Device | None) -> torch.device:
         resolved = torch.device(device)  # type: ignore[arg-type]
     except (RuntimeError, TypeError):
         raise InputError(
-            f"device must be one that torch knows, such as 'cpu' or 'cuda:0', not {brief(device)}"
+            f"device must be one that torch knows, such as 'cpu' or 'cuda:0', not {short_repr(device)}"
         ) from None
     if fault := _fault_of(resolved):
         raise UnavailableError(

@@ -2,7 +2,7 @@
 
 import mlx.core as mx
 
-from jevstyle._network.backend import LayerMemory
+from jevstyle._network.backend import LayerCache
 from jevstyle._network.mlx.plan import Plan, Selection, Wave
 from jevstyle._network.mlx.runtime import load_gated_delta_update
 from jevstyle._network.mlx.weights import Weights
@@ -34,7 +34,7 @@ class Attention:
 
     def __call__(
         self, x: mx.array, layer: int, plan: Plan, selection: Selection
-    ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
+    ) -> tuple[mx.array, list[LayerCache[mx.array]]]:
         shape = self._shape
         by_head = len(x), shape.key_heads, shape.head_size
         keys = self._key_norm(self._key(x).reshape(by_head))
@@ -88,7 +88,7 @@ class DeltaNet:
 
     def __call__(
         self, x: mx.array, layer: int, plan: Plan, selection: Selection
-    ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
+    ) -> tuple[mx.array, list[LayerCache[mx.array]]]:
         inputs, decay, strength = (
             matrix(x).astype(mx.float32) for matrix in (self._input, self._decay, self._strength)
         )
@@ -109,7 +109,7 @@ class DeltaNet:
         read = self._norm(mx.concatenate(reads)[selection.of(plan.unwave)]).flatten(1)
         return self._output(read.astype(x.dtype) * silu(self._gate(x))), kept
 
-    def _blank(self) -> LayerMemory[mx.array]:
+    def _blank(self) -> LayerCache[mx.array]:
         shape = self._shape
         return (
             mx.zeros((shape.convolution_width - 1, shape.channels)),

@@ -9,7 +9,7 @@ from pathlib import Path
 import mlx.core as mx
 import numpy as np
 
-from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
+from jevstyle._network.backend import Backend, CacheBlock, Footprint, LayerCache, Outputs, Reading
 from jevstyle._network.mlx.mixers import Attention, DeltaNet, silu
 from jevstyle._network.mlx.plan import Plan, Selection
 from jevstyle._network.mlx.runtime import rounds_float32, run_on_mlx_thread, stop_if_abandoned
@@ -35,7 +35,7 @@ class Layer:
 
     def __call__(
         self, hidden: mx.array, layer: int, plan: Plan, selection: Selection
-    ) -> tuple[mx.array, list[LayerMemory[mx.array]]]:
+    ) -> tuple[mx.array, list[LayerCache[mx.array]]]:
         """The stream at the selected tokens, given that at every token."""
         x = self._mixer_norm(hidden).astype(self._dtype)
         mixed, kept = self._mixer(x, layer, plan, selection)
@@ -129,7 +129,7 @@ class MlxBackend(Backend[mx.array]):
 
         by_trunk = zip(*by_layer, strict=True)
         memories = tuple(
-            BlockMemory(len(reading.trunk.tokens), next(by_trunk)) if reading.remember else None
+            CacheBlock(len(reading.trunk.tokens), next(by_trunk)) if reading.remember else None
             for reading in readings
         )
         return Outputs(np.array(scores), np.array(final), memories)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.linear import linear
-from jevstyle._network.backend import LayerMemory
-from jevstyle._network.torch.context import Sweep
+from jevstyle._network.backend import LayerCache
+from jevstyle._network.torch.context import ForwardContext
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.config import AttentionShape
 
@@ -29,16 +29,16 @@ class GatedAttention:
         self,
         x: Tensor,
         residual: Tensor,
-        pasts: Sequence[Sequence[LayerMemory[Tensor]]],
-        sweep: Sweep,
+        pasts: Sequence[Sequence[LayerCache[Tensor]]],
+        context: ForwardContext,
         attention: Attention,
-    ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
+    ) -> tuple[Tensor, list[LayerCache[Tensor]]]:
         """The new residual at `attention`'s queries, and the remembered trunks' memories."""
-        packing, size = sweep.packing, self._shape.head_size
+        packing, size = context.packing, self._shape.head_size
         keys, values = torch.unflatten(self._key_value(x), 1, (2, -1, size)).unbind(1)
         # Rounded as the cache will hold them, so that a kept state answers as a new one does.
-        own = [y.to(self._kept_dtype) for y in (sweep.rotary(self._key_norm(keys)), values)]
-        kept = zip(*(packing.trunks_of(y, sweep.remembered) for y in own), strict=True)
+        own = [y.to(self._kept_dtype) for y in (context.rotary(self._key_norm(keys)), values)]
+        kept = zip(*(packing.trunks_of(y, context.remembered) for y in own), strict=True)
         keys, values = (
             packing.with_past(y, [memory[part] for past in pasts for memory in past])
             for part, y in enumerate(own)
@@ -46,5 +46,5 @@ class GatedAttention:
 
         x = attention.narrowed(x)
         queries = self._query_norm(torch.unflatten(self._query(x), 1, (-1, size)))
-        mixed = attention(sweep.query_rotary(attention)(queries), keys, values)
+        mixed = attention(context.query_rotary(attention)(queries), keys, values)
         return self._output(self._gate(x, times=mixed.flatten(1)), plus=residual), list(kept)

@@ -21,11 +21,11 @@ def _run(block: Block) -> Run:
     return Run(len(block.tokens), block.wanted)
 
 
-class Sweep:
+class ForwardContext:
     """The readings of a pass, packed.
 
     Args:
-        axes: If the model has seen a picture, the axis that each rotary frequency reads.
+        axes: If the model has seen an image, the axis that each rotary frequency reads.
 
     Attributes:
         remembered: The numbers of the readings whose memory is asked for.
@@ -70,7 +70,7 @@ class Sweep:
     @cached_property
     def _angles(self) -> Tensor:
         shape = next(shape for shape in self._layers if isinstance(shape, AttentionShape))
-        if any(reading.trunk.insets or reading.past_lag for reading in self._readings):
+        if any(reading.trunk.image_spans or reading.past_rope_delta for reading in self._readings):
             places = np.concatenate(list(map(positions, self._readings)))[:, self._axes]
         else:
             places = self.packing.positions[:, None]

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaLayer
-from jevstyle._network.backend import LayerMemory
-from jevstyle._network.torch.context import Sweep
+from jevstyle._network.backend import LayerCache
+from jevstyle._network.torch.context import ForwardContext
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.config import DeltaShape
 
@@ -38,15 +38,15 @@ class DeltaNet:
         self,
         x: Tensor,
         residual: Tensor,
-        pasts: Sequence[Sequence[LayerMemory[Tensor]]],
-        sweep: Sweep,
+        pasts: Sequence[Sequence[LayerCache[Tensor]]],
+        context: ForwardContext,
         attention: Attention,
-    ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
+    ) -> tuple[Tensor, list[LayerCache[Tensor]]]:
         """The new residual at `attention`'s queries, and the remembered trunks' memories."""
         latest = [past[-1] if past else self._blank for past in pasts]
         recent, states = (torch.stack(parts) for parts in zip(*latest, strict=True))
         inputs, gates, rates = self._input(x), self._gate(x), self._rates(x)
-        mixed, states = sweep.delta_rule(self._layer, inputs, gates, rates, recent, states)
-        ends = sweep.delta_rule.last_inputs(inputs, recent), states
-        kept = zip(*(sweep.packing.rows_of(y, sweep.remembered) for y in ends), strict=True)
+        mixed, states = context.delta_rule(self._layer, inputs, gates, rates, recent, states)
+        ends = context.delta_rule.last_inputs(inputs, recent), states
+        kept = zip(*(context.packing.rows_of(y, context.remembered) for y in ends), strict=True)
         return self._output(attention.narrowed(mixed), plus=residual), list(kept)

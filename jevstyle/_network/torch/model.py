@@ -8,13 +8,13 @@ from pathlib import Path
 from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
-from _pinrun.kernels.device.fair_lock import turns_on
+from _pinrun.kernels.device.fair_lock import device_lock
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.embedding import Embedding
 from _pinrun.kernels.ops.linear import gated_linear
-from jevstyle._network.backend import Backend, BlockMemory, Footprint, LayerMemory, Outputs, Reading
+from jevstyle._network.backend import Backend, CacheBlock, Footprint, LayerCache, Outputs, Reading
 from jevstyle._network.torch.attention import GatedAttention
-from jevstyle._network.torch.context import Sweep
+from jevstyle._network.torch.context import ForwardContext
 from jevstyle._network.torch.delta import DeltaNet
 from jevstyle._network.torch.tower import Tower
 from jevstyle._network.torch.weights import Weights, open_tower, open_weights
@@ -41,11 +41,11 @@ class Layer:
     def __call__(
         self,
         x: Tensor,
-        pasts: Sequence[Sequence[LayerMemory[Tensor]]],
-        sweep: Sweep,
+        pasts: Sequence[Sequence[LayerCache[Tensor]]],
+        context: ForwardContext,
         attention: Attention,
-    ) -> tuple[Tensor, list[LayerMemory[Tensor]]]:
-        x, kept = self._mixer(self._mixer_norm(x), attention.narrowed(x), pasts, sweep, attention)
+    ) -> tuple[Tensor, list[LayerCache[Tensor]]]:
+        x, kept = self._mixer(self._mixer_norm(x), attention.narrowed(x), pasts, context, attention)
         return self._down(self._up(self._mlp_norm(x)), plus=x), kept
 
 
@@ -73,7 +73,7 @@ class TorchBackend(Backend[Tensor]):
         self._causal = causal
         self._engine = engine
         self._tower: Tower | None = None
-        self._loading = turns_on(self.device)
+        self._loading = device_lock(self.device)
         self._is_closed = False
         with engine.running(), open_weights(architecture, weight_files, engine) as weights:
             table = weights.stored("embed_tokens.weight")
@@ -89,7 +89,7 @@ class TorchBackend(Backend[Tensor]):
     def load_tower(
         self, vision: Vision, weight_files: Callable[[], AbstractContextManager[list[Path]]]
     ) -> None:
-        """Once, before the first picture. It needs no turn, so text is answered meanwhile."""
+        """Once, before the first image. It needs no turn, so text is answered meanwhile."""
         with self._loading:
             if self._tower or self._is_closed:
                 return
@@ -110,20 +110,24 @@ class TorchBackend(Backend[Tensor]):
         tokens = [token for each in readings for block in each.blocks for token in block.tokens]
         with self._engine.running():
             axes = self._tower.vision.axes if self._tower else ()
-            sweep = Sweep(
+            context = ForwardContext(
                 self._engine, self._architecture, readings, causal=self._causal, axes=axes
             )
-            x, kept = self._embedding(sweep.packing.on_device(tokens)), []
-            unread = _show_pictures(self._tower, readings, x) if self._tower else {}
+            x, kept = self._embedding(context.packing.on_device(tokens)), []
+            unread = _embed_images(self._tower, readings, x) if self._tower else {}
             for index, layer in enumerate(self._layers):
                 pasts = [[memory.layers[index] for memory in each.past] for each in readings]
-                attention = sweep.last_attention if layer is self._layers[-1] else sweep.attention
-                x, memories = layer(x, pasts, sweep, attention)
+                attention = (
+                    context.last_attention if layer is self._layers[-1] else context.attention
+                )
+                x, memories = layer(x, pasts, context, attention)
                 kept.append(memories)
-            hidden = self._norm(x).cpu().numpy()[: len(sweep.packing.wanted)]
-        layers = dict(zip(sweep.remembered, zip(*kept, strict=True), strict=True))
+            hidden = self._norm(x).cpu().numpy()[: len(context.packing.wanted)]
+        layers = dict(zip(context.remembered, zip(*kept, strict=True), strict=True))
         remembered = tuple(
-            BlockMemory(len(each.trunk.tokens), layers[number], each.trunk.lag, unread.get(number))
+            CacheBlock(
+                len(each.trunk.tokens), layers[number], each.trunk.rope_delta, unread.get(number)
+            )
             if each.remember
             else None
             for number, each in enumerate(readings)
@@ -131,16 +135,16 @@ class TorchBackend(Backend[Tensor]):
         return Outputs((hidden * self._verdict).sum(1), hidden, remembered)
 
 
-def _show_pictures(
+def _embed_images(
     tower: Tower, readings: Sequence[Reading[Tensor]], x: Tensor
 ) -> dict[int, Tensor]:
-    """Write the pictures into the embeddings `x`. Gives what is left over, by reading."""
+    """Write the images into the embeddings `x`. Gives what is left over, by reading."""
     look, unread, row = cache(tower.__call__), {}, 0
     for number, reading in enumerate(readings):
-        for inset in reading.trunk.insets:
-            squares = reading.past[-1].unread if inset.start < 0 else look(inset.picture)
+        for span in reading.trunk.image_spans:
+            squares = reading.past[-1].unread if span.start < 0 else look(span.image)
             assert squares is not None
-            tokens, _ = inset.overlap(len(reading.trunk.tokens))
+            tokens, _ = span.overlap(len(reading.trunk.tokens))
             count = tokens.stop - tokens.start
             x[row:][tokens] = squares[:count]
             if count < len(squares):

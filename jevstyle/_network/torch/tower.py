@@ -1,4 +1,4 @@
-"""The vision tower: from a picture's pixels to an input embedding for each of its squares."""
+"""The vision tower: from an image's pixels to an input embedding for each of its squares."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from _pinrun.kernels.ops.norm import Norm
 from _pinrun.kernels.ops.packing import Family, Packing, Run
 from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.torch.weights import Weights
-from jevstyle._pure.images.pixels import Picture
+from jevstyle._pure.images.pixels import ResizedImage
 from jevstyle._pure.vision import MERGE, PATCH, Vision
 
 
@@ -49,7 +49,7 @@ class Tower:
     def __init__(self, vision: Vision, weights: Weights) -> None:
         self.vision = vision
         self._engine = weights.engine
-        # A picture's frames are equal, so one product with the sum of their weights does for all.
+        # An image's frames are equal, so one product with the sum of their weights does for all.
         kernel = weights.stored("patch_embed.proj.weight").float().sum(2).flatten(1)
         bias = weights.stored("patch_embed.proj.bias")
         self._embedding = linear(weights.engine.exact(), kernel, bias)
@@ -65,17 +65,17 @@ class Tower:
         self._merge = _linear(weights, "merger.linear_fc1", "gelu")
         self._output = _linear(weights, "merger.linear_fc2")
 
-    def __call__(self, picture: Picture) -> Tensor:
+    def __call__(self, image: ResizedImage) -> Tensor:
         """[squares, the text model's width], row by row."""
-        down, across = picture.grid
-        rows, columns, count = MERGE * down, MERGE * across, MERGE * MERGE * picture.tokens
+        down, across = image.grid
+        rows, columns, count = MERGE * down, MERGE * across, MERGE * MERGE * image.tokens
         packing = Packing(self._engine, [Family(Run(count))])
         # Each patch's row and column, in an order that keeps the patches of a square together.
         by_square = np.indices((rows, columns)).reshape(2, down, MERGE, across, MERGE)
         places = packing.on_device(by_square.transpose(1, 3, 2, 4, 0).reshape(count, 2))
         row, column = places.unbind(1)
 
-        pixels = packing.table(picture.pixels.copy()).view(rows, PATCH, columns, PATCH, 3)
+        pixels = packing.table(image.pixels.copy()).view(rows, PATCH, columns, PATCH, 3)
         patches = pixels.permute(0, 2, 4, 1, 3)[row, column].flatten(1).to(torch.float32)
         table = F.interpolate(self._table, (rows, columns), mode="bilinear", align_corners=True)
         x = self._embedding(patches / 127.5 - 1, plus=table[0].permute(1, 2, 0)[row, column])
@@ -86,5 +86,5 @@ class Tower:
         attention = Attention(packing, causal=False)
         for block in self._blocks:
             x = block(x, rotary, attention)
-        squares = self._merge_norm(x)[:count].reshape(picture.tokens, -1)
+        squares = self._merge_norm(x)[:count].reshape(image.tokens, -1)
         return self._output(self._merge(squares)).float()

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from _pinrun.checks import (
     StrPath,
-    brief,
     require_bool,
     require_float,
     require_path,
     require_text,
+    short_repr,
     warn,
 )
 from _pinrun.errors import FormatError, InputError, InputTypeError
@@ -222,7 +222,7 @@ def _summary(fitted: Collection[FittedQuestion]) -> tuple[float, float, float]:
 def _require_fitted(name: str, value: object) -> dict[str, FittedQuestion]:
     if isinstance(value, Mapping) and all(isinstance(v, FittedQuestion) for v in value.values()):
         return dict(value)
-    raise InputTypeError(f"{name} must map names to what `fit` learned, not {brief(value)}")
+    raise InputTypeError(f"{name} must map names to what `fit` learned, not {short_repr(value)}")
 
 
 @attrs.frozen
@@ -266,7 +266,7 @@ def apply_calibration(
             known = [each.instructions for each in calibration.questions]
             warning = (
                 "the calibration was not made on this question with these options, so its promise "
-                f"does not cover it; calibrate on it too. It was made on {brief(known)}"
+                f"does not cover it; calibrate on it too. It was made on {short_repr(known)}"
             )
         return Calibrated(readings, calibration.temperature, calibration.threshold, None, warning)
     fitted, reason = calibration._fitted_for(question), why_it_abstains(calibration, question)
@@ -280,7 +280,7 @@ def apply_calibration(
 def warn_if_it_abstains(calibration: Calibration | None, name: str, question: Question) -> None:
     """For tables and reports, which have no place for a decision's `abstain_reason`."""
     if calibration and (reason := why_it_abstains(calibration, question)):
-        warn(f"question {brief(name)} abstains on every row: {reason}")
+        warn(f"question {short_repr(name)} abstains on every row: {reason}")
 
 
 def why_it_abstains(calibration: Calibration, question: Question) -> str | None:
@@ -296,7 +296,7 @@ def why_it_abstains(calibration: Calibration, question: Question) -> str | None:
     for name, fitted in calibration.fitted.items():
         if fitted.question.instructions == question.instructions:
             return f"the calibration was fitted on {name!r} with other options or descriptions"
-    return f"the calibration was fitted on other questions: {brief(list(calibration.fitted))}"
+    return f"the calibration was fitted on other questions: {short_repr(list(calibration.fitted))}"
 
 
 def check_fit(calibration: Calibration, *, identity: str, order_free: bool) -> None:

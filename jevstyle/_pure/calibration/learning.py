@@ -8,7 +8,7 @@ from _pinrun.errors import InputError
 from _pinrun.stats.metrics import Estimate, share, share_difference
 from jevstyle._pure.calibration.fitted import FittedQuestion
 from jevstyle._pure.calibration.selection import Sample, Selection, as_scored
-from jevstyle._pure.calibration.thresholds import Promise
+from jevstyle._pure.calibration.thresholds import RiskBound
 from jevstyle._pure.questions.types import Question
 
 # Unlike a temperature, a head needs as many rows as the test does.
@@ -25,7 +25,7 @@ def learn(
         selection = Selection(sample, seed)
         correction, tested, answers = selection.correction(), sample, selection.held_out_answers()
     else:
-        promise = Promise(max_error, confidence, FITTING_SHARE)
+        promise = RiskBound(max_error, confidence, FITTING_SHARE)
         by_state = defaultdict(list)
         for row, state in enumerate(sample.states.tolist()):
             by_state[state].append(row)

@@ -103,7 +103,7 @@ def binomial_tail(errors: int, trials: int, rate: float) -> float:
 
 
 @attrs.frozen
-class Promise:
+class RiskBound:
     """An error budget, and the share of the rows that go to fitting instead of testing it."""
 
     max_error: float
@@ -199,7 +199,7 @@ def certify(
     rows: Sequence[Sequence[Scored]], *, max_error: float, confidence: float, seed: int
 ) -> Certificate:
     """One temperature and one threshold for all answers, which are grouped by their state."""
-    promise = Promise(max_error, confidence)
+    promise = RiskBound(max_error, confidence)
     promise.require_enough(len(rows))
     fitting, held_out = promise.split(rows, seed)
     temperature = fit_temperature(fitting)

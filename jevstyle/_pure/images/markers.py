@@ -1,4 +1,4 @@
-"""Where pictures go in a state: `<|image_k|>` stands for the k-th."""
+"""Where images go in a state: `<|image_k|>` stands for the k-th."""
 
 import re
 from collections import Counter
@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
 from _pinrun.strict_json import require_json
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.images.pixels import Inset, Picture
+from jevstyle._pure.images.pixels import ImageSpan, ResizedImage
 from jevstyle._pure.protocols.jev_style import Renderer, Tokens
-from jevstyle._pure.vision import PictureIds
+from jevstyle._pure.vision import ImageTokenIds
 
 _MARKER = re.compile(r"(<\|image_[0-9]+\|>)")
 
@@ -32,7 +32,7 @@ def marked_text(state: object, count: int) -> str:
             span = markers[0] if count == 1 else f"each of {markers[0]} to {markers[-1]}"
             raise InputError(
                 f"with {count:,} image(s), the state must have {span} once and no other marker, "
-                f"or no marker at all; {brief(each)} is there {found[each]:,} time(s)"
+                f"or no marker at all; {short_repr(each)} is there {found[each]:,} time(s)"
             )
     return text
 
@@ -54,21 +54,21 @@ def _with_markers(state: object, markers: list[str]) -> object:
 
 
 @attrs.frozen
-class Illustrated:
-    """A state that has pictures: its marked text, and the pictures by their markers' numbers."""
+class MultimodalState:
+    """A state that has images: its marked text, and the images by their markers' numbers."""
 
     text: str
-    pictures: tuple[Picture, ...]
-    ids: PictureIds
+    images: tuple[ResizedImage, ...]
+    ids: ImageTokenIds
 
-    def framed(self, renderer: Renderer) -> tuple[Tokens, tuple[Inset, ...]]:
-        """Its tokens, and the pictures in their places among them."""
-        by_marker = {marker(number): each for number, each in enumerate(self.pictures, 1)}
-        tokens, insets = list(renderer.before_state), []
+    def framed(self, renderer: Renderer) -> tuple[Tokens, tuple[ImageSpan, ...]]:
+        """Its tokens, and the images in their places among them."""
+        by_marker = {marker(number): each for number, each in enumerate(self.images, 1)}
+        tokens, image_spans = list(renderer.before_state), []
         for piece in _MARKER.split(self.text):
-            if picture := by_marker.get(piece):
-                insets.append(Inset(picture, len(tokens) + 1))
-                tokens += [self.ids.start, *[self.ids.filler] * picture.tokens, self.ids.end]
+            if image := by_marker.get(piece):
+                image_spans.append(ImageSpan(image, len(tokens) + 1))
+                tokens += [self.ids.start, *[self.ids.filler] * image.tokens, self.ids.end]
             else:
                 tokens += renderer.encode(piece)
-        return (*tokens, *renderer.after_state), tuple(insets)
+        return (*tokens, *renderer.after_state), tuple(image_spans)

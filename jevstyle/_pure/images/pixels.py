@@ -14,15 +14,15 @@ from jevstyle._pure.vision import MERGE, PATCH
 Size: TypeAlias = tuple[int, int]  # width and height
 
 MAX_PIXELS = 1_638_400
-SQUARE = PATCH * MERGE  # the pixels along a token's side
+TOKEN_PIXELS = PATCH * MERGE  # the pixels along a token's side
 
 _MIN_PIXELS = 4096
 _MAX_ASPECT = 200
 
 
 @attrs.frozen
-class Picture:
-    """RGB bytes, [height, width, 3], in whole squares. Pictures are equal if their pixels are."""
+class ResizedImage:
+    """RGB bytes, [height, width, 3], in whole squares. Images are equal if their pixels are."""
 
     pixels: NDArray[np.uint8] = attrs.field(eq=False, repr=False)
     digest: bytes = attrs.field(init=False)
@@ -34,28 +34,28 @@ class Picture:
     @property
     def grid(self) -> tuple[int, int]:
         """Its rows and columns of squares."""
-        return self.pixels.shape[0] // SQUARE, self.pixels.shape[1] // SQUARE
+        return self.pixels.shape[0] // TOKEN_PIXELS, self.pixels.shape[1] // TOKEN_PIXELS
 
     @property
     def tokens(self) -> int:
         return math.prod(self.grid)
 
     @property
-    def lag(self) -> int:
+    def rope_delta(self) -> int:
         """How far it sets positions back against the count of tokens: it takes its longer side."""
         return self.tokens - max(self.grid)
 
 
 @attrs.frozen
-class Inset:
-    """A picture among tokens. `start` is negative if its first square is in an earlier block."""
+class ImageSpan:
+    """An image among tokens. `start` is negative if its first square is in an earlier block."""
 
-    picture: Picture
+    image: ResizedImage
     start: int
 
     @property
     def stop(self) -> int:
-        return self.start + self.picture.tokens
+        return self.start + self.image.tokens
 
     def overlap(self, length: int) -> tuple[slice, slice]:
         """Which tokens of a block of this length it fills, and with which of its squares."""
@@ -87,11 +87,11 @@ def _capped(size: Size, cap: float) -> Size:
 
 
 def _squared(size: Size, cap: float) -> Size:
-    squares = [max(1, round(side / SQUARE)) for side in size]
-    if (area := math.prod(squares) * SQUARE**2) > cap:
+    squares = [max(1, round(side / TOKEN_PIXELS)) for side in size]
+    if (area := math.prod(squares) * TOKEN_PIXELS**2) > cap:
         excess = math.sqrt(math.prod(size) / cap)
-        squares = [max(1, math.floor(side / excess / SQUARE)) for side in size]
+        squares = [max(1, math.floor(side / excess / TOKEN_PIXELS)) for side in size]
     elif area < _MIN_PIXELS:
         growth = math.sqrt(_MIN_PIXELS / math.prod(size))
-        squares = [math.ceil(side * growth / SQUARE) for side in size]
-    return squares[0] * SQUARE, squares[1] * SQUARE
+        squares = [math.ceil(side * growth / TOKEN_PIXELS) for side in size]
+    return squares[0] * TOKEN_PIXELS, squares[1] * TOKEN_PIXELS

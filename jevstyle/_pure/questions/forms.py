@@ -12,11 +12,11 @@ from collections.abc import Mapping, Sequence
 
 from _pinrun.checks import (
     StrPath,
-    brief,
     refuse_misspelt,
     require_choice,
     require_path,
     require_text,
+    short_repr,
     suggestion,
 )
 from _pinrun.errors import InputError, InputTypeError
@@ -65,7 +65,7 @@ def named_questions(questions: object) -> dict[str, Question]:
     """A mapping from names to questions in any form. An error names the question at fault."""
     wanted = "questions must map a name to each question, as in {'team': question}"
     if not isinstance(questions, Mapping):
-        raise InputTypeError(f"{wanted}, not {brief(questions)}")
+        raise InputTypeError(f"{wanted}, not {short_repr(questions)}")
     if not questions:
         raise QuestionError(f"{wanted}, but there is none")
     # Its own keys would pass for names, and its texts for yes-or-no questions.
@@ -79,7 +79,7 @@ def named_questions(questions: object) -> dict[str, Question]:
         try:
             named[name] = as_question(question)
         except QuestionError as error:
-            raise QuestionError(f"question {brief(name)}: {error}") from None
+            raise QuestionError(f"question {short_repr(name)}: {error}") from None
     return named
 
 
@@ -130,15 +130,15 @@ def _build(qtype: object, text: object, options: object) -> Question:
             _refuse_unknown_keys("a noul question", outcomes, Noul.names)
             return Noul(text, **outcomes)
     raise QuestionError(
-        f"a noul question takes no options, or describes 'false' and 'true', not {brief(options)}"
+        f"a noul question takes no options, or describes 'false' and 'true', not {short_repr(options)}"
     )
 
 
 def _refuse_unknown_keys(subject: str, keys: Mapping[str, object], known: Sequence[str]) -> None:
     for key in keys:
         if key not in known:
-            hint = suggestion(key if isinstance(key, str) else brief(key), known)
-            raise QuestionError(f"{subject} has the unknown key {brief(key)}; {hint}")
+            hint = suggestion(key if isinstance(key, str) else short_repr(key), known)
+            raise QuestionError(f"{subject} has the unknown key {short_repr(key)}; {hint}")
 
 
 def _from_compact(fields: Mapping[str, object]) -> Question:
@@ -190,7 +190,9 @@ def _as_text(value: Json) -> str:
 
 def _level(level: Json) -> Json:
     if not level or not isinstance(level, Sequence | Mapping) or not _level_name(level).strip():
-        raise InputError(f"a level must be a string, an object or an array, not {brief(level)}")
+        raise InputError(
+            f"a level must be a string, an object or an array, not {short_repr(level)}"
+        )
     match level:
         case {"label": str(label), **rest} if rest.keys() <= {"description"}:
             if (description := rest.get("description")) in (None, ""):

@@ -10,7 +10,7 @@ from typing import Annotated, Generic, Literal, TypeVar, Union
 
 import attrs
 
-from _pinrun.checks import brief
+from _pinrun.checks import short_repr
 from _pinrun.errors import InputTypeError
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import AbstainedError, QuestionError
@@ -116,7 +116,7 @@ def _declared(cls: object) -> Iterator[_Declared]:
     else:
         raise InputTypeError(
             "the schema must be a dataclass, an attrs class or a pydantic model (the class "
-            f"itself), not {brief(cls)}"
+            f"itself), not {short_repr(cls)}"
         )
 
 
@@ -170,7 +170,9 @@ def _asked(field: _Declared) -> _Asked | None:
     question = _implied(stated[0], kinds) if isinstance(stated[0], str) else stated[0]
     for value in question.values:
         if not any(_is_instance(value, kind) for kind in kinds):
-            raise QuestionError(f"its type does not allow its question's answer {brief(value)}")
+            raise QuestionError(
+                f"its type does not allow its question's answer {short_repr(value)}"
+            )
     return _Asked(field.name, field.keyword, question, allows_none)
 
 

@@ -13,7 +13,14 @@ import attrs
 import numpy as np
 from typing_extensions import TypeForm, TypeVar
 
-from _pinrun.checks import brief, is_missing, is_named_series, plain, require_iterable, require_text
+from _pinrun.checks import (
+    is_missing,
+    is_named_series,
+    plain,
+    require_iterable,
+    require_text,
+    short_repr,
+)
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import QuestionError
@@ -56,7 +63,7 @@ def _text_form(value: object) -> str:
 def _written(value: object) -> object:
     """What stands in a description for a value that JSON does not know."""
     if is_missing(value):
-        raise ValueError(f"{brief(value)} marks a missing value")
+        raise ValueError(f"{short_repr(value)} marks a missing value")
     if isinstance(value, Enum):
         return _word(value)
     if isinstance(value, np.ndarray | np.generic):
@@ -95,7 +102,7 @@ def option_name(value: object) -> str:
             "an option's name", value if isinstance(value, str) else _text_form(value)
         )
     except (TypeError, ValueError) as error:
-        raise QuestionError(f"{brief(value)} cannot name an option: {error}") from None
+        raise QuestionError(f"{short_repr(value)} cannot name an option: {error}") from None
 
 
 def _members(options: object, wanted: str) -> tuple[object, ...]:
@@ -112,7 +119,7 @@ def _members(options: object, wanted: str) -> tuple[object, ...]:
     is_column = hasattr(options, "__array__")
     for member in members:
         if is_missing(member) or (member is None and is_column):
-            raise QuestionError(f"the option {brief(member)} is a missing value; drop it")
+            raise QuestionError(f"the option {short_repr(member)} is a missing value; drop it")
     return members
 
 
@@ -154,7 +161,7 @@ class Choice(Generic[Value_co]):
         wanted = "a choice needs a non-empty list of names, or a mapping from name to description"
         values = _members(options.keys() if isinstance(options, Mapping) else options, wanted)
         if not values:
-            raise QuestionError(f"{wanted}, not {brief(options)}")
+            raise QuestionError(f"{wanted}, not {short_repr(options)}")
         if len(values) > MAX_OPTIONS:
             count = f"{len(options):,}" if isinstance(options, typing.Sized) else "too many"
             raise QuestionError(f"a choice has {count} options; at most {MAX_OPTIONS:,}")
@@ -163,12 +170,14 @@ class Choice(Generic[Value_co]):
         for name in names:
             # The tokenizer normalizes, so the model could not tell such twins apart.
             if (normal := unicodedata.normalize("NFC", name)) in seen:
-                raise QuestionError(f"the option {brief(name)} appears twice; names must differ")
+                raise QuestionError(
+                    f"the option {short_repr(name)} appears twice; names must differ"
+                )
             seen.add(normal)
         # A member of an `IntEnum` is named by its number, so its word describes it.
         words = [v if isinstance(v, Enum) and isinstance(v, int) else None for v in values]
         given = options.values() if isinstance(options, Mapping) else words
-        descriptions = tuple(map(_optional_description, map(brief, names), given))
+        descriptions = tuple(map(_optional_description, map(short_repr, names), given))
         self.__attrs_init__(text, names, descriptions, values)  # type: ignore[arg-type]
 
     @property
@@ -222,7 +231,7 @@ class Score(Generic[Value_co]):
         is_numbered = isinstance(levels, EnumType) and issubclass(levels, int)
         values = _members(sorted(levels) if is_numbered else levels, wanted)  # type: ignore
         if not 2 <= len(values) <= 10:
-            raise QuestionError(f"{wanted}, not {brief(levels)}")
+            raise QuestionError(f"{wanted}, not {short_repr(levels)}")
         described = tuple(_description(f"level {i}", level) for i, level in enumerate(values))
         self.__attrs_init__(text, described, values)  # type: ignore[arg-type]
 

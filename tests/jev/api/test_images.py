@@ -15,7 +15,7 @@ from _pinrun.files.artifacts import Artifact
 from jevstyle._cli import main
 from jevstyle._files.pins import RELEASES
 from jevstyle._network.torch.tower import Tower
-from jevstyle._pure.images.pixels import Picture
+from jevstyle._pure.images.pixels import ResizedImage
 from jevstyle.testing import scripted
 from tests.jev.pictures import (
     CASES,
@@ -72,7 +72,7 @@ def test_the_authors_answers(name, engine_kind):
 @pytest.mark.parametrize(("dtype", "error"), [("bfloat16", 0.004), ("int8", 0.012)])
 def test_lower_precisions_stay_near(dtype, error, engine_kind):
     """`error` is that of one product. The tower rounds ten, and their errors add as noise does."""
-    case, picture = CASES["object_state_jpeg"], Picture(np.asarray(noise(96, 160)))
+    case, picture = CASES["object_state_jpeg"], ResizedImage(np.asarray(noise(96, 160)))
     squares = []
     for model in (open_seeing(), open_seeing(dtype=dtype)):
         probabilities = model.decide(**case["input"]).probabilities

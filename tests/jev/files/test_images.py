@@ -19,7 +19,7 @@ PNG, JPEG = encoded(IMAGE), encoded(IMAGE, "JPEG")
 
 
 def pixels(item, root=None):
-    return open_image("it", item, root).picture(None).pixels
+    return open_image("it", item, root).decode(None).pixels
 
 
 def claiming(width, height):
@@ -91,7 +91,7 @@ SMALL = [encoded(noise(8, 8), kind) for kind in ("PNG", "JPEG", "GIF", "WEBP", "
 def test_any_damage_gives_pixels_or_our_error(data, place, new, dropped):
     place %= len(data)
     try:
-        found = open_image("it", data[:place] + new + data[place + dropped :], None).picture(4096)
+        found = open_image("it", data[:place] + new + data[place + dropped :], None).decode(4096)
     except jevstyle.InputError as error:
         assert str(error).startswith("it ")
     else:

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle._api import jobs
-from jevstyle._network.backend import Block, BlockMemory, Reading
+from jevstyle._network.backend import Block, CacheBlock, Reading
 from jevstyle._network.positions import positions
 from jevstyle._network.scorer import Request
-from jevstyle._pure.images.pixels import Inset, Picture
+from jevstyle._pure.images.pixels import ImageSpan, ResizedImage
 from tests.jev.pictures import PLAIN, TALL, WIDE, open_seeing
 
 SIDE = st.integers(1, 4)
@@ -18,20 +18,22 @@ SIDE = st.integers(1, 4)
 @given(st.lists(st.tuples(st.integers(1, 5), SIDE, SIDE), max_size=3), st.integers(1, 9))
 def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches, block_size):
     monkeypatch.setattr("jevstyle._pure.protocols.jev_style.BLOCK_SIZE", block_size)
-    expected, insets, p = [], [], 0
+    expected, image_spans, p = [], [], 0
     for words, rows, columns in stretches:
         expected += [[p + i] * 3 for i in range(words)]
         p += words
-        insets.append(Inset(Picture(np.zeros((32 * rows, 32 * columns, 3), "u1")), len(expected)))
+        image_spans.append(
+            ImageSpan(ResizedImage(np.zeros((32 * rows, 32 * columns, 3), "u1")), len(expected))
+        )
         expected += [[p, p + r, p + c] for r in range(rows) for c in range(columns)]
         p += max(rows, columns)
     expected.append([p] * 3)
 
-    *leading, last = Request((0,) * len(expected), [], insets).state
+    *leading, last = Request((0,) * len(expected), [], image_spans).state
     found, past = [], ()
     for block in leading:
         found += positions(Reading(past, block, (), True)).tolist()
-        past += (BlockMemory(len(block.tokens), (), block.lag),)
+        past += (CacheBlock(len(block.tokens), (), block.rope_delta),)
     found += positions(Reading(past, last, (Block((0, 0)), Block((0,))), False)).tolist()
     assert found == [*expected, [p + 1] * 3, [p + 2] * 3, [p + 1] * 3]
 

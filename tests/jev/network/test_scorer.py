@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jevstyle import UnavailableError
-from jevstyle._network import passes
+from jevstyle._network import scheduler
 from jevstyle._network.backend import Footprint
 from jevstyle._network.scorer import Request, Scorer
-from jevstyle._pure import render
+from jevstyle._pure.protocols import jev_style
 from jevstyle._pure.protocols.jev_style import Head, Layout
 from tests.jev.tiny import TokenBackend
 
@@ -75,7 +75,7 @@ def test_every_slot_sees_its_own_state_and_head_in_bounded_passes(calls, room, c
     backend.pass_tokens = room
     scorer = Scorer(backend, cache_bytes)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(render, "BLOCK_SIZE", 4)
+        patch.setattr(jev_style, "BLOCK_SIZE", 4)
         for requests in calls:
             for asked, found in zip(requests, scorer.score(requests, hidden=True), strict=True):
                 right = [[expected(asked.prefix, x) for x in shown] for shown in asked.questions]
@@ -86,7 +86,7 @@ def test_every_slot_sees_its_own_state_and_head_in_bounded_passes(calls, room, c
         sizes = [sum(len(block.tokens) for block in each.blocks) for each in readings]
         assert min(sizes) > 0
         assert sum(sizes) <= room
-        assert len(sizes) * max(sizes) <= passes.PADDING * room
+        assert len(sizes) * max(sizes) <= scheduler.PADDING * room
         assert all(each.trunk.tokens for each in readings if each.remember)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle._network.backend import Block
-from jevstyle._network.prefix_cache import StateCache, block_keys
+from jevstyle._network.prefix_cache import PrefixCache, block_keys
 from tests.jev.tiny import STATE, StubBackend, open_tiny, stubbed
 
 
@@ -26,7 +26,7 @@ BLOCK = st.sampled_from([(1,), (1, 1), (2, 2, 2)])
 
 @given(st.lists(st.lists(BLOCK, min_size=1, max_size=4), max_size=12), st.integers(0, 14))
 def test_any_sequence_of_states_gets_its_own_memories_within_the_bound(states, bound):
-    cache = StateCache(bound)
+    cache = PrefixCache(bound)
     for blocks in states:
         past, _ = recall(cache, blocks)
         assert [m.history for m in past] == [tuple(blocks[: i + 1]) for i in range(len(blocks))]
@@ -37,7 +37,7 @@ def test_any_sequence_of_states_gets_its_own_memories_within_the_bound(states, b
 
 
 def test_the_least_recently_used_state_goes_first_and_an_oversized_one_evicts_nothing():
-    cache = StateCache(2)
+    cache = PrefixCache(2)
     a, b, c, huge = [(1,)], [(2,)], [(3,)], [(4, 4, 4)]
     kept = [recall(cache, state)[1] for state in (a, b, a, c, huge, huge, a, c, b)]
     assert kept == [0, 0, 1, 0, 0, 0, 1, 1, 0]

@@ -8,7 +8,7 @@ import pytest
 
 from _pinrun.strict_json import Fields
 from jevstyle import Choice, InputBudgetError, InputError, NonFiniteScoreError, Noul
-from jevstyle._pure.job import assemble, gather, make_job, make_jobs, pose
+from jevstyle._pure.job import assemble, gather, make_job, make_jobs, render_question
 from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.readout_config import Release
 from jevstyle._pure.settings import Settings
@@ -26,7 +26,9 @@ def protocol(readout=READOUT, **options):
 
 def job_of(state, questions, max_tokens=None, **options):
     given = protocol(**options)
-    return make_job(*given, state, (pose(*given, each) for each in questions), max_tokens)
+    return make_job(
+        *given, state, (render_question(*given, each) for each in questions), max_tokens
+    )
 
 
 @pytest.mark.parametrize("case", VECTORS["cases"], ids=lambda case: case["name"])
@@ -34,8 +36,8 @@ def test_the_original_scores_give_the_original_result(case):
     given = case["input"]
     question = as_question(given["question"], given.get("options"), given.get("qtype"))
     job = job_of(given["state"], [question], temperature=given.get("temperature"))
-    scores = gather(job.posed[0], [list(case["result"]["scores"].values())])
-    decision, warning = assemble(job, job.posed[0], scores, "none")
+    scores = gather(job.rendered[0], [list(case["result"]["scores"].values())])
+    decision, warning = assemble(job, job.rendered[0], scores, "none")
     assert_same_result(decision, case["result"], tolerance=1e-14)
     assert (job.tokens, warning) == (case["result"]["input_tokens"], None)
 
@@ -68,17 +70,17 @@ def test_a_total_counts_the_state_once_and_stops_at_the_first_question_over_it()
 
 
 def test_scores_and_hidden_states_return_from_their_rotations():
-    posed = pose(*protocol(order_free=True), Choice("?", ["c", "a", "b"]))
+    rendered = render_question(*protocol(order_free=True), Choice("?", ["c", "a", "b"]))
     shown = ["abc", "bca", "cab"]
-    for layout, names in zip(posed.layouts, shown, strict=True):
+    for layout, names in zip(rendered.layouts, shown, strict=True):
         text = TOKENIZER.decode(layout.heads[0].blocks[0])
         assert text.endswith("".join(f"- {name} ->\n" for name in names))
     scores = [[ord(name) + turn for name in names] for turn, names in enumerate(shown)]
-    found = gather(posed, scores, np.array(scores)[:, :, None])
+    found = gather(rendered, scores, np.array(scores)[:, :, None])
     assert found.readings == ((99, 97, 98), (100, 98, 99), (101, 99, 100))
     assert found.hidden.tolist() == [[100], [98], [99]]
     with pytest.raises(NonFiniteScoreError):
-        gather(posed, [[0, 0, np.nan]] * 3)
+        gather(rendered, [[0, 0, np.nan]] * 3)
 
 
 @pytest.mark.parametrize("bad", [None, np.nan, b"x", "7" * 26_000], ids=type)

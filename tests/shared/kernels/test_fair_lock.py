@@ -3,11 +3,11 @@ import time
 
 import pytest
 
-from _pinrun.kernels.device.fair_lock import Turns, turns_on
+from _pinrun.kernels.device.fair_lock import FairLock, device_lock
 
 
 def test_threads_get_their_turns_in_the_order_in_which_they_asked():
-    turns, order, threads = Turns(), [], []
+    turns, order, threads = FairLock(), [], []
 
     def take(name):
         with turns:
@@ -26,7 +26,7 @@ def test_threads_get_their_turns_in_the_order_in_which_they_asked():
 
 
 def test_a_thread_that_is_interrupted_while_it_waits_leaves_the_line(monkeypatch):
-    turns = Turns()
+    turns = FairLock()
 
     def interrupted(predicate):
         raise KeyboardInterrupt
@@ -38,6 +38,6 @@ def test_a_thread_that_is_interrupted_while_it_waits_leaves_the_line(monkeypatch
 
 
 def test_only_models_on_mps_share_their_turns():
-    assert turns_on("mps") is turns_on("mps:0")
-    assert turns_on("cpu") is not turns_on("cpu")
-    assert turns_on("cuda:0") is not turns_on("cuda:0")
+    assert device_lock("mps") is device_lock("mps:0")
+    assert device_lock("cpu") is not device_lock("cpu")
+    assert device_lock("cuda:0") is not device_lock("cuda:0")
