@@ -179,7 +179,7 @@ class _Zeros(Backend[_Array]):
     def run(self, readings: Sequence[Reading[_Array]]) -> Outputs[_Array]:
         wanted = sum(len(block.wanted) for reading in readings for block in reading.blocks)
         memories = tuple(
-            CacheBlock[_Array](len(reading.trunk.tokens), ()) if reading.remember else None
+            CacheBlock[_Array](len(reading.prefix.tokens), ()) if reading.remember else None
             for reading in readings
         )
         return Outputs(np.zeros(wanted, np.float32), np.zeros((wanted, 1), np.float32), memories)

@@ -78,9 +78,9 @@ def two_billion(request, monkeypatch):
 
 
 def decide(backend, states, tokens, questions):
-    branches = (Block((1,) * 40, (30, 39)),) * questions
+    suffixes = (Block((1,) * 40, (30, 39)),) * questions
     with Operations() as seen:
-        backend.run([Reading((), Block((1,) * tokens), branches, True)] * states)
+        backend.run([Reading((), Block((1,) * tokens), suffixes, True)] * states)
     return seen
 
 

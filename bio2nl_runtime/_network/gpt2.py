@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from _pinrun.batch import Block, SequenceGroup
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.embedding import Embedding
 from _pinrun.kernels.ops.linear import Linear, linear, normed
 from _pinrun.kernels.ops.norm import Norm
-from _pinrun.kernels.ops.packing import Family, Packing, Run
 from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._pure.packing import Segment
 
@@ -23,7 +24,7 @@ def _norm(weights: Weights, name: str, engine: Engine) -> Norm:
     return Norm(engine, scale, bias, weights.config.epsilon)
 
 
-class Block:
+class Layer:
     def __init__(self, weights: Weights, layer: int, engine: Engine) -> None:
         config, width = weights.config, weights.config.width
 
@@ -69,25 +70,25 @@ class Gpt2:
         self.batch_tokens = 256 * 512 if engine.few_shapes else 4096
         self._tokens = Embedding(engine.exact(), weights.backbone["wte.weight"])
         self._positions = Embedding(engine.exact(), weights.backbone["wpe.weight"])
-        self._blocks = [Block(weights, layer, engine) for layer in range(weights.config.layers)]
+        self._layers = [Layer(weights, layer, engine) for layer in range(weights.config.layers)]
         self._norm = _norm(weights, "ln_f", engine)
 
     def __call__(self, batch: Sequence[Segment]) -> Tensor:
         """The final states of the tokens that are read, and then any spare rows of the engine's."""
-        packing = Packing(self._engine, _families(batch))
-        x = self._tokens(packing.on_device([token for segment in batch for token in segment.ids]))
+        packing = DeviceBatch(self._engine, _groups(batch))
+        x = self._tokens(packing.on_device(packing.input_ids))
         x += self._positions(packing.on_device(packing.positions))
         attention = Attention(packing, causal=True)
-        for block in self._blocks[:-1]:
-            x = block(x, attention)
-        return self._norm(self._blocks[-1](x, Attention(packing, causal=True, only_wanted=True)))
+        for layer in self._layers[:-1]:
+            x = layer(x, attention)
+        return self._norm(self._layers[-1](x, Attention(packing, causal=True, only_wanted=True)))
 
 
-def _families(batch: Sequence[Segment]) -> list[Family]:
-    runs: list[list[Run]] = []
+def _groups(batch: Sequence[Segment]) -> list[SequenceGroup]:
+    runs: list[list[Block]] = []
     for segment in batch:
         length = len(segment.ids)
         if not segment.start:
             runs.append([])
-        runs[-1].append(Run(length, range(length - segment.outputs, length)))
-    return [Family(trunk, branches) for trunk, *branches in runs]
+        runs[-1].append(Block(segment.ids, range(length - segment.outputs, length)))
+    return [SequenceGroup(prefix, suffixes) for prefix, *suffixes in runs]

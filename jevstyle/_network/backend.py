@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from _pinrun import batch
 from jevstyle._pure.config import Architecture, AttentionShape
 from jevstyle._pure.images.pixels import ImageSpan
 
@@ -68,16 +69,9 @@ class Footprint:
 
 
 @attrs.frozen
-class Block:
-    """Token ids that are read together, and the ascending positions whose output is needed.
+class Block(batch.Block):
+    """A block that may hold image tokens, which only a backend with a vision tower is given."""
 
-    Attributes:
-        image_spans: The images that reach into it, in order. Only a state has any, and only a backend
-            with a vision tower is given them.
-    """
-
-    tokens: Sequence[int]
-    wanted: Sequence[int] = ()
     image_spans: tuple[ImageSpan, ...] = ()
 
     @property
@@ -93,19 +87,19 @@ class Reading(Generic[ArrayT]):
 
     Attributes:
         past: The memory of every earlier block, in order.
-        trunk: The block that follows the past. It has no tokens if the past is the whole state.
-        branches: Blocks that each follow the trunk, and never see one another. None is empty.
-        remember: Whether the trunk's memory is asked for. Never set for an empty trunk.
+        prefix: The block that follows the past. It has no tokens if the past is the whole state.
+        suffixes: Blocks that each follow the prefix, and never see one another. None is empty.
+        remember: Whether the prefix's memory is asked for. Never set for an empty prefix.
     """
 
     past: tuple[CacheBlock[ArrayT], ...]
-    trunk: Block
-    branches: tuple[Block, ...]
+    prefix: Block
+    suffixes: tuple[Block, ...]
     remember: bool
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        return (self.trunk, *self.branches)
+        return (self.prefix, *self.suffixes)
 
     @property
     def past_length(self) -> int:
@@ -118,12 +112,12 @@ class Reading(Generic[ArrayT]):
 
 @attrs.frozen(eq=False)
 class Outputs(Generic[ArrayT]):
-    """The result of a pass. Wanted tokens come reading by reading, the trunk's first.
+    """The result of a pass. Wanted tokens come reading by reading, the prefix's first.
 
     Attributes:
         scores: Each wanted token's yes-minus-no score.
         hidden: Their final, normed hidden states: [wanted, width].
-        memories: For each reading its trunk's memory, if that was asked for.
+        memories: For each reading its prefix's memory, if that was asked for.
     """
 
     scores: NDArray[np.float32]

@@ -69,15 +69,15 @@ class _Size:
     tokens: int = 0
     pasts: _Rows = _Rows()
     readings: _Rows = _Rows()
-    branches: _Rows = _Rows()
+    suffixes: _Rows = _Rows()
 
     def plus(self, reading: Reading[ArrayT]) -> "_Size":
-        trunk, *branches = (len(block.tokens) for block in reading.blocks)
+        prefix, *suffixes = (len(block.tokens) for block in reading.blocks)
         return _Size(
-            self.tokens + trunk + sum(branches),
+            self.tokens + prefix + sum(suffixes),
             self.pasts.plus(reading.past_length),
-            self.readings.plus(trunk + sum(branches)),
-            self.branches.plus(*branches),
+            self.readings.plus(prefix + sum(suffixes)),
+            self.suffixes.plus(*suffixes),
         )
 
     def fits(self, tokens: int) -> bool:
@@ -85,7 +85,7 @@ class _Size:
             self.tokens <= tokens
             and self.pasts.fit(PAST_PADDING * tokens)
             and self.readings.fit(PADDING * tokens)
-            and self.branches.fit(PADDING * tokens)
+            and self.suffixes.fit(PADDING * tokens)
         )
 
 
@@ -145,20 +145,20 @@ class Passes(Generic[ArrayT]):
         self._timing.state_tokens += sum(len(block.tokens) for block in blocks)
         self._timing.reused_tokens += sum(memory.length for memory in past)
 
-        *leading, trunk = blocks[len(past) :] or [Block(())]
+        *leading, prefix = blocks[len(past) :] or [Block(())]
         for block in leading:
             past = yield from self._advance(_Entry(Reading(past, block, (), True), [None], keys))
         short = [answer for answer in answers if len(answer.head.blocks) == 1]
         long = [answer for answer in answers if len(answer.head.blocks) > 1]
         short.sort(key=lambda answer: head_length(answer.head))
-        groups = list(self._groups(trunk, short))
-        if trunk.tokens and (long or len(groups) > 1):
+        groups = list(self._groups(prefix, short))
+        if prefix.tokens and (long or len(groups) > 1):
             past = yield from self._advance(
-                _asking(past, trunk, groups.pop(0), keys, remember=True)
+                _asking(past, prefix, groups.pop(0), keys, remember=True)
             )
-            trunk = Block(())
+            prefix = Block(())
         for group in filter(None, groups):
-            yield from self._add(_asking(past, trunk, group, keys, remember=False))
+            yield from self._add(_asking(past, prefix, group, keys, remember=False))
         for answer in long:
             yield from self._read_long(past, answer)
 
@@ -179,11 +179,11 @@ class Passes(Generic[ArrayT]):
                 self._cached.add(key)
         return keys
 
-    def _groups(self, trunk: Block, answers: Sequence[Answer]) -> Iterator[list[Answer]]:
-        """Runs of heads that fit in a pass. The first shares it with the trunk, if any can."""
+    def _groups(self, prefix: Block, answers: Sequence[Answer]) -> Iterator[list[Answer]]:
+        """Runs of heads that fit in a pass. The first shares it with the prefix, if any can."""
         room = self._backend.pass_tokens
         group: list[Answer] = []
-        tokens, rows = len(trunk.tokens), _Rows()
+        tokens, rows = len(prefix.tokens), _Rows()
         for answer in answers:
             length = head_length(answer.head)
             if tokens and (tokens + length > room or not rows.plus(length).fit(PADDING * room)):
@@ -198,15 +198,15 @@ class Passes(Generic[ArrayT]):
         if self._waiting and not self._size.plus(reading).fits(self._backend.pass_tokens):
             yield from self._run()
         self._size = self._size.plus(reading)
-        if reading.trunk.tokens and len(reading.past) < len(entry.keys):
-            total = self._remembered + self._backend.footprint.nbytes(len(reading.trunk.tokens))
+        if reading.prefix.tokens and len(reading.past) < len(entry.keys):
+            total = self._remembered + self._backend.footprint.nbytes(len(reading.prefix.tokens))
             if total <= REMEMBERED_BYTES:
                 self._remembered = total
                 entry = attrs.evolve(entry, reading=attrs.evolve(reading, remember=True))
         self._waiting.append(entry)
 
     def _advance(self, entry: _Entry[ArrayT]) -> Steps[Past[ArrayT]]:
-        """Read a trunk at once, and give the past that ends with it."""
+        """Read a prefix at once, and give the past that ends with it."""
         yield from self._add(entry)
         memory = (yield from self._run())[-1]
         if memory is None:
@@ -243,14 +243,14 @@ class Passes(Generic[ArrayT]):
 
 def _asking(
     past: Past[ArrayT],
-    trunk: Block,
+    prefix: Block,
     answers: Sequence[Answer],
     keys: Sequence[bytes],
     *,
     remember: bool,
 ) -> _Entry[ArrayT]:
-    branches = tuple(block for answer in answers for block in _blocks(answer.head))
-    return _Entry(Reading(past, trunk, branches, remember), [None, *answers], keys)
+    suffixes = tuple(block for answer in answers for block in _blocks(answer.head))
+    return _Entry(Reading(past, prefix, suffixes, remember), [None, *answers], keys)
 
 
 def _blocks(head: Head) -> list[Block]:

@@ -84,18 +84,18 @@ class TokenBackend(Backend):
         scores, memories = [], []
         for reading in readings:
             past = [token for memory in reading.past for token in memory.layers[0][0].tolist()]
-            trunk = reading.trunk
-            scores += self._judge(past, trunk) if trunk.wanted else []
-            for branch in reading.branches:
-                scores += self._judge([*past, *trunk.tokens], branch)
-            kept = np.array(trunk.tokens, np.int64), np.empty(0)
-            memories.append(CacheBlock(len(trunk.tokens), (kept,)) if reading.remember else None)
+            prefix = reading.prefix
+            scores += self._judge(past, prefix) if prefix.wanted else []
+            for suffix in reading.suffixes:
+                scores += self._judge([*past, *prefix.tokens], suffix)
+            kept = np.array(prefix.tokens, np.int64), np.empty(0)
+            memories.append(CacheBlock(len(prefix.tokens), (kept,)) if reading.remember else None)
         found = np.array(scores, float)
         return Outputs(found, found[:, None].astype(np.float32), tuple(memories))
 
 
 class StubBackend(TokenBackend):
-    """Gives slot `i` of `n` the score `score(i, n)`, and records its trunks and branches."""
+    """Gives slot `i` of `n` the score `score(i, n)`, and records its prefixes and suffixes."""
 
     def __init__(self, score=lambda index, count: 0.0):
         super().__init__(lambda _, b: [score(i, len(b.wanted)) for i in range(len(b.wanted))])
@@ -104,8 +104,8 @@ class StubBackend(TokenBackend):
 
     def run(self, readings):
         for reading in readings:
-            self.blocks_read += [len(reading.trunk.tokens)] if reading.trunk.tokens else []
-            self.heads_scored += [Head((each.tokens,), each.wanted) for each in reading.branches]
+            self.blocks_read += [len(reading.prefix.tokens)] if reading.prefix.tokens else []
+            self.heads_scored += [Head((each.tokens,), each.wanted) for each in reading.suffixes]
         return super().run(readings)
 
 

@@ -8,19 +8,23 @@ import attrs
 import torch
 from torch import Tensor
 
+from _pinrun.batch import Block, SequenceGroup
 from _pinrun.kernels.device.engine import Engine, Precision
 from _pinrun.kernels.native.library import Library
 from _pinrun.kernels.ops.activations import ACTIVATIONS
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.dots import dots
 from _pinrun.kernels.ops.linear import gated_linear, linear, normed
 from _pinrun.kernels.ops.norm import Norm
-from _pinrun.kernels.ops.packing import Family, Packing, Run
 from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
 from _pinrun.kernels.ops.rotary import Rotary
 
-_FAMILIES = (Family(Run(19), (Run(3), Run(1)), past=41), Family(Run(2)))
+_GROUPS = (
+    SequenceGroup(Block(range(19)), (Block(range(3)), Block(range(1))), past=41),
+    SequenceGroup(Block(range(2))),
+)
 _ROWS, _PAST = 25, 41
 
 
@@ -49,7 +53,7 @@ def _rotation(engine: Engine) -> Tensor:
 
 def _attention(engine: Engine) -> Tensor:
     keys, values = _numbers(_ROWS + _PAST, 2, 2, 13).unbind(1)
-    attention = Attention(Packing(engine, _FAMILIES), causal=True)
+    attention = Attention(DeviceBatch(engine, _GROUPS), causal=True)
     return attention(4 * _numbers(_ROWS, 4, 13), keys, values)
 
 
@@ -57,7 +61,7 @@ def _delta_rule(engine: Engine) -> Tensor:
     norm, decay = Norm(engine, _numbers(11), None, 1e-2), _numbers(2)
     layer = DeltaLayer(_numbers(4, 44), decay - 1, decay, norm, key_heads=1)
     rows, pasts = (_numbers(_ROWS, n) for n in (44, 22, 4)), [(2, 3, 44), (2, 2, 11, 11)]
-    results = DeltaRule(Packing(engine, _FAMILIES), 4)(layer, *rows, *starmap(_numbers, pasts))
+    results = DeltaRule(DeviceBatch(engine, _GROUPS), 4)(layer, *rows, *starmap(_numbers, pasts))
     return torch.cat([result.flatten() for result in results])
 
 

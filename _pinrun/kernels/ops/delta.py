@@ -16,10 +16,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from _pinrun.batch import Indices, joined
 from _pinrun.kernels.native.library import Checked, Library, checked
 from _pinrun.kernels.ops.delta_chunks import Chunks
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.norm import Norm
-from _pinrun.kernels.ops.packing import Indices, Packing, joined
 
 LENGTH_EPSILON = 1e-6
 
@@ -31,7 +32,7 @@ class DeltaLayer:
     Attributes:
         taps: The convolution, [width, channels].
         decay_scale: For each value head. With a rate r, its decay is exp(scale softplus(r + bias)).
-        key_heads: Each serves a run of neighbouring value heads.
+        key_heads: Each serves a span of neighbouring value heads.
     """
 
     taps: Tensor
@@ -44,8 +45,8 @@ class DeltaLayer:
 class DeltaRule:
     """What follows what, worked out once for all the layers of a pass."""
 
-    def __init__(self, packing: Packing, convolution_width: int) -> None:
-        self._packing = packing
+    def __init__(self, batch: DeviceBatch, convolution_width: int) -> None:
+        self._batch = batch
         self._width = convolution_width
 
     def __call__(
@@ -57,17 +58,17 @@ class DeltaRule:
         recent: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """The outputs, and each family's state after its trunk. They may overwrite their likes.
+        """The outputs, and each group's state after its prefix. They may overwrite their likes.
 
         Args:
             inputs: [rows, channels]: queries, keys and values, before the convolution.
             gates: [rows, value heads * value size].
             rates: [rows, 2 * value heads]: those of the decays, then the strengths' logits.
-            recent: [families, width - 1, channels]: the last inputs of each family's past.
-            states: [families, value heads, key size, value size], at the end of each past.
+            recent: [groups, width - 1, channels]: the last inputs of each group's past.
+            states: [groups, value heads, key size, value size], at the end of each past.
         """
         inputs, recent = inputs.float(), recent.flatten(0, 1)
-        if library := self._packing.engine.library:
+        if library := self._batch.engine.library:
             return self._native(library, layer, inputs, gates.float(), rates, recent, states)
         _, heads, key_size, _ = states.shape
         source, windows = torch.cat([inputs, recent]), self._windows.unbind(1)
@@ -91,26 +92,26 @@ class DeltaRule:
         return layer.norm(read).flatten(1).mul_(gates), states
 
     def last_inputs(self, inputs: Tensor, recent: Tensor) -> Tensor:
-        """What `recent` is after each family's trunk."""
+        """What `recent` is after each group's prefix."""
         rows, own = self._last_rows, len(inputs)
         earlier = recent.flatten(0, 1)[(rows - own).clamp_(min=0)]
         return torch.where(rows[..., None] < own, inputs[rows.clamp(max=own - 1)], earlier)
 
     @cached_property
     def _chunks(self) -> Chunks:
-        return Chunks(self._packing)
+        return Chunks(self._batch)
 
     @cached_property
     def _lineages(self) -> list[Indices]:
-        """For each run, the rows of the inputs just before it, then its own.
+        """For each span, the rows of the inputs just before it, then its own.
 
         The rows of `recent` count as following those of the pass.
         """
         before, lineages = self._width - 1, []
-        for run in self._packing.runs:
-            recent = self._packing.rows + run.family * before + np.arange(before)
-            earlier = joined([recent, run.trunk[max(0, len(run.trunk) - before) :]])
-            lineages.append(joined([earlier[len(earlier) - before :], run.rows]))
+        for span in self._batch.spans:
+            recent = self._batch.rows + span.group * before + np.arange(before)
+            earlier = joined([recent, span.prefix[max(0, len(span.prefix) - before) :]])
+            lineages.append(joined([earlier[len(earlier) - before :], span.rows]))
         return lineages
 
     @cached_property
@@ -120,23 +121,23 @@ class DeltaRule:
             joined([rows[tap : len(rows) - self._width + 1 + tap] for rows in self._lineages])
             for tap in range(self._width)
         ]
-        return self._packing.on_device(np.stack(taps, 1))
+        return self._batch.on_device(np.stack(taps, 1))
 
     @cached_property
     def _last_rows(self) -> Tensor:
-        runs = zip(self._packing.runs, self._lineages, strict=True)
-        return self._packing.table(
-            np.stack([rows[len(r.rows) :] for r, rows in runs if r.is_trunk])
+        spans = zip(self._batch.spans, self._lineages, strict=True)
+        return self._batch.table(
+            np.stack([rows[len(r.rows) :] for r, rows in spans if r.is_prefix])
         )
 
     @cached_property
     def _bounds(self) -> tuple[Tensor, Tensor]:
-        """The tables `families` and `bounds` of c/delta.c."""
-        packing = self._packing
-        trunks = [(i, run.family) for i, run in enumerate(packing.runs) if run.is_trunk]
-        families = [(i, 1 + len(packing.families[number].branches)) for i, number in trunks]
-        bounds = [*(run.rows.start for run in packing.runs), packing.tokens]
-        return packing.table(np.array(families, np.int64)), packing.table(joined([bounds]))
+        """The tables `groups` and `bounds` of c/delta.c."""
+        batch = self._batch
+        prefixes = [(i, span.group) for i, span in enumerate(batch.spans) if span.is_prefix]
+        groups = [(i, 1 + len(batch.groups[number].suffixes)) for i, number in prefixes]
+        bounds = [*(span.rows.start for span in batch.spans), batch.tokens]
+        return batch.table(np.array(groups, np.int64)), batch.table(joined([bounds]))
 
     def _native(
         self,
@@ -148,7 +149,7 @@ class DeltaRule:
         recent: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        rows, families = self._packing.rows, len(self._packing.families)
+        rows, groups = self._batch.rows, len(self._batch.groups)
         _, heads, key_size, value_size = states.shape
         if heads % layer.key_heads:
             raise ValueError(f"{heads} value heads cannot share {layer.key_heads} key heads")
@@ -156,7 +157,7 @@ class DeltaRule:
         library.run(
             "delta",
             checked(inputs, rows, channels),
-            checked(recent, families * (self._width - 1), channels),
+            checked(recent, groups * (self._width - 1), channels),
             checked(self._windows, rows, self._width, dtype=torch.int64),
             checked(layer.taps, self._width, channels),
             checked(rates, rows, 2 * heads),
@@ -164,9 +165,9 @@ class DeltaRule:
             checked(layer.decay_bias, heads),
             checked(layer.norm.scale, value_size),
             *map(Checked, self._bounds),
-            checked(states, families, heads, key_size, value_size),
+            checked(states, groups, heads, key_size, value_size),
             checked(gates, rows, heads * value_size),
-            *(rows, families, self._width, layer.key_heads, heads, key_size, value_size),
+            *(rows, groups, self._width, layer.key_heads, heads, key_size, value_size),
             *(LENGTH_EPSILON, layer.norm.epsilon),
         )
         return gates, states

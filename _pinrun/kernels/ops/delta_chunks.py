@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.linear_torch import cast
-from _pinrun.kernels.ops.packing import Packing
 
 CHUNK = 32
 
@@ -23,45 +23,45 @@ _LEAST_LOG_DECAY = -30.0
 
 
 class Chunks:
-    """The runs of a pass, cut into chunks and sorted by how many must come before them.
+    """The spans of a pass, cut into chunks and sorted by how many must come before them.
 
-    States are numbered: first each family's at the start, then the one after each chunk.
+    States are numbered: first each group's at the start, then the one after each chunk.
     """
 
-    def __init__(self, packing: Packing) -> None:
-        self._packing = packing
-        self._families = len(packing.families)
+    def __init__(self, batch: DeviceBatch) -> None:
+        self._batch = batch
+        self._groups = len(batch.groups)
         levels: dict[int, list[tuple[int, range]]] = defaultdict(list)
         for level, number, rows in self._cut():
             levels[level].append((number, rows))
-        self._level_sizes = [packing.engine.rounded(len(levels[i])) for i in range(len(levels))]
-        count = packing.engine.rounded(sum(self._level_sizes))
+        self._level_sizes = [batch.engine.rounded(len(levels[i])) for i in range(len(levels))]
+        count = batch.engine.rounded(sum(self._level_sizes))
 
         rows_of, lengths = np.zeros((count, CHUNK), np.int64), np.zeros((count, 1), np.int64)
-        sources, homes = np.zeros(count, np.int64), np.zeros((packing.tokens, 2), np.int64)
-        trunk_ends, latest = np.arange(self._families), dict[int, int]()
+        sources, homes = np.zeros(count, np.int64), np.zeros((batch.tokens, 2), np.int64)
+        prefix_ends, latest = np.arange(self._groups), dict[int, int]()
         for level, first in enumerate(np.cumsum([0, *self._level_sizes])[:-1]):
             for chunk, (number, rows) in enumerate(levels[level], first):
-                run = packing.runs[number]
+                span = batch.spans[number]
                 rows_of[chunk] = np.minimum(rows.start + np.arange(CHUNK), rows[-1])
                 lengths[chunk], sources[chunk] = (
                     len(rows),
-                    latest.get(number, trunk_ends[run.family]),
+                    latest.get(number, prefix_ends[span.group]),
                 )
                 homes[rows.start : rows.stop] = [(chunk, place) for place in range(len(rows))]
-                latest[number] = self._families + chunk
-                if run.is_trunk:
-                    trunk_ends[run.family] = latest[number]
-        self._rows, self._sources = packing.table(rows_of), packing.table(sources)
-        self._is_token = packing.table(np.arange(CHUNK) < lengths)[:, None, :, None]
-        self._trunk_ends = packing.table(trunk_ends)
-        self._homes = packing.on_device(homes).unbind(1)
+                latest[number] = self._groups + chunk
+                if span.is_prefix:
+                    prefix_ends[span.group] = latest[number]
+        self._rows, self._sources = batch.table(rows_of), batch.table(sources)
+        self._is_token = batch.table(np.arange(CHUNK) < lengths)[:, None, :, None]
+        self._prefix_ends = batch.table(prefix_ends)
+        self._homes = batch.on_device(homes).unbind(1)
 
     def _cut(self) -> Iterator[tuple[int, int, range]]:
-        for number, run in enumerate(self._packing.runs):
-            starts = range(0, len(run.rows), CHUNK)
-            for level, start in enumerate(starts, -(-len(run.trunk) // CHUNK)):
-                yield level, number, run.rows[start : start + CHUNK]
+        for number, span in enumerate(self._batch.spans):
+            starts = range(0, len(span.rows), CHUNK)
+            for level, start in enumerate(starts, -(-len(span.prefix) // CHUNK)):
+                yield level, number, span.rows[start : start + CHUNK]
 
     def __call__(
         self,
@@ -72,8 +72,8 @@ class Chunks:
         strength: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """What each token reads, and the states after the trunks. Inputs are [rows, heads, ...]."""
-        dtype = self._packing.engine.exact().product_dtype()
+        """What each token reads, and the states after the prefixes. Inputs are [rows, heads, ...]."""
+        dtype = self._batch.engine.exact().product_dtype()
         queries, keys, values, log_decay, strength = (
             cast(x, dtype)[self._rows].transpose(1, 2)
             for x in (queries, keys, values, log_decay[..., None], strength[..., None])
@@ -98,7 +98,7 @@ class Chunks:
         )
         chunks, places = self._homes
         return cast(read[chunks, :, places], torch.float32), cast(
-            states[self._trunk_ends], torch.float32
+            states[self._prefix_ends], torch.float32
         )
 
     def _scan(self, first: Tensor, factors: Tensor, terms: Tensor) -> Tensor:
@@ -132,7 +132,7 @@ class Chunks:
         row, column = np.indices((CHUNK, CHUNK))
         stages = range(CHUNK.bit_length() - 1)
         quarters = [((row ^ column) >> stage == 1) & (row > column) for stage in stages]
-        return self._packing.table(np.array([row == column, *quarters], np.float32)).unbind()
+        return self._batch.table(np.array([row == column, *quarters], np.float32)).unbind()
 
 
 def _decay(logarithm: Tensor) -> Tensor:

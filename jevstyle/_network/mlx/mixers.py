@@ -40,7 +40,7 @@ class Attention:
         keys = self._key_norm(self._key(x).reshape(by_head))
         keys = self._rotate(keys, plan.positions).astype(x.dtype)
         values = self._value(x).reshape(by_head)
-        kept = [(keys[trunk.rows], values[trunk.rows]) for trunk in plan.kept]
+        kept = [(keys[prefix.rows], values[prefix.rows]) for prefix in plan.kept]
 
         x, lookup = selection.of(x), selection.lookup
         if lookup is None:
@@ -101,7 +101,7 @@ class DeltaNet:
             if wave is plan.waves[0]:
                 states = mx.concatenate([states, last])
         # Gathered, because a slice would keep the whole batch alive.
-        kept = [(inputs[trunk.recent], states[trunk.state]) for trunk in plan.kept]
+        kept = [(inputs[prefix.recent], states[prefix.state]) for prefix in plan.kept]
 
         x = selection.of(x)
         if not len(x):

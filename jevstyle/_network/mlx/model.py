@@ -129,7 +129,7 @@ class MlxBackend(Backend[mx.array]):
 
         by_trunk = zip(*by_layer, strict=True)
         memories = tuple(
-            CacheBlock(len(reading.trunk.tokens), next(by_trunk)) if reading.remember else None
+            CacheBlock(len(reading.prefix.tokens), next(by_trunk)) if reading.remember else None
             for reading in readings
         )
         return Outputs(np.array(scores), np.array(final), memories)

@@ -1,6 +1,6 @@
 """Where a pass's tokens lie, so that a layer can serve all its readings with the same operations.
 
-The stream has a row for each token: reading by reading, the trunk and then the branches. A mixer
+The stream has a row for each token: reading by reading, the prefix and then the suffixes. A mixer
 gathers those rows into padded batches, by indices that are worked out here once for all layers.
 Padding repeats a reading's own rows, so that a NaN cannot cross from one reading to another.
 """
@@ -57,14 +57,14 @@ class Selection:
 
 @attrs.frozen(eq=False)
 class Wave:
-    """Blocks whose recurrences run side by side: first all trunks, then all branches.
+    """Blocks whose recurrences run side by side: first all prefixes, then all suffixes.
 
     Attributes:
         window: [blocks, lead + longest], the convolution's inputs. They index the stream's,
             followed by a blank lead and that of each of `Plan.latest`.
         rows: [blocks, longest], the window without its lead.
         real: [blocks, longest, 1], false where that is padding.
-        starts: Each block's first state: blank, one of `Plan.latest`, or a trunk's last.
+        starts: Each block's first state: blank, one of `Plan.latest`, or a prefix's last.
     """
 
     window: mx.array
@@ -75,7 +75,7 @@ class Wave:
 
 @attrs.frozen(eq=False)
 class Kept:
-    """A trunk to remember: its tokens, its convolution's last inputs, and its last state."""
+    """A prefix to remember: its tokens, its convolution's last inputs, and its last state."""
 
     rows: mx.array
     recent: mx.array
@@ -109,9 +109,9 @@ class Plan:
 
     def _positions(self) -> Iterator[range]:
         for reading in self._readings:
-            fork = reading.past_length + len(reading.trunk.tokens)
+            fork = reading.past_length + len(reading.prefix.tokens)
             yield range(reading.past_length, fork)
-            yield from (range(fork, fork + len(branch.tokens)) for branch in reading.branches)
+            yield from (range(fork, fork + len(suffix.tokens)) for suffix in reading.suffixes)
 
     def _select(self, chosen: Sequence[Sequence[Sequence[int]]]) -> Selection:
         """`chosen` has positions, for each block of each reading."""
@@ -141,26 +141,26 @@ class Plan:
         return Selection(_indices(rows) if len(rows) < self._size else None, lookup)
 
     def _recurrences(self, lead: int) -> tuple[list[Wave], mx.array, list[Kept]]:
-        trunks: list[tuple[list[int], int]] = []  # each a window and its first state
-        branches: list[tuple[list[int], int]] = []
+        prefixes: list[tuple[list[int], int]] = []  # each a window and its first state
+        suffixes: list[tuple[list[int], int]] = []
         kept = []
         origins = accumulate(int(bool(reading.past)) for reading in self._readings)
-        for reading, (trunk, *rest), origin in zip(
+        for reading, (prefix, *rest), origin in zip(
             self._readings, self._spans, origins, strict=True
         ):
             state = origin if reading.past else 0
             window = [self._size + state * lead + row for row in range(lead)]
-            if trunk:
-                window += trunk
-                trunks.append((window, state))
-                state = len(self.latest) + len(trunks)
+            if prefix:
+                window += prefix
+                prefixes.append((window, state))
+                state = len(self.latest) + len(prefixes)
             recent = window[len(window) - lead :]
-            branches += [([*recent, *branch], state) for branch in rest]
+            suffixes += [([*recent, *suffix], state) for suffix in rest]
             if reading.remember:
-                kept.append(Kept(_indices(trunk), _indices(recent), _indices([state])))
+                kept.append(Kept(_indices(prefix), _indices(recent), _indices([state])))
 
         waves, unwave, filled = [], np.empty(self._size, np.int64), 0
-        for blocks in filter(None, (trunks, branches)):
+        for blocks in filter(None, (prefixes, suffixes)):
             windows, starts = zip(*blocks, strict=True)
             padded, real = _padded(windows), _real([len(each) - lead for each in windows])
             rows = padded[:, lead:]

@@ -33,12 +33,12 @@ class GatedAttention:
         context: ForwardContext,
         attention: Attention,
     ) -> tuple[Tensor, list[LayerCache[Tensor]]]:
-        """The new residual at `attention`'s queries, and the remembered trunks' memories."""
+        """The new residual at `attention`'s queries, and the remembered prefixes' memories."""
         packing, size = context.packing, self._shape.head_size
         keys, values = torch.unflatten(self._key_value(x), 1, (2, -1, size)).unbind(1)
         # Rounded as the cache will hold them, so that a kept state answers as a new one does.
         own = [y.to(self._kept_dtype) for y in (context.rotary(self._key_norm(keys)), values)]
-        kept = zip(*(packing.trunks_of(y, context.remembered) for y in own), strict=True)
+        kept = zip(*(packing.prefixes_of(y, context.remembered) for y in own), strict=True)
         keys, values = (
             packing.with_past(y, [memory[part] for past in pasts for memory in past])
             for part, y in enumerate(own)

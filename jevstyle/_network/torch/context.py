@@ -7,18 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from _pinrun.batch import SequenceGroup
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaRule
-from _pinrun.kernels.ops.packing import Family, Packing, Run
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.rotary import Rotary
-from jevstyle._network.backend import Block, Reading
+from jevstyle._network.backend import Reading
 from jevstyle._network.positions import positions
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
-
-
-def _run(block: Block) -> Run:
-    return Run(len(block.tokens), block.wanted)
 
 
 class ForwardContext:
@@ -45,9 +42,9 @@ class ForwardContext:
         self._readings = readings
         self._axes = axes
         self._layers = architecture.layers
-        self.packing = Packing(
+        self.packing = DeviceBatch(
             engine,
-            [Family(_run(r.trunk), list(map(_run, r.branches)), r.past_length) for r in readings],
+            [SequenceGroup(r.prefix, r.suffixes, r.past_length) for r in readings],
         )
         self.remembered = [number for number, reading in enumerate(readings) if reading.remember]
         self.attention = Attention(self.packing, causal=causal)
@@ -70,7 +67,7 @@ class ForwardContext:
     @cached_property
     def _angles(self) -> Tensor:
         shape = next(shape for shape in self._layers if isinstance(shape, AttentionShape))
-        if any(reading.trunk.image_spans or reading.past_rope_delta for reading in self._readings):
+        if any(reading.prefix.image_spans or reading.past_rope_delta for reading in self._readings):
             places = np.concatenate(list(map(positions, self._readings)))[:, self._axes]
         else:
             places = self.packing.positions[:, None]

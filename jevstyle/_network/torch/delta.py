@@ -42,7 +42,7 @@ class DeltaNet:
         context: ForwardContext,
         attention: Attention,
     ) -> tuple[Tensor, list[LayerCache[Tensor]]]:
-        """The new residual at `attention`'s queries, and the remembered trunks' memories."""
+        """The new residual at `attention`'s queries, and the remembered prefixes' memories."""
         latest = [past[-1] if past else self._blank for past in pasts]
         recent, states = (torch.stack(parts) for parts in zip(*latest, strict=True))
         inputs, gates, rates = self._input(x), self._gate(x), self._rates(x)

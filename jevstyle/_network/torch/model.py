@@ -126,7 +126,7 @@ class TorchBackend(Backend[Tensor]):
         layers = dict(zip(context.remembered, zip(*kept, strict=True), strict=True))
         remembered = tuple(
             CacheBlock(
-                len(each.trunk.tokens), layers[number], each.trunk.rope_delta, unread.get(number)
+                len(each.prefix.tokens), layers[number], each.prefix.rope_delta, unread.get(number)
             )
             if each.remember
             else None
@@ -141,10 +141,10 @@ def _embed_images(
     """Write the images into the embeddings `x`. Gives what is left over, by reading."""
     look, unread, row = cache(tower.__call__), {}, 0
     for number, reading in enumerate(readings):
-        for span in reading.trunk.image_spans:
+        for span in reading.prefix.image_spans:
             squares = reading.past[-1].unread if span.start < 0 else look(span.image)
             assert squares is not None
-            tokens, _ = span.overlap(len(reading.trunk.tokens))
+            tokens, _ = span.overlap(len(reading.prefix.tokens))
             count = tokens.stop - tokens.start
             x[row:][tokens] = squares[:count]
             if count < len(squares):

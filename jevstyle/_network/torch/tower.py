@@ -5,11 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from _pinrun.batch import Block, SequenceGroup
 from _pinrun.kernels.ops.activations import Activation
 from _pinrun.kernels.ops.attention import Attention
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.linear import Linear, linear, normed
 from _pinrun.kernels.ops.norm import Norm
-from _pinrun.kernels.ops.packing import Family, Packing, Run
 from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.images.pixels import ResizedImage
@@ -69,7 +70,7 @@ class Tower:
         """[squares, the text model's width], row by row."""
         down, across = image.grid
         rows, columns, count = MERGE * down, MERGE * across, MERGE * MERGE * image.tokens
-        packing = Packing(self._engine, [Family(Run(count))])
+        packing = DeviceBatch(self._engine, [SequenceGroup(Block(range(count)))])
         # Each patch's row and column, in an order that keeps the patches of a square together.
         by_square = np.indices((rows, columns)).reshape(2, down, MERGE, across, MERGE)
         places = packing.on_device(by_square.transpose(1, 3, 2, 4, 0).reshape(count, 2))

@@ -205,9 +205,9 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
     expected = []
     for reading, memory in zip(readings, outputs.memories, strict=True):
         before = earlier[: len(reading.past)]
-        state = [*before, reading.trunk.tokens]
-        expected += twin(before, reading.trunk) if reading.trunk.wanted else []
-        expected += [found for branch in reading.branches for found in twin(state, branch)]
+        state = [*before, reading.prefix.tokens]
+        expected += twin(before, reading.prefix) if reading.prefix.wanted else []
+        expected += [found for suffix in reading.suffixes for found in twin(state, suffix)]
         assert (memory is not None) == reading.remember
         if memory:
             later = opened.run([Reading((*reading.past, memory), Block(()), (block(4, 0),), False)])

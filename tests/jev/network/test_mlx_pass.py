@@ -13,8 +13,8 @@ mx = pytest.importorskip("mlx.core")
 
 
 def asking(states, questions, *, past=(), remember=False, length=6):
-    branches = tuple(Block(tokens(3 + i % 2, i), (2,)) for i in range(questions))
-    return [Reading(past, Block(tokens(length, i)), branches, remember) for i in range(states)]
+    suffixes = tuple(Block(tokens(3 + i % 2, i), (2,)) for i in range(questions))
+    return [Reading(past, Block(tokens(length, i)), suffixes, remember) for i in range(states)]
 
 
 def test_operations_do_not_grow_with_the_states_or_the_questions(tmp_path, monkeypatch):
@@ -53,8 +53,10 @@ def test_a_nan_stays_in_its_own_reading(tmp_path):
     model = Model(tmp_path, "LFLF")
     model.tensors["embed_tokens.weight"][7] = math.nan
     question = (Block((1, 2), (1,)),)
-    trunks = [(1,), (7, 7, 7, 7, 7), (2, 1)]
-    scores = model.open("mlx").run([Reading((), Block(t), question, False) for t in trunks]).scores
+    prefixes = [(1,), (7, 7, 7, 7, 7), (2, 1)]
+    scores = (
+        model.open("mlx").run([Reading((), Block(t), question, False) for t in prefixes]).scores
+    )
     assert np.isnan(scores).tolist() == [False, True, False]
 
 

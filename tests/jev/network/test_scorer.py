@@ -45,7 +45,7 @@ def expected(prefix, shown):
 
 
 def shapes(backend):
-    """For each pass and reading, the lengths of its past, its trunk and its branches."""
+    """For each pass and reading, the lengths of its past, its prefix and its suffixes."""
     return [
         [(each.past_length, *(len(block.tokens) for block in each.blocks)) for each in readings]
         for readings in backend.passes
@@ -87,7 +87,7 @@ def test_every_slot_sees_its_own_state_and_head_in_bounded_passes(calls, room, c
         assert min(sizes) > 0
         assert sum(sizes) <= room
         assert len(sizes) * max(sizes) <= scheduler.PADDING * room
-        assert all(each.trunk.tokens for each in readings if each.remember)
+        assert all(each.prefix.tokens for each in readings if each.remember)
 
 
 def test_short_states_share_one_pass_with_their_questions(backend):

@@ -31,35 +31,37 @@ def _hadamard(x):
     return (x.reshape(-1, size) @ scipy.linalg.hadamard(size) / size**0.5).reshape(x.shape)
 
 
-def sequences(families):
-    """For each run: its family, the rows of the past and of the trunk before it, and its own."""
+def sequences(groups):
+    """For each run: its group, the rows of the past and of the prefix before it, and its own."""
     row, past_row = 0, 0
-    for number, family in enumerate(families):
-        past, trunk = list(range(past_row, past_row := past_row + family.past)), []
-        for index, run in enumerate([family.trunk, *family.branches]):
-            own = list(range(row, row := row + run.length))
-            yield number, run, past, trunk, own
-            trunk = trunk if index else own
+    for number, group in enumerate(groups):
+        past, prefix = list(range(past_row, past_row := past_row + group.past)), []
+        for index, run in enumerate([group.prefix, *group.suffixes]):
+            own = list(range(row, row := row + len(run.tokens)))
+            yield number, run, past, prefix, own
+            prefix = prefix if index else own
 
 
-def attend(families, queries, own, pasts, *, causal):
+def attend(groups, queries, own, pasts, *, causal):
     """`own` and `pasts` are [rows, 2, key heads, size]: keys, then values."""
     mixed = np.zeros_like(queries)
-    for _, _, past, trunk, rows in sequences(families):
+    for _, _, past, prefix, rows in sequences(groups):
         for place, row in enumerate(rows):
-            seen = np.concatenate([pasts[past], own[trunk + rows[: place + 1 if causal else None]]])
+            seen = np.concatenate(
+                [pasts[past], own[prefix + rows[: place + 1 if causal else None]]]
+            )
             keys, values = seen.repeat(queries.shape[1] // seen.shape[2], 2).swapaxes(0, 1)
             shares = scipy.special.softmax(np.einsum("hd,khd->hk", queries[row], keys), 1)
             mixed[row] = np.einsum("hk,khd->hd", shares, values)
     return mixed
 
 
-def delta(families, taps, scale, key_heads, inputs, gates, log_decay, strength, recent, states):
-    """The outputs; and each family's last inputs and state after its trunk."""
+def delta(groups, taps, scale, key_heads, inputs, gates, log_decay, strength, recent, states):
+    """The outputs; and each group's last inputs and state after its prefix."""
     outputs, ends = np.zeros_like(gates), {}
     _, heads, size, _ = states.shape
-    for family, _, _, _, rows in sequences(families):
-        window, state = ends.get(family, (recent[family], states[family]))
+    for group, _, _, _, rows in sequences(groups):
+        window, state = ends.get(group, (recent[group], states[group]))
         for row in rows:
             window = np.concatenate([window, inputs[row : row + 1]])
             mixed, window = ACTIVATIONS["silu"]((window * taps).sum(0)), window[1:]
@@ -73,5 +75,5 @@ def delta(families, taps, scale, key_heads, inputs, gates, log_decay, strength, 
             read = np.einsum("hk,hkv->hv", q / size**0.5, state)
             normed = scale * read / np.sqrt((read**2).mean(1, keepdims=True) + 1e-3)
             outputs[row] = normed.ravel() * gates[row]
-        ends.setdefault(family, (window, state))
+        ends.setdefault(group, (window, state))
     return outputs, *map(np.stack, zip(*ends.values(), strict=True))

@@ -5,6 +5,7 @@ import warnings
 import pytest
 import torch
 
+from _pinrun.batch import Block
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.kernels.device import choice, hardware, selfcheck
 from _pinrun.kernels.device.choice import choose_engine
@@ -13,7 +14,6 @@ from _pinrun.kernels.native import variants
 from _pinrun.kernels.native.library import checked
 from _pinrun.kernels.ops.linear import linear
 from _pinrun.kernels.ops.linear_torch import OneDnnLinear
-from _pinrun.kernels.ops.packing import Run
 from tests.engines import CPU, make_engine
 
 built = pytest.mark.skipif(not variants.runnable_variants(), reason="the kernels are not built")
@@ -121,7 +121,7 @@ def test_no_wrong_tensor_reaches_a_kernel(tensor):
 @pytest.mark.parametrize("wanted", [[-1], [3], [1, 1], [2, 0]])
 def test_no_wrong_position_reaches_a_kernel(wanted):
     with pytest.raises(ValueError, match="must ascend within 3"):
-        Run(3, wanted)
+        Block(range(3), wanted)
 
 
 def test_unknown_and_absent_devices_are_refused(monkeypatch):

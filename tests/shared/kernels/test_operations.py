@@ -10,15 +10,16 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from _pinrun.batch import Block, SequenceGroup
 from _pinrun.kernels.device import hardware, selfcheck
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops import int8
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaLayer, DeltaRule
+from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.linear import gated_linear, linear, normed
 from _pinrun.kernels.ops.linear_native import quantize
 from _pinrun.kernels.ops.norm import Norm
-from _pinrun.kernels.ops.packing import Family, Packing, Run
 from _pinrun.kernels.ops.rotary import Rotary
 from tests.engines import CPU, make_engine
 from tests.shared.kernels import plain
@@ -46,16 +47,19 @@ heights = st.integers(0, 40)
 @st.composite
 def runs(draw, least):
     length = draw(st.integers(least, 9) | st.sampled_from([31, 33, 50, 130]))
-    return Run(
-        length, sorted(draw(st.sets(st.integers(0, length - 1), max_size=3))) if length else ()
+    return Block(
+        range(length),
+        sorted(draw(st.sets(st.integers(0, length - 1), max_size=3))) if length else (),
     )
 
 
-families = st.lists(
-    st.builds(Family, runs(0), st.lists(runs(1), max_size=3), st.sampled_from([0, 0, 1, 47, 190])),
+groups = st.lists(
+    st.builds(
+        SequenceGroup, runs(0), st.lists(runs(1), max_size=3), st.sampled_from([0, 0, 1, 47, 190])
+    ),
     min_size=1,
     max_size=3,
-).filter(lambda drawn: all(family.trunk.length or family.branches for family in drawn))
+).filter(lambda drawn: all(len(group.prefix.tokens) or group.suffixes for group in drawn))
 
 
 def normal(seed):
@@ -188,14 +192,21 @@ def test_rotary(engine, rows, pairs, rest, seed):
 
 
 @few
-@given(families, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
-@example([Family(Run(260, [259]), past=3), Family(Run(5))], 1, 17, 3, False, 1)
-@example([Family(Run(2))] * 45, 5, 1, 3, True, 1)  # a task takes several heads
-def test_attention(engine, families, key_heads, group, size, causal, seed):
-    draw, packing = normal(seed), Packing(engine, families)
+@given(groups, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
+@example(
+    [SequenceGroup(Block(range(260), [259]), past=3), SequenceGroup(Block(range(5)))],
+    1,
+    17,
+    3,
+    False,
+    1,
+)
+@example([SequenceGroup(Block(range(2)))] * 45, 5, 1, 3, True, 1)  # a task takes several heads
+def test_attention(engine, groups, key_heads, group, size, causal, seed):
+    draw, packing = normal(seed), DeviceBatch(engine, groups)
     queries = draw(packing.rows, key_heads * group, size) * (1 if seed % 4 else 8)
     own, pasts = (draw(n, 2, key_heads, size) for n in (packing.rows, packing.past_rows))
-    expected = plain.attend(families, wide(queries), wide(own), wide(pasts), causal=causal)
+    expected = plain.attend(groups, wide(queries), wide(own), wide(pasts), causal=causal)
     keys, values = torch.cat([own, pasts]).unbind(1)
     for only_wanted, rows in [(False, np.arange(packing.tokens)), (True, packing.wanted)]:
         attention = Attention(packing, causal=causal, only_wanted=only_wanted)
@@ -205,7 +216,7 @@ def test_attention(engine, families, key_heads, group, size, causal, seed):
 
 @pytest.mark.parametrize("part", range(3))
 def test_attention_keeps_a_nan_in_its_family(engine, part):
-    packing = Packing(engine, [Family(Run(3)), Family(Run(60))])
+    packing = DeviceBatch(engine, [SequenceGroup(Block(range(3))), SequenceGroup(Block(range(60)))])
     inputs = normal(0)(3, packing.rows, 1, 8)
     inputs[part, 0] = torch.nan
     found = Attention(packing, causal=True)(*inputs)
@@ -213,20 +224,20 @@ def test_attention_keeps_a_nan_in_its_family(engine, part):
 
 
 @few
-@given(families, st.integers(1, 2), st.integers(1, 2), st.integers(1, 20), widths, seeds)
-def test_delta_rule(engine, families, key_heads, group, key_size, value_size, seed):
-    draw, packing = normal(seed), Packing(engine, families)
+@given(groups, st.integers(1, 2), st.integers(1, 2), st.integers(1, 20), widths, seeds)
+def test_delta_rule(engine, groups, key_heads, group, key_size, value_size, seed):
+    draw, packing = normal(seed), DeviceBatch(engine, groups)
     heads, width, value_size = key_heads * group, 1 + seed % 5, min(value_size, 70)
     channels, rows = 2 * key_heads * key_size + heads * value_size, packing.rows
     taps, scale = draw(width, channels), draw(value_size)
-    inputs, recent = draw(rows, channels), draw(len(families), width - 1, channels)
+    inputs, recent = draw(rows, channels), draw(len(groups), width - 1, channels)
     rates, bias = 8 * draw(rows, 2, heads), draw(heads)
     speed = -draw(heads).abs() * [0, 0.1, 200][seed % 3]
     log_decay = wide(speed) * np.logaddexp(0, wide(rates[:, 0] + bias))
     gates, strength = draw(rows, heads * value_size), wide(rates[:, 1].sigmoid())
-    states = draw(len(families), heads, key_size, value_size)
+    states = draw(len(groups), heads, key_size, value_size)
     given = wide(inputs), wide(gates), log_decay, strength, wide(recent), wide(states)
-    expected = plain.delta(families, wide(taps), wide(scale), key_heads, *given)
+    expected = plain.delta(groups, wide(taps), wide(scale), key_heads, *given)
 
     rule, norm = DeltaRule(packing, width), Norm(engine, scale, None, 1e-3)
     layer = DeltaLayer(taps, speed, bias, norm, key_heads)
@@ -261,10 +272,15 @@ def test_a_row_gives_the_same_bits_in_any_batch(engine, library, precision):
         assert torch.equal(layer(x[rows]), whole[rows])
 
 
-def test_a_kept_past_gives_the_same_bits_as_a_trunk(engine, library):
+def test_a_kept_past_gives_the_same_bits_as_a_prefix(engine, library):
     queries, keys, values = normal(0)(3, 80, 2, 16)
-    together = Attention(Packing(engine, [Family(Run(70), [Run(10)])]), causal=False)
-    apart = Attention(Packing(engine, [Family(Run(0), [Run(10)], past=70)]), causal=False)
+    together = Attention(
+        DeviceBatch(engine, [SequenceGroup(Block(range(70)), [Block(range(10))])]), causal=False
+    )
+    apart = Attention(
+        DeviceBatch(engine, [SequenceGroup(Block(range(0)), [Block(range(10))], past=70)]),
+        causal=False,
+    )
     found = apart(queries[70:], keys.roll(10, 0), values.roll(10, 0))
     assert torch.equal(found, together(queries, keys, values)[70:])
 

@@ -8,10 +8,10 @@
 
 enum { SLICE_VECTORS = 4, SLICE = SLICE_VECTORS * LANES, RUN = 32 };
 
-/* A trunk's rows start at bounds[first], and each of its branches' at the bounds that follow. */
+/* A prefix's rows start at bounds[first], and each of its suffixes' at the bounds that follow. */
 typedef struct {
     Index first, blocks;
-} Family;
+} SequenceGroup;
 
 typedef struct {
     const float *inputs;  /* [rows, channels]: queries, keys and values, before the convolution */
@@ -21,10 +21,10 @@ typedef struct {
     const float *rates;   /* [rows, 2, value_heads]: for the decay, and for the strength */
     const float *decay_scale, *decay_bias; /* [value_heads] */
     const float *scale;                    /* [value_size]: the norm's */
-    const Family *families;
+    const SequenceGroup *groups;
     const Index *bounds;
     float
-        *states;  /* [families, value_heads, key_size, value_size]: before each trunk, then after */
+        *states;  /* [groups, value_heads, key_size, value_size]: before each prefix, then after */
     float *gated; /* [rows, value_heads, value_size]: the gates, then the results */
     Index rows, family_count, width, key_heads, value_heads, key_size, value_size;
     double length_epsilon, norm_epsilon;
@@ -144,7 +144,7 @@ static Index scratch_floats(const Delta *d) {
 
 static void read_family(const void *job, Index number, void *memory) {
     const Delta *d = job;
-    Family family = d->families[number / d->value_heads];
+    SequenceGroup group = d->groups[number / d->value_heads];
     float *scratch = memset(memory, 0, scratch_floats(d) * sizeof(float));
     Run run = {.key_stride = round_up(d->key_size, LANES),
                .value_stride = round_up(d->value_size, SLICE)};
@@ -153,8 +153,8 @@ static void read_family(const void *job, Index number, void *memory) {
     run.values = take(&scratch, RUN * run.value_stride);
     float *state = scratch, *shared = d->states + number * d->key_size * d->value_size;
 
-    for (Index block = 0; block < family.blocks; block++) {
-        const Index *bounds = d->bounds + family.first + block;
+    for (Index block = 0; block < group.blocks; block++) {
+        const Index *bounds = d->bounds + group.first + block;
         copy_state(d, shared, state, true);
         read_block(d, number % d->value_heads, bounds[0], bounds[1], state, &run);
         if (block == 0) copy_state(d, shared, state, false);
