@@ -66,7 +66,7 @@ def tickets(count: int) -> list[dict[str, Any]]:
 
 
 def batch_afresh(model: DecisionModel, states: list[str], question: Choice) -> object:
-    model._scorer._cache.clear()
+    model._engine.scorer._cache.clear()
     return model.decide_batch(states, {"team": question})
 
 
@@ -195,7 +195,7 @@ def longest(report: Report, arguments: argparse.Namespace) -> None:
 def growing(report: Report, arguments: argparse.Namespace) -> None:
     """An agent's log gains a line. On the narrow model, whose attention weighs no less."""
     model = open_ours(arguments, model_of(arguments, narrow=True)[1], "float32")
-    question, tokenizer = Noul("Is this urgent?"), model._parts.tokenizer
+    question, tokenizer = Noul("Is this urgent?"), model._engine.tokenizer
     lines = (f"Step {step}: my parcel is late.\n" for step in itertools.count())
     log = ""
     while len(tokenizer.encode(log)) < 20_000:

@@ -40,7 +40,10 @@ class Transformers:
         }
         model.load_state_dict(tensors, assign=True)
         self._demo = jevstyle.load("demo", device="cpu")  # it lays out text as these models do
-        slot_ids, table = self._demo._settings.release.slot_ids, tensors["embed_tokens.weight"]
+        slot_ids, table = (
+            self._demo._engine.settings.release.slot_ids,
+            tensors["embed_tokens.weight"],
+        )
         self._verdict = table[slot_ids["yes"]].float() - table[slot_ids["no"]].float()
         self._model, self._device = model, device
 
@@ -48,7 +51,7 @@ class Transformers:
     def decide(self, tokens: int) -> list[float]:
         """The scores of `decide_afresh`."""
         prefix, (question,) = read_pieces(pieces(self._demo, tokens - QUESTION_TOKENS), USED_IDS)
-        (head,) = self._demo._renderer.layout(question).heads
+        (head,) = self._demo._engine.renderer.layout(question).heads
         ids = torch.tensor([prefix + head.blocks[0]], device=self._device)
         in_head = torch.arange(ids.shape[1], device=self._device) >= len(prefix)
         mask = (in_head <= in_head[:, None])[None, None]

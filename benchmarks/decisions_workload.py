@@ -191,7 +191,7 @@ def our_dtypes(arguments: argparse.Namespace) -> list[Dtype]:
 
 def decide_afresh(model: jevstyle.DecisionModel, tokens: int) -> list[float]:
     """One question on a state that the model has forgotten."""
-    model._scorer._cache.clear()
+    model._engine.scorer._cache.clear()
     return model.score_pieces(pieces(model, tokens - QUESTION_TOKENS))[0]
 
 
@@ -208,7 +208,7 @@ def pieces(
     question_tokens: int = QUESTION_TOKENS,
 ) -> list[Piece]:
     """Input for `score_pieces`: three-way choices, each of exactly `question_tokens` tokens."""
-    framing = sum(len(model._parts.tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
+    framing = sum(len(model._engine.tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
     prefix = token_ids(state_tokens, seed)
     return [
         {

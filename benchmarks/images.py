@@ -22,7 +22,7 @@ from _pinrun.strict_json import Fields, Json
 from benchmarks.decisions_workload import ALL_LAYERS, DEMO, PREFIX, USED_IDS, RandomModel
 from benchmarks.harness import Report, add_models_flag, isolated, made_once, run_sections, timed
 from jevstyle import Choice, Decision, JevStyleDecision
-from jevstyle._api.jobs import prepare
+from jevstyle._api.model import engine_of
 from jevstyle._files.tensor_index import TOWER_PREFIX
 from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.job import Job
@@ -156,8 +156,8 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     folder = made_once(arguments.models / name, lambda path: isolated(size.write, path))
     model = JevStyleDecision(folder, arguments.device)
     peer, image = Transformers(size, folder, arguments.device), photo(side, 0)
-    job = prepare(model, STATE, QUESTIONS, images=[image])
-    verdict_ids = [model._settings.release.slot_ids[word] for word in ("yes", "no")]
+    job = engine_of(model).prepare(STATE, QUESTIONS, images=[image])
+    verdict_ids = [model._engine.settings.release.slot_ids[word] for word in ("yes", "no")]
 
     def ours(picture: bytes, questions: int) -> tuple[float, list[Decision]]:
         return timed(partial(model.score_many, STATE, QUESTIONS[:questions], images=[picture]))

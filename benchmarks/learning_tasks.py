@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import jevstyle
 from jevstyle import Choice
-from jevstyle._api import jobs
+from jevstyle._api.model import engine_of
 
 GENERAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -65,8 +65,8 @@ def banking(file: Path, groups: Groups, count: int = 1500) -> Task:
 def demo_features(task: Task) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
     """The scores and hidden states that `fit` reads."""
     model = jevstyle.load("demo")
-    prepared = [jobs.prepare(model, text, [task.question]) for text in task.texts]
-    outcomes = jobs.answer_with_hidden(model, prepared)
+    prepared = [engine_of(model).prepare(text, [task.question]) for text in task.texts]
+    outcomes = engine_of(model).answer_with_hidden(prepared)
     read = [outcome[0] for outcome in outcomes if isinstance(outcome, list)]
     return np.array([each.readings[0] for each, _ in read]), np.array([each for _, each in read])
 

@@ -18,9 +18,9 @@ from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._api.model import DecisionModel
-from jevstyle._api.parts import Parts
 from jevstyle._files.report import LoadReport
 from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, Reading
 from jevstyle._network.scorer import Scorer
@@ -78,7 +78,6 @@ def scripted(
 class _Scripted(DecisionModel):
     def __init__(self, answers: _Script[Any], threshold: float | None, max_len: int | None) -> None:
         self._arguments = answers, threshold, max_len
-        self._answers = answers
         demo = files("jevstyle") / "_demo"
         readout = Fields.parse((demo / "readout_config.json").read_bytes(), _NAME)
         release = Release.from_config(readout, _NAME)
@@ -90,7 +89,8 @@ class _Scripted(DecisionModel):
         )
         tokenizer = Tokenizer((demo / "tokenizer.json").read_bytes(), _NAME, control_tokens=False)
         super().__init__(
-            Parts(
+            _ScriptedEngine(
+                answers=answers,
                 settings=settings.override(max_len=max_len),
                 tokenizer=tokenizer,
                 vocab_size=tokenizer.size,
@@ -110,7 +110,12 @@ class _Scripted(DecisionModel):
     def __reduce__(self) -> tuple[object, ...]:
         return _Scripted, self._arguments
 
-    def _assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
+
+@attrs.define(kw_only=True, eq=False, slots=False)
+class _ScriptedEngine(DecisionEngine):
+    _answers: _Script[Any]
+
+    def assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
         answer = self._look_up(job.text, rendered.question)
         try:
             logs = [math.log(p) if p else _IMPOSSIBLE for p in _weights(rendered.question, answer)]
@@ -119,7 +124,7 @@ class _Scripted(DecisionModel):
                 f"the script for {short_repr(rendered.question.instructions)}: {error}"
             ) from None
         scripted = attrs.evolve(scores, readings=(tuple(logs),) * len(scores.readings))
-        decision = super()._assemble(job, rendered, scripted)
+        decision = super().assemble(job, rendered, scripted)
         reason = "the script has no answer" if answer is None else None
         return attrs.evolve(decision, abstain_reason=reason)
 

@@ -50,7 +50,7 @@ class _LoadedModel(DecisionModel):
     def _load(self, recipe: Recipe) -> None:
         earlier = set(vars(self))
         self._recipe = recipe
-        DecisionModel.__init__(self, recipe.parts())
+        DecisionModel.__init__(self, recipe.engine())
         self._not_pickled = {"_not_pickled", *vars(self)} - earlier
 
     @property

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from _pinrun.checks import require_iterable, require_list, warn
+from _pinrun.checks import require_iterable, require_list
 from _pinrun.files.artifacts import Artifact
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import image_list
-from jevstyle._api.jobs import answer_all, image_processor_of, prepare
-from jevstyle._api.parts import Parts
 from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
@@ -19,10 +18,6 @@ from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.explanation import Explanation, compare
 from jevstyle._pure.job import (
-    Job,
-    RenderedQuestion,
-    Scores,
-    assemble,
     lay_out,
     make_job,
     make_jobs,
@@ -62,60 +57,54 @@ class DecisionModel(ABC):
     """
 
     @abstractmethod
-    def __init__(self, parts: Parts) -> None:
-        """Each backend's class has its own arguments, from which it makes the parts."""
-        self._parts = parts
-        self._settings = parts.settings
-        self._scorer = parts.scorer
-        self._renderer = parts.settings.release.renderer(
-            parts.tokenizer, parts.settings.release.max_len
-        )
-        self._has_warned = False
+    def __init__(self, engine: DecisionEngine) -> None:
+        """Each backend's class has its own arguments, from which it makes the engine."""
+        self._engine = engine
 
     @property
     def name(self) -> str:
         """The release's name."""
-        return self._settings.release.name
+        return self._engine.settings.release.name
 
     @property
     def backend(self) -> BackendName:
         """`"torch"` or `"mlx"`."""
-        return self._parts.backend
+        return self._engine.backend
 
     @property
     def device(self) -> str:
         """Where it computes."""
-        return self._parts.device
+        return self._engine.device
 
     @property
     def dtype(self) -> str:
         """The type of its activations."""
-        return self._parts.dtype
+        return self._engine.dtype
 
     @property
     def max_len(self) -> int:
         """The most tokens that a state and one question may have together."""
-        return self._settings.max_len
+        return self._engine.settings.max_len
 
     @property
     def max_options(self) -> int:
         """The most options that a choice may have, if their tokens fit."""
-        return self._settings.release.max_options
+        return self._engine.settings.release.max_options
 
     @property
     def category(self) -> str | None:
         """The category of calls that name none."""
-        return self._settings.category
+        return self._engine.settings.category
 
     @property
     def order_free(self) -> bool:
         """Whether choices are answered independently of the order of their options."""
-        return self._settings.order_free
+        return self._engine.settings.order_free
 
     @property
     def calibration(self) -> Calibration | None:
         """The calibration that it applies."""
-        return self._settings.calibration
+        return self._engine.settings.calibration
 
     @cached_property
     def identity(self) -> str:
@@ -123,12 +112,12 @@ class DecisionModel(ABC):
 
         After an unverified load, its first use hashes the weights.
         """
-        return self._parts.files.identity()
+        return self._engine.files.identity()
 
     @property
     def load_report(self) -> LoadReport:
         """The files that were loaded, and what vouches for each."""
-        return self._parts.files.report()
+        return self._engine.files.report()
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
@@ -136,7 +125,7 @@ class DecisionModel(ABC):
 
         After an unverified load, its first use hashes the weights.
         """
-        return self._parts.files.artifacts()
+        return self._engine.files.artifacts()
 
     @property
     def last_timing(self) -> dict[str, float]:
@@ -145,7 +134,7 @@ class DecisionModel(ABC):
         The keys are `state_tokens`, `state_reused` (whether all of it was in the cache),
         `reused_tokens`, `state_ms`, `questions` and `questions_ms`.
         """
-        return dict(self._scorer.last_timing)
+        return dict(self._engine.scorer.last_timing)
 
     @overload
     def decide(
@@ -270,8 +259,7 @@ class DecisionModel(ABC):
             >>> [each.value for each in model.score_many("My parcel is late.", [team, late])]
             ['shipping', True]
         """
-        job = prepare(
-            self,
+        job = self._engine.prepare(
             state,
             questions,
             images=images,
@@ -281,7 +269,7 @@ class DecisionModel(ABC):
             max_len=max_len,
             order_free=order_free,
         )
-        return answer_all(self, [job])[0]
+        return self._engine.answer_all([job])[0]
 
     decide_many = score_many
 
@@ -310,7 +298,7 @@ class DecisionModel(ABC):
             >>> [row["team"].value for row in rows]
             ['billing', 'shipping']
         """
-        settings = self._settings.override(
+        settings = self._engine.settings.override(
             category=category,
             temperature=temperature,
             head_max=head_max,
@@ -319,9 +307,9 @@ class DecisionModel(ABC):
         )
         named = named_questions(questions)
         jobs = make_jobs(
-            self._renderer, settings, require_iterable("states", states), named.values()
+            self._engine.renderer, settings, require_iterable("states", states), named.values()
         )
-        return [dict(zip(named, row, strict=True)) for row in answer_all(self, jobs)]
+        return [dict(zip(named, row, strict=True)) for row in self._engine.answer_all(jobs)]
 
     def ask(
         self, state: object, schema: type[_T], *, images: Iterable[ImageLike] | None = None
@@ -375,10 +363,12 @@ class DecisionModel(ABC):
             >>> why.decision.value, why.parts[0].text
             ('billing', 'I was charged twice.')
         """
-        job = prepare(self, state, [as_question(question, options, qtype)])
+        job = self._engine.prepare(state, [as_question(question, options, qtype)])
         parts = omissions(state, by, max_parts)
-        rests = [make_job(self._renderer, job.settings, part.rest, job.rendered) for part in parts]
-        whole, *others = (decision for (decision,) in answer_all(self, [job, *rests]))
+        rests = [
+            make_job(self._engine.renderer, job.settings, part.rest, job.rendered) for part in parts
+        ]
+        whole, *others = (decision for (decision,) in self._engine.answer_all([job, *rests]))
         return compare(whole, parts, others)
 
     def count_tokens(
@@ -399,12 +389,16 @@ class DecisionModel(ABC):
             True
         """
         rendered = render_question(
-            self._renderer, self._settings, as_question(question, options, qtype)
+            self._engine.renderer, self._engine.settings, as_question(question, options, qtype)
         )
         if items := image_list(images):
-            tokens, _ = image_processor_of(self).process(state, items, None).framed(self._renderer)
+            tokens, _ = (
+                self._engine.require_image_processor()
+                .process(state, items, None)
+                .framed(self._engine.renderer)
+            )
             return len(tokens) + rendered.longest
-        return len(self._renderer.framed(state_text(state))) + rendered.longest
+        return len(self._engine.renderer.framed(state_text(state))) + rendered.longest
 
     def score_pieces(
         self, pieces: Iterable[Mapping[str, object]], *, max_len: int | None = None
@@ -423,17 +417,17 @@ class DecisionModel(ABC):
             >>> [len(scores) for scores in jevstyle.load("demo").score_pieces([piece])]
             [2]
         """
-        settings = self._settings.override(max_len=max_len)
-        prefix, questions = read_pieces(require_list("pieces", pieces), self._parts.vocab_size)
-        layouts = [[lay_out(self._renderer, settings, question)] for question in questions]
+        settings = self._engine.settings.override(max_len=max_len)
+        prefix, questions = read_pieces(require_list("pieces", pieces), self._engine.vocab_size)
+        layouts = [[lay_out(self._engine.renderer, settings, question)] for question in questions]
         for (layout,) in layouts:
             require_room(len(prefix), max(map(head_length, layout.heads)), settings.max_len)
-        (scored,) = self._scorer.score([Request(prefix, layouts)])
+        (scored,) = self._engine.scorer.score([Request(prefix, layouts)])
         return [list(require_finite(each.scores)) for (each,) in scored]
 
     def close(self) -> None:
         """Wait for the call in progress, then release the weights and the cached states."""
-        self._scorer.close()
+        self._engine.scorer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -444,9 +438,7 @@ class DecisionModel(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} on {self.device}, {self.dtype}>"
 
-    def _assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
-        decision, warning = assemble(job, rendered, scores, self.backend)
-        if warning and not self._has_warned:
-            self._has_warned = True
-            warn(warning)
-        return decision
+
+def engine_of(model: DecisionModel) -> DecisionEngine:
+    """For the tasks and the server, which batch their own jobs."""
+    return model._engine

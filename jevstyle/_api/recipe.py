@@ -1,4 +1,4 @@
-"""All that a model is loaded from, as one value. Every way to load ends in `Recipe.parts`."""
+"""All that a model is loaded from, as one value. Every way to load ends in `Recipe.engine`."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -8,8 +8,8 @@ import attrs
 
 from _pinrun.checks import StrPath, require_int, require_path, require_pickle_version
 from _pinrun.errors import VerificationError
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import ImageProcessor
-from jevstyle._api.parts import Parts
 from jevstyle._api.runtimes import OnMlx, OnTorch
 from jevstyle._files.folder import Folder
 from jevstyle._files.manifest import ReleaseFiles
@@ -70,7 +70,7 @@ class Recipe:
     runtime: OnTorch | OnMlx
     options: ModelOptions
 
-    def parts(self) -> Parts:
+    def engine(self) -> DecisionEngine:
         """Check what is cheap to check, and only then fetch, verify and load the weights."""
         folder = self.folder
         settings = self.options.settings(folder.release)
@@ -78,7 +78,7 @@ class Recipe:
         if calibration := settings.calibration:
             check_fit(calibration, identity=folder.identity(), order_free=settings.order_free)
         network, device, dtype, load_tower = self.runtime.open(folder)
-        return Parts(
+        return DecisionEngine(
             settings=settings,
             tokenizer=folder.tokenizer,
             vocab_size=folder.architecture.vocab_size,

@@ -6,8 +6,7 @@ from collections import Counter
 from _pinrun.command import FAILED
 from _pinrun.errors import FileAccessError, InputError, UnavailableError, needs_extra
 from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
-from jevstyle._api.jobs import image_processor_of
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._files.pins import RELEASES
 from jevstyle._tasks.selftest import EXAMPLES, Example
@@ -58,7 +57,7 @@ def _images(model: DecisionModel, example: Example) -> list[bytes]:
     """From the release itself, fetched and verified like its other files."""
     if example.image is None:
         return []
-    image_processor = image_processor_of(model)
+    image_processor = engine_of(model).require_image_processor()
     assert isinstance(model, JevStyleDecision)
     with needs_extra("images"):
         import PIL  # noqa: F401 (so that its absence shows before anything is downloaded)

@@ -9,7 +9,7 @@ import attrs
 from starlette.requests import ClientDisconnect, Request
 
 from _pinrun.strict_json import Json
-from jevstyle._api.jobs import Job
+from jevstyle._pure.job import Job
 from jevstyle._server.access import Access
 from jevstyle._server.assets import IMAGES_HEADER
 from jevstyle._server.body import parse_body, read_body

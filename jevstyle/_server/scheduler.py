@@ -8,10 +8,9 @@ import anyio
 import attrs
 from anyio.from_thread import check_cancelled
 
-from jevstyle._api import jobs
-from jevstyle._api.jobs import Job
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.decision import Decision
+from jevstyle._pure.job import Job
 from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
 
 # Jobs up to this size are small, and a batch of them holds no more than this.
@@ -72,7 +71,7 @@ class _Lane:
 
     def _outcomes(self, batch: Sequence[Job], before_pass: Callable[[], None]) -> list[_Outcome]:
         try:
-            with closing(jobs.answering(self.model, batch)) as passes:
+            with closing(engine_of(self.model).answering(batch)) as passes:
                 while True:
                     before_pass()
                     next(passes)

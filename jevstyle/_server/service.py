@@ -8,10 +8,9 @@ from importlib.util import find_spec
 from _pinrun.checks import refuse_misspelt, require_bool, require_int
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.strict_json import Json
-from jevstyle._api import jobs
-from jevstyle._api.jobs import Job
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._files.images import OpenImage
+from jevstyle._pure.job import Job
 from jevstyle._server.assets import IMAGES_HEADER, place_assets
 from jevstyle._server.scheduler import Scheduler
 from jevstyle._tasks.systemone import CATEGORY, Query, Refusal, parse_query, refusing, wire_answer
@@ -60,8 +59,7 @@ class Service:
         query = parse_query({**fields, "assets": None})
         state, opened = self._with_assets(fields, query, announced=images)
         try:
-            return query, jobs.prepare(
-                self.model,
+            return query, engine_of(self.model).prepare(
                 state,
                 [asked.question for asked in query.asked],
                 images=opened,
@@ -111,7 +109,7 @@ class Service:
 
 def _why_no_images(model: DecisionModel) -> str | None:
     try:
-        jobs.image_processor_of(model)
+        engine_of(model).require_image_processor()
     except InputError as error:
         return str(error)
     return None if find_spec("PIL") else "the server needs pinrun's 'images' extra"

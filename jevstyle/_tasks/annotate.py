@@ -1,7 +1,6 @@
 """The same questions for every row of a table, with the answers beside the user's own columns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import tee
 from typing import TypeVar, cast, overload
 
@@ -16,10 +15,10 @@ from _pinrun.rows.results import error_text
 from _pinrun.rows.schema import Columns, Record, Schema, require_columns
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
-from jevstyle._api import jobs
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.calibration.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
+from jevstyle._pure.job import Job
 from jevstyle._pure.questions.forms import named_questions
 from jevstyle._pure.questions.types import Noul, Question, Score, level_labels
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each, require_model
@@ -84,7 +83,7 @@ class Annotator:
         """Refuse at once a question that this model would refuse in every row."""
         for name, question in self.questions.items():
             try:
-                jobs.prepare(model, "", [question])
+                engine_of(model).prepare("", [question])
             except InputError as error:
                 raise type(error)(f"question {short_repr(name)}: {error}") from None
             warn_if_it_abstains(model.calibration, name, question)
@@ -94,15 +93,15 @@ class Annotator:
         calibrated = model.calibration is not None
         blank: dict[str, Json] = dict.fromkeys(self.types(calibrated=calibrated))
 
-        def prepare(record: Record) -> jobs.Job:
+        def prepare(record: Record) -> Job:
             if record.error:
                 raise record.error
             state = record.fields["state"]
             if isinstance(state, str) and not state.strip():
                 raise InputError(f"{record.where}: the state is blank")
-            return jobs.prepare(model, state, self.questions.values())
+            return engine_of(model).prepare(state, self.questions.values())
 
-        for outcome in answer_each(records, prepare, partial(jobs.answer, model)):
+        for outcome in answer_each(records, prepare, engine_of(model).answer):
             if isinstance(outcome, PinrunError):
                 yield blank | {self.error_column: error_text(outcome)}
                 continue

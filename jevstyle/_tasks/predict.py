@@ -9,11 +9,11 @@ from tqdm import tqdm
 from _pinrun.checks import warn
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
-from jevstyle._api import jobs
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.engine import Outcome
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.calibration.calibration import warn_if_it_abstains
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.job import Hidden
+from jevstyle._pure.job import Hidden, Job
 from jevstyle._pure.predictions import Prediction, Run
 from jevstyle._pure.questions.types import Choice
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
@@ -42,11 +42,11 @@ def predict(
             "a calibration from `fit` abstains on reversed options, so flips cannot be measured"
         )
 
-    def answer(prepared: Sequence[jobs.Job]) -> Iterator[jobs.Outcome]:
+    def answer(prepared: Sequence[Job]) -> Iterator[Outcome]:
         if hidden is None:
-            yield from jobs.answer(model, prepared)
+            yield from engine_of(model).answer(prepared)
             return
-        for outcome in jobs.answer_with_hidden(model, prepared):
+        for outcome in engine_of(model).answer_with_hidden(prepared):
             if isinstance(outcome, PinrunError):
                 yield outcome
             else:
@@ -56,10 +56,10 @@ def predict(
     # Requests are answered as the server would, and a table as `annotate` would.
     category = (model.category or CATEGORY) if labelled.are_requests else None
 
-    def prepare(row: Row) -> jobs.Job:
+    def prepare(row: Row) -> Job:
         mirrors = _mirrors(row) if flips else {}
         questions = [*(label.question for label in row.labels), *mirrors.values()]
-        return jobs.prepare(model, row.state, questions, category=category)
+        return engine_of(model).prepare(row.state, questions, category=category)
 
     asked = {label.name: label.question for row in labelled.rows for label in row.labels}
     for name in islice(asked, _MAX_WARNINGS):

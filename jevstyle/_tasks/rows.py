@@ -12,9 +12,10 @@ from _pinrun.rows.results import error_row
 from _pinrun.rows.saving import storable
 from _pinrun.rows.schema import Columns, Record, Schema, how_to_map
 from _pinrun.strict_json import Json
-from jevstyle._api import jobs
-from jevstyle._api.model import DecisionModel
+from jevstyle._api.engine import Outcome
+from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.errors import QuestionError
+from jevstyle._pure.job import Job
 from jevstyle._pure.questions.forms import as_question
 
 _Row = TypeVar("_Row")
@@ -42,15 +43,15 @@ def require_model(model: object) -> None:
 
 def answer_each(
     rows: Sequence[_Row],
-    prepare: Callable[[_Row], jobs.Job],
-    answer: Callable[[Sequence[jobs.Job]], Iterable[jobs.Outcome]],
-) -> list[jobs.Outcome]:
+    prepare: Callable[[_Row], Job],
+    answer: Callable[[Sequence[Job]], Iterable[Outcome]],
+) -> list[Outcome]:
     """Each row's decisions or its own error. The good ones share passes, and equal states."""
-    outcomes: list[jobs.Outcome] = []
-    prepared: list[jobs.Job | InputError] = []
+    outcomes: list[Outcome] = []
+    prepared: list[Job | InputError] = []
 
-    def answered() -> list[jobs.Outcome]:
-        answers = iter(answer([job for job in prepared if isinstance(job, jobs.Job)]))
+    def answered() -> list[Outcome]:
+        answers = iter(answer([job for job in prepared if isinstance(job, Job)]))
         return [job if isinstance(job, InputError) else next(answers) for job in prepared]
 
     pixel_bytes = 0
@@ -69,7 +70,7 @@ def answer_each(
 
 
 def decide_records(model: DecisionModel, records: Sequence[Record]) -> Iterator[dict[str, Json]]:
-    outcomes = answer_each(records, partial(_prepare, model), partial(jobs.answer, model))
+    outcomes = answer_each(records, partial(_prepare, model), engine_of(model).answer)
     for record, outcome in zip(records, outcomes, strict=True):
         if isinstance(outcome, PinrunError):
             yield error_row(row_id(record), outcome)
@@ -86,7 +87,7 @@ def question_from_text(text: str, name: str) -> Json:
     return parse_cell(text, name) if re.match(r"""\s*\{\s*["']""", text) else text
 
 
-def _prepare(model: DecisionModel, record: Record) -> jobs.Job:
+def _prepare(model: DecisionModel, record: Record) -> Job:
     fields = record.fields
     if record.error:
         lacks_question = fields and "question" not in fields
@@ -100,8 +101,7 @@ def _prepare(model: DecisionModel, record: Record) -> jobs.Job:
     temperature, head_max, max_len = (
         _number(fields.get(name)) for name in ("temperature", "head_max", "max_len")
     )
-    return jobs.prepare(
-        model,
+    return engine_of(model).prepare(
         _state(record),
         [as_question(question, options, fields.get("qtype"))],
         images=_images(record),

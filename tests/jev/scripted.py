@@ -13,13 +13,13 @@ TICKETS = files("jevstyle") / "_demo/tickets.jsonl"
 def scripted(judge, **options):
     """A model whose scores are `judge(state, option_texts)`."""
     model = jevstyle.load("demo", **options)
-    decode = model._parts.tokenizer.decode
+    decode = model._engine.tokenizer.decode
 
     def judge_tokens(earlier, block):
         state = decode(earlier).removeprefix("State:\n").removesuffix("\n\n")
         return judge(state, re.findall(r"^- (.*) ->$", decode(block.tokens), re.M))
 
-    model._scorer._backend = TokenBackend(judge_tokens)
+    model._engine.scorer._backend = TokenBackend(judge_tokens)
     return model
 
 

@@ -111,7 +111,7 @@ class StubBackend(TokenBackend):
 
 def stubbed(stub, folder=None, **options):
     model = open_tiny("torch", folder, **options)
-    model._scorer._backend = stub
+    model._engine.scorer._backend = stub
     return model
 
 

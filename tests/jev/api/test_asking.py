@@ -9,7 +9,7 @@ import pytest
 
 import jevstyle
 from jevstyle import Calibration, Choice, Estimate, FittedQuestion, InputError, Noul, Score
-from jevstyle._api.jobs import answer, answer_with_hidden, prepare
+from jevstyle._api.model import engine_of
 from jevstyle.testing import scripted
 from tests.jev.tiny import STATE, VECTORS, StubBackend, assert_same_result, open_tiny, stubbed
 
@@ -53,7 +53,9 @@ def test_states_are_not_mistaken_for_their_letters_or_keys(model, states):
 
 def test_one_job_s_error_is_its_alone():
     model = stubbed(StubBackend(lambda index, count: math.nan if count == 3 else index))
-    bad, good = answer(model, [prepare(model, "s", [each]) for each in (ACTION, "Is it?")])
+    bad, good = engine_of(model).answer(
+        [engine_of(model).prepare("s", [each]) for each in (ACTION, "Is it?")]
+    )
     assert isinstance(bad, jevstyle.NonFiniteScoreError)
     assert good[0].value is True
 
@@ -114,7 +116,9 @@ def fitted(question, **fields):
 
 
 def test_what_was_fitted_changes_answers_question_by_question(model):
-    (((_, hidden),),) = answer_with_hidden(model, [prepare(model, STATE, [ACTION])])
+    (((_, hidden),),) = engine_of(model).answer_with_hidden(
+        [engine_of(model).prepare(STATE, [ACTION])]
+    )
     weights = np.random.default_rng(0).normal(size=(3, hidden.size)).astype("<f4")
     entries = {
         "action": fitted(

@@ -77,7 +77,7 @@ def test_lower_precisions_stay_near(dtype, error, engine_kind):
     for model in (open_seeing(), open_seeing(dtype=dtype)):
         probabilities = model.decide(**case["input"]).probabilities
         assert probabilities == pytest.approx(case["result"]["probabilities"], abs=0.01)
-        backend = model._scorer._backend
+        backend = model._engine.scorer._backend
         with backend._engine.running():
             squares.append(backend._tower(picture))
     exact, rounded = squares
@@ -181,13 +181,13 @@ def published(hub, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_tower_is_fetched_at_the_first_image(published):
     model = jevstyle.load("2b-v4", device="cpu")
-    text, identity = model.decide("s", "q"), model._parts.files.identity()
+    text, identity = model.decide("s", "q"), model._engine.files.identity()
     with pytest.raises(FileNotFoundError):
         model.decide("s", "q", images=["absent.png"])
     assert not any(TOWER_SHARD in path for _, path in published.requests)
     model.decide("s", "q", images=[PLAIN])
     assert model.load_report.trust[TOWER_SHARD] == "digest"
-    assert model._parts.files.identity() == identity
+    assert model._engine.files.identity() == identity
     assert model.decide("s", "q").scores == close_to(text)
 
 

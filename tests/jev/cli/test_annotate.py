@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 import jevstyle
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import annotate as command
 from jevstyle._cli import main
 from jevstyle._tasks import annotate as task
@@ -99,7 +99,7 @@ def test_parquet_keeps_its_types(run, tmp_path):
 def test_a_killed_run_resumes_unless_the_questions_changed(run, tmp_path, monkeypatch):
     monkeypatch.setattr(task, "BATCH_ROWS", 2)
     run("t.csv", "--out", "whole.csv")
-    calls, answer = [], jobs.answer
+    calls, answer = [], DecisionEngine.answer
 
     def interrupted_once(model, batch):
         calls.append(len(batch))
@@ -107,7 +107,7 @@ def test_a_killed_run_resumes_unless_the_questions_changed(run, tmp_path, monkey
             raise KeyboardInterrupt
         return answer(model, batch)
 
-    monkeypatch.setattr(jobs, "answer", interrupted_once)
+    monkeypatch.setattr(DecisionEngine, "answer", interrupted_once)
     assert run("t.csv", "--out", "o.csv")[0] == 130
     assert "other input or options" in run("t.csv", "--out", "o.csv", "--quoting", "csv")[2]
     reordered = QUESTIONS | {"team": QUESTIONS["team"] | {"criteria": {"y": None, "x": None}}}

@@ -12,7 +12,7 @@ import attrs
 import pytest
 
 import jevstyle
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import decide, main
 from jevstyle._tasks.rows import decide_records, row_schema
 from jevstyle._tasks.selftest import EXAMPLES, Example
@@ -138,7 +138,7 @@ def test_rows_before_the_damage_in_a_file_are_answered(run, tmp_path):
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """The size of each batch that reaches the model. The second is interrupted."""
-    sizes, answer = [], jobs.answer
+    sizes, answer = [], DecisionEngine.answer
 
     def interrupted_once(model, batch):
         sizes.append(len(batch))
@@ -147,7 +147,7 @@ def batch_sizes(monkeypatch):
         return answer(model, batch)
 
     monkeypatch.setattr(decide, "BATCH_ROWS", 3)
-    monkeypatch.setattr(jobs, "answer", interrupted_once)
+    monkeypatch.setattr(DecisionEngine, "answer", interrupted_once)
     return sizes
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import main
 from tests.jev.pictures import CASES, FOLDER, MODEL
 
@@ -42,8 +42,10 @@ def test_a_bad_image_is_bad_usage(image, run):
 @pytest.mark.parametrize(("bound", "calls"), [(2**28, 1), (0, 3)])
 def test_a_bad_image_costs_only_its_own_row(bound, calls, run, tmp_path, monkeypatch):
     monkeypatch.setattr("jevstyle._tasks.rows._BATCH_PIXEL_BYTES", bound)
-    batches, answer = [], jobs.answer
-    monkeypatch.setattr(jobs, "answer", lambda *given: batches.append(given) or answer(*given))
+    batches, answer = [], DecisionEngine.answer
+    monkeypatch.setattr(
+        DecisionEngine, "answer", lambda *given: batches.append(given) or answer(*given)
+    )
     cases = [CASES[name] for name in ("string_state", "two_images", "text_only_literal_marker")]
     rows = [{"question": "q", "images": ["absent.png"]}, *(case["input"] for case in cases)]
     (file := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))

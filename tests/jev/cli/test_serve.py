@@ -191,9 +191,11 @@ def test_sigterm_finishes_what_is_in_flight_and_nothing_was_logged():
 
 ENDLESS_PASS = """
 import sys, threading
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine, Outcome
+from jevstyle._api.model import engine_of
+from jevstyle._pure.job import Job
 from jevstyle._cli import main
-jobs.answering = lambda *_: threading.Event().wait()
+DecisionEngine.answering = lambda *_: threading.Event().wait()
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -281,7 +281,7 @@ def test_a_cpu_without_bfloat16_computes_in_float32(monkeypatch, options):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
     with JevStyleDecision("demo", "cpu", **options) as model:
         assert model.dtype == "float32"
-        memory = read(model._scorer._backend, [], [1, 2, 3])
+        memory = read(model._engine.scorer._backend, [], [1, 2, 3])
         assert {part.dtype for layer in memory.layers for part in layer} == {torch.float32}
 
 

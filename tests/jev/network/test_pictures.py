@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevstyle._api import jobs
+from jevstyle._api.model import engine_of
 from jevstyle._network.backend import Block, CacheBlock, Reading
 from jevstyle._network.positions import positions
 from jevstyle._network.scorer import Request
@@ -41,7 +41,7 @@ def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches,
 def test_states_with_and_without_images_share_a_pass(engine_kind):
     model = open_seeing(state_cache_bytes=0)
     asked = [("a", [WIDE]), ("text only", None), ("a", [TALL]), ("b", [PLAIN, WIDE, PLAIN])]
-    batch = [jobs.prepare(model, state, ["q", "r"], images=images) for state, images in asked]
-    for job, together in zip(batch, jobs.answer(model, batch), strict=True):
-        for ours, alone in zip(together, jobs.answer(model, [job])[0], strict=True):
+    batch = [engine_of(model).prepare(state, ["q", "r"], images=images) for state, images in asked]
+    for job, together in zip(batch, engine_of(model).answer(batch), strict=True):
+        for ours, alone in zip(together, engine_of(model).answer([job])[0], strict=True):
             assert ours.scores == pytest.approx(alone.scores, abs=5e-5)

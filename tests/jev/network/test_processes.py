@@ -103,7 +103,7 @@ def test_a_child_forked_during_another_threads_call_can_use_the_model():
     result = run("""
 model = jevstyle.JevStyleDecision("demo", "cpu", threads=2, keep_state=False)
 expected = ask(model, LONG)
-backend, inside = model._scorer._backend, threading.Event()
+backend, inside = model._engine.scorer._backend, threading.Event()
 run = backend.run
 
 def slowly(readings):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from tests.jev.scripted import scripted
 from tests.jev.server.wire import PATIENCE, in_thread, receive, send, wait_for_queue, wait_until
 
@@ -39,7 +39,7 @@ def running():
 @pytest.fixture
 def server(running, monkeypatch):
     """`passes` has the number of states in each pass begun; none ends until `release`."""
-    backend, passes, released = running.model._scorer._backend, [], threading.Event()
+    backend, passes, released = running.model._engine.scorer._backend, [], threading.Event()
     run, answer, arrived = backend.run, Scheduler.answer, []
 
     def held(self, readings):
@@ -127,7 +127,7 @@ def test_a_large_request_is_dropped_between_passes(server, caplog):
 
 
 def test_small_requests_get_through_beside_large_ones(server, monkeypatch):
-    started, finished, answering = [], [], jobs.answering
+    started, finished, answering = [], [], DecisionEngine.answering
 
     def noting(model, batch):
         started.append(batch)
@@ -135,7 +135,7 @@ def test_small_requests_get_through_beside_large_ones(server, monkeypatch):
         finished.append(batch[0].tokens)
         return outcomes
 
-    monkeypatch.setattr(jobs, "answering", noting)
+    monkeypatch.setattr(DecisionEngine, "answering", noting)
     states = [LARGE, LARGE + "7", "a"]
     connections = server.line_up(*states)
     wait_until(lambda: len(started) == 2)

@@ -9,7 +9,7 @@ import pytest
 
 import jevstyle
 from jevstyle import Choice, InputError, Score, annotate
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from tests.jev.tiny import JEV
 from tests.support import DATA
 
@@ -91,8 +91,8 @@ def test_several_columns_are_an_object_of_those_that_are_filled(model, tmp_path)
 
 
 def test_dicts_keep_their_own_objects_and_bad_ones_fail_alone(model, monkeypatch):
-    sizes, answer = [], jobs.answer
-    monkeypatch.setattr(jobs, "answer", lambda m, b: sizes.append(len(b)) or answer(m, b))
+    sizes, answer = [], DecisionEngine.answer
+    monkeypatch.setattr(DecisionEngine, "answer", lambda m, b: sizes.append(len(b)) or answer(m, b))
     token = object()
     rows = [{"state": "a", "own": token}, "text", {"state": "7" * 500}, {"state": " "}]
     found = annotate(model, iter([*rows, {"state": 7}]), QUESTIONS)

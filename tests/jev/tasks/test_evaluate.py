@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jevstyle
-from jevstyle._api import jobs
+from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import main
 from tests.jev.scripted import (
     TICKETS,
@@ -236,6 +236,8 @@ def test_the_command_refuses_before_it_opens_a_model(flags, cause, tmp_path, mon
 @pytest.mark.parametrize(("own", "used"), [(None, "typed_official"), ("mac_x", "mac_x")])
 def test_a_models_own_category_is_evaluated(own, used):
     model = scripted(scores_in_state, category=own)
-    with mock.patch.object(jobs, "prepare", wraps=jobs.prepare) as spy:
+    with mock.patch.object(
+        DecisionEngine, "prepare", autospec=True, side_effect=DecisionEngine.prepare
+    ) as spy:
         jevstyle.evaluate(model, [GOOD])
     assert spy.call_args.kwargs["category"] == used
