@@ -126,7 +126,8 @@ def _holders(keys: Iterable[str], anchor: str) -> list[str]:
 
 def _several(name: str, places: Sequence[object]) -> FormatError:
     return FormatError(
-        f"{name} holds several models, under {short_repr(places)}; save the state_dict() of one alone"
+        f"{name} holds several models, under {short_repr(places)}; "
+        "save the state_dict() of one alone"
     )
 
 

@@ -106,7 +106,8 @@ def open_image(subject: str, item: object, root: Path | None) -> OpenImage:
     if isinstance(item, str | os.PathLike):
         return _from_name(subject, item, root)
     raise InputTypeError(
-        f"{subject} must be a path, bytes, base64, a data URL or a PIL image, not {short_repr(item)}"
+        f"{subject} must be a path, bytes, base64, a data URL or a PIL image, "
+        f"not {short_repr(item)}"
     )
 
 

@@ -170,7 +170,8 @@ def require_own_scores(*, fitted: bool) -> None:
 def _calibrated(prediction: Prediction, calibration: Calibration) -> Prediction:
     if needs_hidden(calibration, prediction.question):
         raise InputError(
-            f"the calibration has a head for {short_repr(prediction.name)}, which reads hidden states "
+            f"the calibration has a head for {short_repr(prediction.name)}, "
+            "which reads hidden states "
             "that predictions do not keep; evaluate it with the model"
         )
     found = apply_calibration(

@@ -70,7 +70,8 @@ def _refuse_keys_in_questions(questions: Json, keys: Collection[str]) -> None:
         for key in keys:
             if key in texts:
                 message = (
-                    f"question {short_repr(name)} has the key of the asset {short_repr(key)}, but an image "
+                    f"question {short_repr(name)} has the key of the asset "
+                    f"{short_repr(key)}, but an image "
                     "can only be in the state; choose a key that is no word, such as '[photo]'"
                 )
                 raise Refusal("images_not_supported", message, name)

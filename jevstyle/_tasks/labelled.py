@@ -158,12 +158,14 @@ class _Reader(ABC):
                 f"; is {short_repr(x)} meant as {y!r}?" for x in counts if (y := self._meant[x])
             )
             yield (
-                f"question {short_repr(name)}: {counts.total():,} label(s) are not among its options, "
+                f"question {short_repr(name)}: {counts.total():,} label(s) are "
+                "not among its options, "
                 f"and count as wrong: {_commonest(counts)}{next(slips, '')}"
             )
         for name, counts in self._marks.items():
             yield (
-                f"question {short_repr(name)}: {counts.total():,} label(s) are read as missing, and "
+                f"question {short_repr(name)}: {counts.total():,} label(s) are "
+                "read as missing, and "
                 f"left out: {_commonest(counts)}"
             )
 

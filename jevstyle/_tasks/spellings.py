@@ -62,7 +62,8 @@ class Spellings:
         as_places = [place for place in used if str(place) not in self._level_words]
         if as_levels and as_places:
             warn(
-                f"question {short_repr(name)}: the label {as_places[0]} is read as a position from 0, "
+                f"question {short_repr(name)}: the label {as_places[0]} is read "
+                "as a position from 0, "
                 f"but {as_levels[0]} as the level of that name. If all are positions, the figures "
                 "are wrong; write each label as its level"
             )

@@ -17,7 +17,8 @@ def resolve_device(device: Device | None) -> torch.device:
         resolved = torch.device(device)  # type: ignore[arg-type]
     except (RuntimeError, TypeError):
         raise InputError(
-            f"device must be one that torch knows, such as 'cpu' or 'cuda:0', not {short_repr(device)}"
+            f"device must be one that torch knows, such as 'cpu' or 'cuda:0', "
+            f"not {short_repr(device)}"
         ) from None
     if fault := _fault_of(resolved):
         raise UnavailableError(

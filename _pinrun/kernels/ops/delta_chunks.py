@@ -72,7 +72,7 @@ class Chunks:
         strength: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """What each token reads, and the states after the prefixes. Inputs are [rows, heads, ...]."""
+        """Each token's output, and the states after the prefixes. Inputs are [rows, heads, ...]."""
         dtype = self._batch.engine.exact().product_dtype()
         queries, keys, values, log_decay, strength = (
             cast(x, dtype)[self._rows].transpose(1, 2)

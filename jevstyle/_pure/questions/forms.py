@@ -130,7 +130,8 @@ def _build(qtype: object, text: object, options: object) -> Question:
             _refuse_unknown_keys("a noul question", outcomes, Noul.names)
             return Noul(text, **outcomes)
     raise QuestionError(
-        f"a noul question takes no options, or describes 'false' and 'true', not {short_repr(options)}"
+        f"a noul question takes no options, or describes 'false' and 'true', "
+        f"not {short_repr(options)}"
     )
 
 
