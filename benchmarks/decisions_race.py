@@ -179,7 +179,7 @@ def conversion(report: Report, arguments: argparse.Namespace) -> None:
     """That llama.cpp runs the same four layers. It attends causally, so here ours does too."""
     from _pinrun.kernels.device.choice import choose_engine
     from benchmarks.llama_cpp import LlamaCpp
-    from jevstyle._network.backend import Block, Reading
+    from jevstyle._network.backend import Block, SequenceGroup
     from jevstyle._network.torch import TorchBackend
 
     if not arguments.llama_cpp:
@@ -187,8 +187,8 @@ def conversion(report: Report, arguments: argparse.Namespace) -> None:
     size, ids = RandomModel(4, arguments.narrow), token_ids(64, seed=0)
     folder, peer = size.folder(arguments.models), LlamaCpp(arguments.llama_cpp, arguments.models)
     files, engine = sorted(folder.glob("*.safetensors")), choose_engine("cpu", "float32")
-    ours = TorchBackend(size.architecture(), files, yes=0, no=1, causal=True, engine=engine)
-    (hidden,) = ours.run([Reading((), Block(ids, [len(ids) - 1]), (), remember=False)]).hidden
+    ours = TorchBackend(size.architecture(), files, causal=True, engine=engine)
+    (hidden,) = ours.run([SequenceGroup(Block(ids, [len(ids) - 1]))]).hidden
     ours.close()
     table = next(tensor for name, tensor in stored_tensors(size, folder) if "embed_tokens" in name)
     expected = table.float().numpy() @ hidden

@@ -22,7 +22,7 @@ from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._api.model import DecisionModel
 from jevstyle._files.report import LoadReport
-from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, Reading
+from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, SequenceGroup
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision
@@ -181,13 +181,16 @@ def _calibration(threshold: float) -> Calibration:
 class _Zeros(Backend[_Array]):
     """Scores that the script replaces. Passes, timings and closing stay those of a real model."""
 
-    def run(self, readings: Sequence[Reading[_Array]]) -> Outputs[_Array]:
-        wanted = sum(len(block.wanted) for reading in readings for block in reading.blocks)
+    def run(self, groups: Sequence[SequenceGroup[_Array]]) -> Outputs[_Array]:
+        wanted = sum(len(block.wanted) for reading in groups for block in reading.blocks)
         memories = tuple(
-            CacheBlock[_Array](len(reading.prefix.tokens), ()) if reading.remember else None
-            for reading in readings
+            CacheBlock[_Array](len(reading.prefix.tokens), ()) if reading.cache_prefix else None
+            for reading in groups
         )
-        return Outputs(np.zeros(wanted, np.float32), np.zeros((wanted, 1), np.float32), memories)
+        return Outputs(np.zeros((wanted, 1), np.float32), memories)
+
+    def lm_head_rows(self, ids: Sequence[int]) -> _Array:
+        return np.zeros((len(ids), 1), np.float32)
 
 
 class _NoFiles:

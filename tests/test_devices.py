@@ -14,7 +14,7 @@ from bio2nl_runtime._files.weights import Weights
 from bio2nl_runtime._network import heads
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import EncodedPair
-from jevstyle._network.backend import Block, Reading
+from jevstyle._network.backend import Block, SequenceGroup
 from jevstyle._network.torch import TorchBackend, model, weights
 from tests.jev.qwen import architecture, config
 
@@ -74,13 +74,13 @@ def two_billion(request, monkeypatch):
 
     monkeypatch.setattr(weights.Weights, "stored", stored)
     monkeypatch.setattr(model, "open_weights", open_weights)
-    return TorchBackend(shape, [], yes=1, no=2, causal=False, engine=fake_engine(request.param))
+    return TorchBackend(shape, [], causal=False, engine=fake_engine(request.param))
 
 
 def decide(backend, states, tokens, questions):
     suffixes = (Block((1,) * 40, (30, 39)),) * questions
     with Operations() as seen:
-        backend.run([Reading((), Block((1,) * tokens), suffixes, True)] * states)
+        backend.run([SequenceGroup(Block((1,) * tokens), suffixes, cache_prefix=True)] * states)
     return seen
 
 

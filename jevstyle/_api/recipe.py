@@ -82,7 +82,11 @@ class Recipe:
             settings=settings,
             tokenizer=folder.tokenizer,
             vocab_size=folder.architecture.vocab_size,
-            scorer=Scorer(network, cache_bytes),
+            scorer=Scorer(
+                network,
+                cache_bytes,
+                (folder.release.slot_ids["yes"], folder.release.slot_ids["no"]),
+            ),
             backend=self.runtime.name,
             device=device,
             dtype=dtype,

@@ -59,8 +59,6 @@ class OnTorch:
             network = TorchBackend(
                 folder.architecture,
                 files,
-                yes=folder.release.slot_ids["yes"],
-                no=folder.release.slot_ids["no"],
                 causal=folder.release.renderer.causal,
                 engine=engine,
             )
@@ -100,8 +98,6 @@ class OnMlx:
                 folder.architecture,
                 files,
                 norms=sidecar,
-                yes=folder.release.slot_ids["yes"],
-                no=folder.release.slot_ids["no"],
                 causal=folder.release.renderer.causal,
                 compute_dtype=dtype,
                 cache_limit_gib=float(self.cache_limit_gib),

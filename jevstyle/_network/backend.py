@@ -1,4 +1,4 @@
-"""What a backend does: one pass, from tokens to scores. It knows nothing of text or questions."""
+"""What a backend does: one forward pass, from tokens to hidden states. It knows no question."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -82,20 +82,20 @@ class Block(batch.Block):
 
 
 @attrs.frozen
-class Reading(Generic[ArrayT]):
-    """One state's share of a pass. It has at least one token.
+class SequenceGroup(Generic[ArrayT]):
+    """Sequences that share a prefix. It has at least one token.
 
     Attributes:
-        past: The memory of every earlier block, in order.
-        prefix: The block that follows the past. It has no tokens if the past is the whole state.
+        prefix: The block that follows the past. It may have no tokens.
         suffixes: Blocks that each follow the prefix, and never see one another. None is empty.
-        remember: Whether the prefix's memory is asked for. Never set for an empty prefix.
+        past: The KV cache of every earlier block, in order. Groups may share these blocks.
+        cache_prefix: Whether to return the prefix's `CacheBlock`. Never for an empty prefix.
     """
 
-    past: tuple[CacheBlock[ArrayT], ...]
     prefix: Block
-    suffixes: tuple[Block, ...]
-    remember: bool
+    suffixes: tuple[Block, ...] = ()
+    past: tuple[CacheBlock[ArrayT], ...] = ()
+    cache_prefix: bool = False
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -112,17 +112,16 @@ class Reading(Generic[ArrayT]):
 
 @attrs.frozen(eq=False)
 class Outputs(Generic[ArrayT]):
-    """The result of a pass. Wanted tokens come reading by reading, the prefix's first.
+    """The result of a forward pass.
 
     Attributes:
-        scores: Each wanted token's yes-minus-no score.
-        hidden: Their final, normed hidden states: [wanted, width].
-        memories: For each reading its prefix's memory, if that was asked for.
+        hidden: The final, normed hidden states of the wanted tokens, [wanted, width]: group by
+            group, the prefix's first.
+        cached: For each group, its prefix's block of the KV cache, if that was asked for.
     """
 
-    scores: NDArray[np.float32]
     hidden: NDArray[np.float32]
-    memories: tuple[CacheBlock[ArrayT] | None, ...]
+    cached: tuple[CacheBlock[ArrayT] | None, ...]
 
 
 class Backend(ABC, Generic[ArrayT]):
@@ -140,8 +139,12 @@ class Backend(ABC, Generic[ArrayT]):
         self.footprint = footprint
 
     @abstractmethod
-    def run(self, readings: Sequence[Reading[ArrayT]]) -> Outputs[ArrayT]:
-        """One pass through the weights. The readings never see one another."""
+    def run(self, groups: Sequence[SequenceGroup[ArrayT]]) -> Outputs[ArrayT]:
+        """One pass through the weights. The groups never see one another."""
+
+    @abstractmethod
+    def lm_head_rows(self, ids: Sequence[int]) -> NDArray[np.float32]:
+        """These tokens' rows of the output head, [len(ids), width]: `hidden @ rows.T` is logits."""
 
     def close(self) -> None:
         """Release the weights and whatever else the backend holds."""

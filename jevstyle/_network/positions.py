@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jevstyle._network.backend import ArrayT, Reading
+from jevstyle._network.backend import ArrayT, SequenceGroup
 
 
-def positions(reading: Reading[ArrayT]) -> NDArray[np.int64]:
+def positions(reading: SequenceGroup[ArrayT]) -> NDArray[np.int64]:
     """[tokens, 3], the prefix's first. A word has the same position on all three axes.
 
     An image's squares all start from the position that it has reached, and add their row to the

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from jevstyle._network.backend import ArrayT, Backend, Block, CacheBlock, Reading
+from jevstyle._network.backend import ArrayT, Backend, Block, CacheBlock, SequenceGroup
 from jevstyle._network.prefix_cache import PrefixCache, block_keys
 from jevstyle._pure.protocols.jev_style import Head, head_length
 
@@ -71,7 +71,7 @@ class _Size:
     readings: _Rows = _Rows()
     suffixes: _Rows = _Rows()
 
-    def plus(self, reading: Reading[ArrayT]) -> "_Size":
+    def plus(self, reading: SequenceGroup[ArrayT]) -> "_Size":
         prefix, *suffixes = (len(block.tokens) for block in reading.blocks)
         return _Size(
             self.tokens + prefix + sum(suffixes),
@@ -98,7 +98,7 @@ class _Entry(Generic[ArrayT]):
         keys: Those of the state's blocks that the cache is to keep.
     """
 
-    reading: Reading[ArrayT]
+    reading: SequenceGroup[ArrayT]
     answers: Sequence[Answer | None]
     keys: Sequence[bytes] = ()
 
@@ -110,10 +110,16 @@ class Passes(Generic[ArrayT]):
     """
 
     def __init__(
-        self, backend: Backend[ArrayT], cache: PrefixCache[ArrayT], *, hidden: bool
+        self,
+        backend: Backend[ArrayT],
+        cache: PrefixCache[ArrayT],
+        readout: NDArray[np.float32],
+        *,
+        hidden: bool,
     ) -> None:
         self._backend = backend
         self._cache = cache
+        self._readout = readout
         self._hidden = hidden
         self._started = False
         self._cache_room = cache.max_bytes
@@ -147,7 +153,9 @@ class Passes(Generic[ArrayT]):
 
         *leading, prefix = blocks[len(past) :] or [Block(())]
         for block in leading:
-            past = yield from self._advance(_Entry(Reading(past, block, (), True), [None], keys))
+            past = yield from self._advance(
+                _Entry(SequenceGroup(block, past=past, cache_prefix=True), [None], keys)
+            )
         short = [answer for answer in answers if len(answer.head.blocks) == 1]
         long = [answer for answer in answers if len(answer.head.blocks) > 1]
         short.sort(key=lambda answer: head_length(answer.head))
@@ -165,8 +173,10 @@ class Passes(Generic[ArrayT]):
     def _read_long(self, past: Past[ArrayT], answer: Answer) -> Steps[None]:
         *leading, last = _blocks(answer.head)
         for block in leading:
-            past = yield from self._advance(_Entry(Reading(past, block, (), True), [answer]))
-        yield from self._add(_Entry(Reading(past, Block(()), (last,), False), [None, answer]))
+            past = yield from self._advance(
+                _Entry(SequenceGroup(block, past=past, cache_prefix=True), [answer])
+            )
+        yield from self._add(_Entry(SequenceGroup(Block(()), (last,), past=past), [None, answer]))
 
     def _cacheable(self, blocks: State, keys: Sequence[bytes]) -> Sequence[bytes]:
         """The leading keys that the cache has room for beside this call's earlier states."""
@@ -202,7 +212,7 @@ class Passes(Generic[ArrayT]):
             total = self._remembered + self._backend.footprint.nbytes(len(reading.prefix.tokens))
             if total <= REMEMBERED_BYTES:
                 self._remembered = total
-                entry = attrs.evolve(entry, reading=attrs.evolve(reading, remember=True))
+                entry = attrs.evolve(entry, reading=attrs.evolve(reading, cache_prefix=True))
         self._waiting.append(entry)
 
     def _advance(self, entry: _Entry[ArrayT]) -> Steps[Past[ArrayT]]:
@@ -224,7 +234,7 @@ class Passes(Generic[ArrayT]):
         seconds_a_token = (time.perf_counter() - start) / tokens
 
         row = 0
-        for entry, memory in zip(entries, outputs.memories, strict=True):
+        for entry, memory in zip(entries, outputs.cached, strict=True):
             if memory is not None:
                 self._cache.keep(entry.keys, (*entry.reading.past, memory))
             for block, answer in zip(entry.reading.blocks, entry.answers, strict=True):
@@ -233,12 +243,12 @@ class Passes(Generic[ArrayT]):
                     continue
                 self._timing.question_seconds += seconds_a_token * len(block.tokens)
                 rows = slice(row, row := row + len(block.wanted))
-                answer.scores += outputs.scores[rows].tolist()
+                answer.scores += (outputs.hidden[rows] * self._readout).sum(1).tolist()
                 if self._hidden:
                     answer.hidden.append(outputs.hidden[rows])
-        if row != len(outputs.scores):
+        if row != len(outputs.hidden):
             raise RuntimeError("the backend did not give one score for each option")
-        return outputs.memories
+        return outputs.cached
 
 
 def _asking(
@@ -250,7 +260,9 @@ def _asking(
     remember: bool,
 ) -> _Entry[ArrayT]:
     suffixes = tuple(block for answer in answers for block in _blocks(answer.head))
-    return _Entry(Reading(past, prefix, suffixes, remember), [None, *answers], keys)
+    return _Entry(
+        SequenceGroup(prefix, suffixes, past=past, cache_prefix=remember), [None, *answers], keys
+    )
 
 
 def _blocks(head: Head) -> list[Block]:

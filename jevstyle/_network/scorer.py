@@ -52,7 +52,10 @@ class Scored:
 class Scorer(Generic[ArrayT]):
     """Any number of threads may call it. Their calls alternate pass by pass."""
 
-    def __init__(self, backend: Backend[ArrayT], cache_bytes: int) -> None:
+    def __init__(
+        self, backend: Backend[ArrayT], cache_bytes: int, yes_no: tuple[int, int] = (0, 1)
+    ) -> None:
+        self._yes_no = yes_no
         self._backend: Backend[ArrayT] | None = backend
         self._cache: PrefixCache[ArrayT] = PrefixCache(cache_bytes)
         self._turns = device_lock(backend.device)
@@ -74,7 +77,8 @@ class Scorer(Generic[ArrayT]):
         """`score`, a pass at each step. It holds no lock between steps, and may be abandoned."""
         answers, by_state = _blank_answers(requests)
         with self._turn() as backend:
-            steps = Passes(backend, self._cache, hidden=hidden).fill(by_state)
+            yes, no = backend.lm_head_rows(self._yes_no)
+            steps = Passes(backend, self._cache, yes - no, hidden=hidden).fill(by_state)
         while by_state:
             with self._turn():
                 try:

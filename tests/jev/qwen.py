@@ -2,13 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
-from jevstyle._network.backend import Block, Reading
+from jevstyle._network.backend import Block, SequenceGroup
 from jevstyle._network.prefix_cache import PrefixCache
 from jevstyle._network.scheduler import Answer, Passes
 from jevstyle._pure.config import Architecture
@@ -47,19 +48,28 @@ def head(*lengths, seed=1):
 
 def read(backend, past, block):
     """The memory of one block."""
-    return backend.run([Reading(tuple(past), Block(block), (), True)]).memories[0]
+    return backend.run([SequenceGroup(Block(block), past=tuple(past), cache_prefix=True)]).cached[0]
+
+
+def verdict(backend):
+    return np.subtract(*backend.lm_head_rows([YES, NO]))
+
+
+def run(backend, groups):
+    """The wanted tokens' scores."""
+    return (backend.run(groups).hidden * verdict(backend)).sum(1)
 
 
 def score(backend, state, heads):
     """Each head's scores after a state that is cut into these blocks."""
     answers = list(map(Answer, heads))
-    passes = Passes(backend, PrefixCache(0), hidden=False)
+    passes = Passes(backend, PrefixCache(0), verdict(backend), hidden=False)
     list(passes.fill({tuple(map(Block, state)): answers}))
     return [answer.scores for answer in answers]
 
 
 def open_backend(name, fields, files, *, causal=False, dtype="float32", **options):
-    common = {"yes": YES, "no": NO, "causal": causal}
+    common = {"causal": causal}
     name, _, kernels = name.partition(":")
     if name == "torch":
         from jevstyle._network.torch import TorchBackend

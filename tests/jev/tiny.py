@@ -89,9 +89,13 @@ class TokenBackend(Backend):
             for suffix in reading.suffixes:
                 scores += self._judge([*past, *prefix.tokens], suffix)
             kept = np.array(prefix.tokens, np.int64), np.empty(0)
-            memories.append(CacheBlock(len(prefix.tokens), (kept,)) if reading.remember else None)
-        found = np.array(scores, float)
-        return Outputs(found, found[:, None].astype(np.float32), tuple(memories))
+            memories.append(
+                CacheBlock(len(prefix.tokens), (kept,)) if reading.cache_prefix else None
+            )
+        return Outputs(np.array(scores, float)[:, None], tuple(memories))
+
+    def lm_head_rows(self, ids):
+        return np.eye(len(ids), 1, dtype=np.float32)
 
 
 class StubBackend(TokenBackend):

@@ -1,4 +1,4 @@
-"""The stack of layers, from token ids to scores."""
+"""The stack of layers, from token ids to hidden states."""
 
 import sys
 import warnings
@@ -8,8 +8,16 @@ from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
+from numpy.typing import NDArray
 
-from jevstyle._network.backend import Backend, CacheBlock, Footprint, LayerCache, Outputs, Reading
+from jevstyle._network.backend import (
+    Backend,
+    CacheBlock,
+    Footprint,
+    LayerCache,
+    Outputs,
+    SequenceGroup,
+)
 from jevstyle._network.mlx.mixers import Attention, DeltaNet, silu
 from jevstyle._network.mlx.plan import Plan, Selection
 from jevstyle._network.mlx.runtime import rounds_float32, run_on_mlx_thread, stop_if_abandoned
@@ -49,8 +57,6 @@ class MlxBackend(Backend[mx.array]):
 
     Args:
         norms: The sidecar with the exact norm weights, if the release has one.
-        yes: The token whose logit raises a score.
-        no: The token whose logit lowers it.
         causal: Whether attention hides the later tokens of a token's own block.
         compute_dtype: That of the matrices, their inputs and outputs, and the kept keys and
             values; `None` for the checkpoint's own.
@@ -66,8 +72,6 @@ class MlxBackend(Backend[mx.array]):
         weight_files: Sequence[Path],
         *,
         norms: Path | None,
-        yes: int,
-        no: int,
         causal: bool,
         compute_dtype: str | None,
         cache_limit_gib: float,
@@ -80,9 +84,6 @@ class MlxBackend(Backend[mx.array]):
                 for index, shape in enumerate(architecture.layers)
             ]
             self._norm = weights.norm("norm")
-            rows = self._embedding.rows(mx.array([yes, no]))
-            self._verdict = rows[0] - rows[1]
-            mx.eval(self._verdict)
             return str(weights.dtype).removeprefix("mlx.core.")
 
         self._cache_limit = int(min(cache_limit_gib * 2**30, sys.maxsize))
@@ -109,11 +110,17 @@ class MlxBackend(Backend[mx.array]):
 
         run_on_mlx_thread(release, cache_limit=self._cache_limit)
 
-    def run(self, readings: Sequence[Reading[mx.array]]) -> Outputs[mx.array]:
-        return run_on_mlx_thread(partial(self._run, readings), cache_limit=self._cache_limit)
+    def lm_head_rows(self, ids: Sequence[int]) -> NDArray[np.float32]:
+        def rows() -> NDArray[np.float32]:
+            return np.array(self._embedding.rows(mx.array(list(ids), mx.int32)))
 
-    def _run(self, readings: Sequence[Reading[mx.array]]) -> Outputs[mx.array]:
-        plan = Plan(readings, causal=self._causal, lead=self._lead)
+        return run_on_mlx_thread(rows, cache_limit=self._cache_limit)
+
+    def run(self, groups: Sequence[SequenceGroup[mx.array]]) -> Outputs[mx.array]:
+        return run_on_mlx_thread(partial(self._run, groups), cache_limit=self._cache_limit)
+
+    def _run(self, groups: Sequence[SequenceGroup[mx.array]]) -> Outputs[mx.array]:
+        plan = Plan(groups, causal=self._causal, lead=self._lead)
         hidden = self._embedding.rows(plan.tokens)
         by_layer = []
         for index, layer in enumerate(self._layers):
@@ -124,12 +131,11 @@ class MlxBackend(Backend[mx.array]):
             mx.async_eval(hidden, kept)  # type: ignore[no-untyped-call]
             by_layer.append(kept)
         final = self._norm(hidden) if len(hidden) else hidden
-        scores = (final * self._verdict).sum(1)
-        mx.eval(scores, final, by_layer)
+        mx.eval(final, by_layer)
 
         by_trunk = zip(*by_layer, strict=True)
         memories = tuple(
-            CacheBlock(len(reading.prefix.tokens), next(by_trunk)) if reading.remember else None
-            for reading in readings
+            CacheBlock(len(reading.prefix.tokens), next(by_trunk)) if reading.cache_prefix else None
+            for reading in groups
         )
-        return Outputs(np.array(scores), np.array(final), memories)
+        return Outputs(np.array(final), memories)

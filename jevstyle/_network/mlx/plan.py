@@ -13,7 +13,7 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jevstyle._network.backend import Reading
+from jevstyle._network.backend import SequenceGroup
 
 # A reading's queries to a call. This bounds the scores where MLX has no fused attention.
 QUERY_TILE = 512
@@ -91,7 +91,9 @@ class Plan:
         unwave: Each token's place in the flattened waves, laid end to end.
     """
 
-    def __init__(self, readings: Sequence[Reading[mx.array]], *, causal: bool, lead: int) -> None:
+    def __init__(
+        self, readings: Sequence[SequenceGroup[mx.array]], *, causal: bool, lead: int
+    ) -> None:
         self._readings = readings
         self._causal = causal
         blocks = [block for reading in readings for block in reading.blocks]
@@ -156,7 +158,7 @@ class Plan:
                 state = len(self.latest) + len(prefixes)
             recent = window[len(window) - lead :]
             suffixes += [([*recent, *suffix], state) for suffix in rest]
-            if reading.remember:
+            if reading.cache_prefix:
                 kept.append(Kept(_indices(prefix), _indices(recent), _indices([state])))
 
         waves, unwave, filled = [], np.empty(self._size, np.int64), 0

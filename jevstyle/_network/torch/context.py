@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from _pinrun.batch import SequenceGroup
+from _pinrun import batch
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaRule
 from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.rotary import Rotary
-from jevstyle._network.backend import Reading
+from jevstyle._network.backend import SequenceGroup
 from jevstyle._network.positions import positions
 from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape
 
@@ -34,7 +34,7 @@ class ForwardContext:
         self,
         engine: Engine,
         architecture: Architecture,
-        readings: Sequence[Reading[Tensor]],
+        readings: Sequence[SequenceGroup[Tensor]],
         *,
         causal: bool,
         axes: Sequence[int] = (),
@@ -44,9 +44,11 @@ class ForwardContext:
         self._layers = architecture.layers
         self.packing = DeviceBatch(
             engine,
-            [SequenceGroup(r.prefix, r.suffixes, r.past_length) for r in readings],
+            [batch.SequenceGroup(r.prefix, r.suffixes, r.past_length) for r in readings],
         )
-        self.remembered = [number for number, reading in enumerate(readings) if reading.remember]
+        self.remembered = [
+            number for number, reading in enumerate(readings) if reading.cache_prefix
+        ]
         self.attention = Attention(self.packing, causal=causal)
         self.last_attention = Attention(self.packing, causal=causal, only_wanted=True)
 

@@ -1,10 +1,13 @@
-"""The stack of layers, from token ids to scores."""
+"""The stack of layers, from token ids to hidden states."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
@@ -12,7 +15,14 @@ from _pinrun.kernels.device.fair_lock import device_lock
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.embedding import Embedding
 from _pinrun.kernels.ops.linear import gated_linear
-from jevstyle._network.backend import Backend, CacheBlock, Footprint, LayerCache, Outputs, Reading
+from jevstyle._network.backend import (
+    Backend,
+    CacheBlock,
+    Footprint,
+    LayerCache,
+    Outputs,
+    SequenceGroup,
+)
 from jevstyle._network.torch.attention import GatedAttention
 from jevstyle._network.torch.context import ForwardContext
 from jevstyle._network.torch.delta import DeltaNet
@@ -53,8 +63,6 @@ class TorchBackend(Backend[Tensor]):
     """Runs the PyTorch layout on any device.
 
     Args:
-        yes: The token whose logit raises a score.
-        no: The token whose logit lowers it.
         causal: Whether attention hides the later tokens of a token's own block.
     """
 
@@ -63,8 +71,6 @@ class TorchBackend(Backend[Tensor]):
         architecture: Architecture,
         weight_files: Sequence[Path],
         *,
-        yes: int,
-        no: int,
         causal: bool,
         engine: Engine,
     ) -> None:
@@ -76,10 +82,7 @@ class TorchBackend(Backend[Tensor]):
         self._loading = device_lock(self.device)
         self._is_closed = False
         with engine.running(), open_weights(architecture, weight_files, engine) as weights:
-            table = weights.stored("embed_tokens.weight")
-            self._verdict = (table[yes].float() - table[no].float()).numpy()
-            self._embedding = Embedding(engine, table)
-            del table  # a gigabyte, if the embedding has made its own
+            self._embedding = Embedding(engine.exact(), weights.stored("embed_tokens.weight"))
             self._layers = [
                 Layer(shape, weights.under(f"layers.{index}"))
                 for index, shape in enumerate(architecture.layers)
@@ -106,17 +109,22 @@ class TorchBackend(Backend[Tensor]):
             self._is_closed, self._tower = True, None
             del self._layers, self._embedding
 
-    def run(self, readings: Sequence[Reading[Tensor]]) -> Outputs[Tensor]:
-        tokens = [token for each in readings for block in each.blocks for token in block.tokens]
+    def lm_head_rows(self, ids: Sequence[int]) -> NDArray[np.float32]:
+        with self._engine.running():
+            rows = self._embedding(torch.tensor(ids, dtype=torch.int64, device=self._engine.device))
+            return rows.cpu().numpy()
+
+    def run(self, groups: Sequence[SequenceGroup[Tensor]]) -> Outputs[Tensor]:
+        tokens = [token for each in groups for block in each.blocks for token in block.tokens]
         with self._engine.running():
             axes = self._tower.vision.axes if self._tower else ()
             context = ForwardContext(
-                self._engine, self._architecture, readings, causal=self._causal, axes=axes
+                self._engine, self._architecture, groups, causal=self._causal, axes=axes
             )
             x, kept = self._embedding(context.packing.on_device(tokens)), []
-            unread = _embed_images(self._tower, readings, x) if self._tower else {}
+            unread = _embed_images(self._tower, groups, x) if self._tower else {}
             for index, layer in enumerate(self._layers):
-                pasts = [[memory.layers[index] for memory in each.past] for each in readings]
+                pasts = [[memory.layers[index] for memory in each.past] for each in groups]
                 attention = (
                     context.last_attention if layer is self._layers[-1] else context.attention
                 )
@@ -128,19 +136,19 @@ class TorchBackend(Backend[Tensor]):
             CacheBlock(
                 len(each.prefix.tokens), layers[number], each.prefix.rope_delta, unread.get(number)
             )
-            if each.remember
+            if each.cache_prefix
             else None
-            for number, each in enumerate(readings)
+            for number, each in enumerate(groups)
         )
-        return Outputs((hidden * self._verdict).sum(1), hidden, remembered)
+        return Outputs(hidden, remembered)
 
 
 def _embed_images(
-    tower: Tower, readings: Sequence[Reading[Tensor]], x: Tensor
+    tower: Tower, groups: Sequence[SequenceGroup[Tensor]], x: Tensor
 ) -> dict[int, Tensor]:
     """Write the images into the embeddings `x`. Gives what is left over, by reading."""
     look, unread, row = cache(tower.__call__), {}, 0
-    for number, reading in enumerate(readings):
+    for number, reading in enumerate(groups):
         for span in reading.prefix.image_spans:
             squares = reading.past[-1].unread if span.start < 0 else look(span.image)
             assert squares is not None

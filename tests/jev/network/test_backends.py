@@ -10,10 +10,10 @@ from pytest import approx
 from _pinrun.kernels.device import hardware
 from _pinrun.kernels.ops import attention
 from _pinrun.kernels.ops.delta_chunks import CHUNK
-from jevstyle._network.backend import Block, Reading
+from jevstyle._network.backend import Block, SequenceGroup
 from jevstyle._pure.protocols.jev_style import Head
 from tests.engines import KINDS
-from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, score, tokens
+from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, run, score, tokens, verdict
 
 FLOAT32, REDUCED = 1e-4, 0.08  # of scores that spread over about +-3
 
@@ -189,12 +189,16 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
         return Block(tokens(length, seed), head(length).slots)
 
     readings = [
-        Reading((), Block(tokens(13, 1)), (block(5, 2), block(1, 3), block(9, 4)), True),
-        Reading(past, Block(()), (block(2, 5),), False),
-        Reading(past[:1], block(2, 6), (block(7, 7), Block(tokens(3, 8))), True),
-        Reading((), Block(()), (block(4, 9),), False),
-        Reading(past, block(6, 10), (), True),
-        Reading((), Block(tokens(1, 11)), (block(3, 12),), False),
+        SequenceGroup(
+            Block(tokens(13, 1)), (block(5, 2), block(1, 3), block(9, 4)), cache_prefix=True
+        ),
+        SequenceGroup(Block(()), (block(2, 5),), past=past),
+        SequenceGroup(
+            block(2, 6), (block(7, 7), Block(tokens(3, 8))), past=past[:1], cache_prefix=True
+        ),
+        SequenceGroup(Block(()), (block(4, 9),)),
+        SequenceGroup(block(6, 10), past=past, cache_prefix=True),
+        SequenceGroup(Block(tokens(1, 11)), (block(3, 12),)),
     ]
     outputs = opened.run(readings)
 
@@ -203,29 +207,36 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
         return model.twin([each for each in state if each], asked, causal=causal)
 
     expected = []
-    for reading, memory in zip(readings, outputs.memories, strict=True):
+    for reading, memory in zip(readings, outputs.cached, strict=True):
         before = earlier[: len(reading.past)]
         state = [*before, reading.prefix.tokens]
         expected += twin(before, reading.prefix) if reading.prefix.wanted else []
         expected += [found for suffix in reading.suffixes for found in twin(state, suffix)]
-        assert (memory is not None) == reading.remember
+        assert (memory is not None) == reading.cache_prefix
         if memory:
-            later = opened.run([Reading((*reading.past, memory), Block(()), (block(4, 0),), False)])
-            assert later.scores == approx(twin(state, block(4, 0)), abs=FLOAT32)
-    assert outputs.scores == approx(expected, abs=FLOAT32)
+            later = opened.run(
+                [SequenceGroup(Block(()), (block(4, 0),), past=(*reading.past, memory))]
+            )
+            assert later.hidden @ verdict(opened) == approx(twin(state, block(4, 0)), abs=FLOAT32)
     embedding = model.tensors["embed_tokens.weight"].float().numpy()
     assert outputs.hidden @ (embedding[YES] - embedding[NO]) == approx(expected, abs=FLOAT32)
-    assert outputs.scores.dtype == outputs.hidden.dtype == "float32"
+    assert outputs.hidden.dtype == "float32"
 
 
 @backends
 def test_a_memory_is_unchanged_by_what_follows_it(model, backend):
     opened = model.open(backend)
     past = (read(opened, [], tokens(10)),)
-    asking = [Reading(past, Block(()), (Block(tokens(6), (2, 5)),), False)]
-    before = opened.run(asking).scores.tolist()
-    opened.run([Reading(past, Block(tokens(5, 3)), (Block(tokens(4), (3,)),), True)])
-    assert opened.run(asking).scores.tolist() == before
+    asking = [SequenceGroup(Block(()), (Block(tokens(6), (2, 5)),), past=past)]
+    before = run(opened, asking).tolist()
+    opened.run(
+        [
+            SequenceGroup(
+                Block(tokens(5, 3)), (Block(tokens(4), (3,)),), past=past, cache_prefix=True
+            )
+        ]
+    )
+    assert run(opened, asking).tolist() == before
 
 
 @backends
@@ -293,8 +304,10 @@ def test_the_kernels_give_a_reading_the_same_bits_in_any_pass(tmp_path, dtype, c
     if not opened._engine.library:
         pytest.skip("the kernels are not built")
     state, question = tokens(61), Block(tokens(9, 1), (0, 8))
-    ours = Reading((), Block(state), (question,), False)
-    other = Reading((), Block(tokens(7, 2)), (Block(tokens(3, 3), (1,)),), False)
-    kept = Reading((read(opened, [], state),), Block(()), (Block(tokens(5, 4)), question), False)
-    alone = opened.run([ours]).scores.tolist()
-    assert opened.run([other, ours, kept]).scores[1:].tolist() == alone + alone
+    ours = SequenceGroup(Block(state), (question,))
+    other = SequenceGroup(Block(tokens(7, 2)), (Block(tokens(3, 3), (1,)),))
+    kept = SequenceGroup(
+        Block(()), (Block(tokens(5, 4)), question), past=(read(opened, [], state),)
+    )
+    alone = run(opened, [ours]).tolist()
+    assert run(opened, [other, ours, kept])[1:].tolist() == alone + alone

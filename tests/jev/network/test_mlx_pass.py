@@ -6,15 +6,18 @@ import math
 import numpy as np
 import pytest
 
-from jevstyle._network.backend import Block, Reading
-from tests.jev.qwen import Model, read, tokens
+from jevstyle._network.backend import Block, SequenceGroup
+from tests.jev.qwen import Model, read, run, tokens
 
 mx = pytest.importorskip("mlx.core")
 
 
 def asking(states, questions, *, past=(), remember=False, length=6):
     suffixes = tuple(Block(tokens(3 + i % 2, i), (2,)) for i in range(questions))
-    return [Reading(past, Block(tokens(length, i)), suffixes, remember) for i in range(states)]
+    return [
+        SequenceGroup(Block(tokens(length, i)), suffixes, past=past, cache_prefix=remember)
+        for i in range(states)
+    ]
 
 
 def test_operations_do_not_grow_with_the_states_or_the_questions(tmp_path, monkeypatch):
@@ -41,7 +44,7 @@ def test_a_layers_inputs_are_let_go_before_the_pass_ends(tmp_path):
         opened = Model(tmp_path, "L" * layers, linear_value_head_dim=2).open("mlx")
         mx.reset_peak_memory()
         before = mx.get_active_memory()
-        (memory,) = opened.run([Reading((), Block(tokens(150)), (), True)]).memories
+        (memory,) = opened.run([SequenceGroup(Block(tokens(150)), cache_prefix=True)]).cached
         return mx.get_peak_memory() - before - memory.nbytes
 
     inputs_of_a_layer = 150 * 132 * 4
@@ -54,9 +57,7 @@ def test_a_nan_stays_in_its_own_reading(tmp_path):
     model.tensors["embed_tokens.weight"][7] = math.nan
     question = (Block((1, 2), (1,)),)
     prefixes = [(1,), (7, 7, 7, 7, 7), (2, 1)]
-    scores = (
-        model.open("mlx").run([Reading((), Block(t), question, False) for t in prefixes]).scores
-    )
+    scores = run(model.open("mlx"), [SequenceGroup(Block(t), question) for t in prefixes])
     assert np.isnan(scores).tolist() == [False, True, False]
 
 

@@ -87,7 +87,7 @@ def test_every_slot_sees_its_own_state_and_head_in_bounded_passes(calls, room, c
         assert min(sizes) > 0
         assert sum(sizes) <= room
         assert len(sizes) * max(sizes) <= scheduler.PADDING * room
-        assert all(each.prefix.tokens for each in readings if each.remember)
+        assert all(each.prefix.tokens for each in readings if each.cache_prefix)
 
 
 def test_short_states_share_one_pass_with_their_questions(backend):
@@ -120,7 +120,7 @@ def test_equal_states_and_equal_beginnings_are_read_once(backend):
 def test_only_what_the_cache_can_keep_is_remembered_and_it_is_used_before_it_is_evicted(backend):
     scorer = Scorer(backend, cache_bytes=3 * 80)
     scorer.score([request(token, 10, 2) for token in range(5)])
-    assert [each.remember for each in backend.passes[0]] == [True, True, True, False, False]
+    assert [each.cache_prefix for each in backend.passes[0]] == [True, True, True, False, False]
     scorer.score([request(token, 10, 2) for token in reversed(range(5))])
     assert shapes(backend)[1] == 3 * [(10, 0, 2)] + 2 * [(0, 10, 2)]
     timing = scorer.last_timing
@@ -132,7 +132,7 @@ def test_a_pass_remembers_a_bounded_number_of_bytes(backend):
     backend.footprint = Footprint(fixed=20 * 2**20, per_token=0)
     Scorer(backend, 10**10).score([request(token, 20, 5) for token in range(64)])
     (readings,) = backend.passes
-    assert sum(each.remember for each in readings) == 12
+    assert sum(each.cache_prefix for each in readings) == 12
 
 
 @pytest.mark.parametrize(
