@@ -8,7 +8,7 @@ from typing import Generic, cast
 import attrs
 
 from _pinrun.checks import require_float
-from _pinrun.errors import InputError
+from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.questions.types import Noul, Question, Score, Value_co
@@ -55,7 +55,7 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
             calibration.
         abstain_reason: Why a calibrated model abstains however sure it is, if it does.
         question: What was asked.
-        image_tokens: Those of `state_tokens` that are squares of images; `None` without images.
+        image_tokens: Those of `state_tokens` that are image tokens; `None` without images.
 
     Examples:
         >>> import jevstyle
@@ -214,6 +214,11 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
             raise KeyError(key)
         value: Json = getattr(self, key)
         return value
+
+    def __bool__(self) -> bool:
+        raise InputTypeError(
+            "a Decision is neither true nor false; test its `.value`, or compare it with `is None`"
+        )
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
