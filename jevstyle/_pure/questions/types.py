@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, EnumType
 from itertools import islice
+from types import NoneType
 from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, overload
 
 import attrs
@@ -24,6 +25,7 @@ from _pinrun.checks import (
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 from jevstyle._pure.errors import QuestionError
+from jevstyle._pure.questions.hints import is_hint, spelled, unwrap
 
 QuestionType: TypeAlias = Literal["choice", "score", "noul"]
 Options: TypeAlias = Iterable[object]
@@ -65,13 +67,13 @@ def _written(value: object) -> object:
     if is_missing(value):
         raise ValueError(f"{short_repr(value)} marks a missing value")
     if isinstance(value, Enum):
-        return _word(value)
+        return word(value)
     if isinstance(value, np.ndarray | np.generic):
         return list(value) if value.ndim else plain(value)  # type: ignore[arg-type]
     return _text_form(value)
 
 
-def _word(member: Enum) -> str:
+def word(member: Enum) -> str:
     """How the model reads a member, whose `str` is "Team.BILLING" and whose number says nothing."""
     return member.value if isinstance(member.value, str) else str(member.name).lower()
 
@@ -79,7 +81,7 @@ def _word(member: Enum) -> str:
 def _description(option: str, value: object) -> str:
     subject = f"the description of {option}"
     if isinstance(value, Enum):
-        value = _word(value)
+        value = word(value)
     if not isinstance(value, str):
         try:
             value = json.dumps(value, ensure_ascii=False, allow_nan=False, default=_written)
@@ -94,7 +96,7 @@ def _optional_description(option: str, value: object) -> str | None:
 
 def option_name(value: object) -> str:
     if isinstance(value, Enum):
-        value = int(value) if isinstance(value, int) else _word(value)
+        value = int(value) if isinstance(value, int) else word(value)
     try:
         if value is None or isinstance(value, int | float):
             return str(value)
@@ -105,10 +107,32 @@ def option_name(value: object) -> str:
         raise QuestionError(f"{short_repr(value)} cannot name an option: {error}") from None
 
 
+def allowed_values(kinds: Iterable[object]) -> list[object]:
+    """All values of a union of `Literal`s, `Enum`s, `bool` and `None`, as `unwrap` gives it."""
+    values: list[object] = []
+    for kind in kinds:
+        if typing.get_origin(kind) is Literal:
+            values += typing.get_args(kind)
+        elif isinstance(kind, EnumType):
+            values += list(kind)
+        elif kind in (bool, NoneType):
+            values += [False, True] if kind is bool else [None]
+        else:
+            raise QuestionError(f"{spelled(kind)} has no list of values; use a Literal or an Enum")
+    return values
+
+
+def _resolved(options: object) -> object:
+    """The `Enum` or the values that a type hint stands for. Anything else stays as it is."""
+    if not is_hint(options):
+        return options
+    kinds, _ = unwrap(options)
+    return kinds[0] if len(kinds) == 1 and isinstance(kinds[0], EnumType) else allowed_values(kinds)
+
+
 def _members(options: object, wanted: str) -> tuple[object, ...]:
-    """The options of a list, a column, an `Enum` or a `Literal`; one more than the most at most."""
-    if typing.get_origin(options) is Literal:
-        options = typing.get_args(options)
+    """The options of a list, a column or a type. It stops reading just past `MAX_OPTIONS`."""
+    options = _resolved(options)
     if is_named_series(options):
         raise QuestionError(
             "a pandas Series with named rows could mean three things; pass its .index, its "
@@ -228,6 +252,7 @@ class Score(Generic[Value_co]):
     def __init__(self, instructions: str, levels: Options | TypeForm[object]) -> None:
         text = _instructions(instructions)
         wanted = "a score needs a list of 2 to 10 levels, lowest first"
+        levels = _resolved(levels)  # type: ignore[assignment]
         is_numbered = isinstance(levels, EnumType) and issubclass(levels, int)
         values = _members(sorted(levels) if is_numbered else levels, wanted)  # type: ignore
         if not 2 <= len(values) <= 10:
