@@ -31,10 +31,10 @@ def best_engine(device: torch.device, precision: Precision) -> Engine:
     if device.type != "cpu":
         return Engine(device, precision, few_shapes=True)
     library = native_library()
-    return Engine(device, precision, library, _cpu_products(device, precision, library))
+    return Engine(device, precision, library, _cpu_matmul(device, precision, library))
 
 
-def _cpu_products(cpu: torch.device, precision: Precision, library: Library | None) -> Products:
+def _cpu_matmul(cpu: torch.device, precision: Precision, library: Library | None) -> Products:
     if precision == "bfloat16" and hardware.has_bfloat16(cpu):
         return "onednn" if _onednn_works(precision) else "torch"
     if precision == "float32" and sys.platform == "darwin":
@@ -51,13 +51,13 @@ def _cpu_products(cpu: torch.device, precision: Precision, library: Library | No
 def _onednn_works(precision: Precision) -> bool:
     """Its operators are private to torch, so they are tried before they are trusted."""
     try:
-        return selfcheck.products_agree(Engine(torch.device("cpu"), precision, products="onednn"))
+        return selfcheck.matmul_agrees(Engine(torch.device("cpu"), precision, products="onednn"))
     except (AttributeError, RuntimeError, TypeError):
         return False
 
 
 def native_library() -> Library | None:
-    """The kernels, if they are there and agree with their twins. A slower path is announced."""
+    """The kernels, if they were built and pass their self-check. A slower path is announced."""
     variant = variants.chosen_variant()
     if variant == variants.NO_KERNELS:
         return None

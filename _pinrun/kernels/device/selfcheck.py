@@ -1,4 +1,4 @@
-"""Before a kernel is used, it is held to its torch twin on a small input of awkward sizes."""
+"""Before a kernel is used, it is compared with its torch form on a small input of awkward sizes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -28,14 +28,14 @@ _GROUPS = (
 _ROWS, _PAST = 25, 41
 
 
-def _numbers(*shape: int) -> Tensor:
+def _random(*shape: int) -> Tensor:
     """From a generator of its own: the host's random state is not touched."""
     generator = torch.Generator().manual_seed(sum(shape))
     return torch.rand(shape, generator=generator, dtype=torch.float32) - 0.5
 
 
-def _products(engine: Engine) -> Tensor:
-    x, weight, other = _numbers(31, 256), _numbers(37, 256) / 4, _numbers(31, 37)
+def _matmul(engine: Engine) -> Tensor:
+    x, weight, other = _random(31, 256), _random(37, 256) / 4, _random(31, 37)
     layers = [linear(engine, weight, other[0], activation) for activation in ACTIVATIONS]
     layers += [linear(engine, weight.bfloat16()), gated_linear(engine, weight, weight.flip(0))]
     layers += [normed(Norm(engine, x[0] / 4, x[1] / 4, 1e-5), layers[0])]
@@ -43,60 +43,60 @@ def _products(engine: Engine) -> Tensor:
 
 
 def _norms(engine: Engine) -> Tensor:
-    x = _numbers(3, 37)
+    x = _random(3, 37)
     return torch.cat([Norm(engine, x[0], bias, 1e-5)(x) for bias in (None, x[1])])
 
 
-def _rotation(engine: Engine) -> Tensor:
-    return Rotary(engine, 6 * _numbers(3, 19))(_numbers(3, 2, 41))
+def _rope(engine: Engine) -> Tensor:
+    return Rotary(engine, 6 * _random(3, 19))(_random(3, 2, 41))
 
 
 def _attention(engine: Engine) -> Tensor:
-    keys, values = _numbers(_ROWS + _PAST, 2, 2, 13).unbind(1)
+    keys, values = _random(_ROWS + _PAST, 2, 2, 13).unbind(1)
     attention = Attention(DeviceBatch(engine, _GROUPS), causal=True)
-    return attention(4 * _numbers(_ROWS, 4, 13), keys, values)
+    return attention(4 * _random(_ROWS, 4, 13), keys, values)
 
 
 def _delta_rule(engine: Engine) -> Tensor:
-    norm, decay = Norm(engine, _numbers(11), None, 1e-2), _numbers(2)
-    layer = DeltaLayer(_numbers(4, 44), decay - 1, decay, norm, key_heads=1)
-    rows, pasts = (_numbers(_ROWS, n) for n in (44, 22, 4)), [(2, 3, 44), (2, 2, 11, 11)]
-    results = DeltaRule(DeviceBatch(engine, _GROUPS), 4)(layer, *rows, *starmap(_numbers, pasts))
+    norm, decay = Norm(engine, _random(11), None, 1e-2), _random(2)
+    layer = DeltaLayer(_random(4, 44), decay - 1, decay, norm, key_heads=1)
+    rows, cached = (_random(_ROWS, n) for n in (44, 22, 4)), [(2, 3, 44), (2, 2, 11, 11)]
+    results = DeltaRule(DeviceBatch(engine, _GROUPS), 4)(layer, *rows, *starmap(_random, cached))
     return torch.cat([result.flatten() for result in results])
 
 
 def _dna_step(engine: Engine) -> Tensor:
-    x, weight = _numbers(5, 21), _numbers(84, 21)
+    x, weight = _random(5, 21), _random(84, 21)
     norm, up = Norm(engine, x[0], x[1], 1e-5), gated_linear(engine, weight[:9], weight[9:18])
     project, out, down = (linear(engine, w) for w in (weight, weight[:21], weight[:21, :9]))
     stack = RecurrentStack(engine, [RecurrentLayer(norm, project, x[2], out, norm, up, down)] * 2)
-    tables = _numbers(3, 77), (8 * _numbers(3, 77)).to(torch.int8)
-    results = *stack(x, x[3:], 2), *(dots(engine, table, _numbers(77)) for table in tables)
+    tables = _random(3, 77), (8 * _random(3, 77)).to(torch.int8)
+    results = *stack(x, x[3:], 2), *(dots(engine, table, _random(77)) for table in tables)
     return torch.cat([result.flatten() for result in results])
 
 
 CHECKS: dict[str, tuple[Callable[[Engine], Tensor], Precision]] = {
-    "products": (_products, "float32"),
-    "int8 products": (_products, "int8"),
+    "matmul": (_matmul, "float32"),
+    "int8 matmul": (_matmul, "int8"),
     "norms": (_norms, "float32"),
-    "rotation": (_rotation, "float32"),
+    "RoPE": (_rope, "float32"),
     "attention": (_attention, "float32"),
     "the delta rule": (_delta_rule, "float32"),
     "the DNA step": (_dna_step, "float32"),
 }
 
-# In int8, a number on the edge of two levels may round either way.
+# In int8, a value halfway between two integers may round either way.
 _TOLERANCES = {"float32": 1e-4, "int8": 5e-3, "bfloat16": 5e-2}
 
 
 def _agrees(operation: Callable[[Engine], Tensor], engine: Engine) -> bool:
-    twin = attrs.evolve(engine, library=None, products="widened")
+    reference = attrs.evolve(engine, library=None, products="widened")
     with engine.running():
-        gap = (operation(engine) - operation(twin)).abs().max()
+        gap = (operation(engine) - operation(reference)).abs().max()
     return bool(gap <= _TOLERANCES[engine.precision])
 
 
-products_agree = partial(_agrees, _products)
+matmul_agrees = partial(_agrees, _matmul)
 
 
 def first_fault(library: Library) -> str | None:

@@ -18,7 +18,9 @@ from torch import Tensor
 _SMALL = 1 << 18
 _HUGE_PAGE = 1 << 21
 
-_spare: ContextVar[defaultdict[int, list[mmap.mmap]] | None] = ContextVar("spare", default=None)
+_free_pages: ContextVar[defaultdict[int, list[mmap.mmap]] | None] = ContextVar(
+    "free_pages", default=None
+)
 
 
 def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -30,27 +32,27 @@ def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
 
 
 def floats(*shape: int) -> Tensor:
-    """Room for a kernel's results, whatever the host's default type and device."""
-    size, spare = 4 * math.prod(shape), _spare.get()
-    if spare is None or not _is_worth_pages(size):
+    """Empty float32 for a kernel's output, whatever the host's default type and device."""
+    size, free = 4 * math.prod(shape), _free_pages.get()
+    if free is None or not _is_worth_pages(size):
         return torch.empty(shape, dtype=torch.float32, device="cpu")
-    alike = spare[rounded := -(-size // _HUGE_PAGE) * _HUGE_PAGE]
-    pages = alike.pop() if alike else _pages(rounded)
-    loan = memoryview(pages)[:size]  # it lives as long as any view of the tensor
-    weakref.finalize(loan, alike.append, pages).atexit = False
-    return torch.frombuffer(loan, dtype=torch.float32).view(shape)
+    same_size = free[rounded := -(-size // _HUGE_PAGE) * _HUGE_PAGE]
+    pages = same_size.pop() if same_size else _pages(rounded)
+    view = memoryview(pages)[:size]  # it lives as long as anything that aliases the tensor
+    weakref.finalize(view, same_size.append, pages).atexit = False
+    return torch.frombuffer(view, dtype=torch.float32).view(shape)
 
 
 @contextmanager
 def recycling() -> Iterator[None]:
-    """Within the block, `floats` uses again the room of results that are gone."""
-    token = _spare.set(defaultdict(list))
+    """Within the block, `floats` reuses the pages of freed outputs, as a caching allocator does."""
+    token = _free_pages.set(defaultdict(list))
     try:
         yield
     finally:
-        for alike in (_spare.get() or {}).values():
-            alike.clear()  # a result that lives on would keep them
-        _spare.reset(token)
+        for same_size in (_free_pages.get() or {}).values():
+            same_size.clear()  # a result that lives on would keep them
+        _free_pages.reset(token)
 
 
 def _is_worth_pages(size: int) -> bool:

@@ -1,4 +1,4 @@
-"""The functions that may follow a product, in their torch form."""
+"""The functions that may follow a matmul, in their torch form."""
 
 from collections.abc import Callable
 from functools import partial

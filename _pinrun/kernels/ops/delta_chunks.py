@@ -1,8 +1,8 @@
-"""The delta rule as matrix products, for devices that would idle through a token at a time.
+"""The chunk-parallel delta rule, for devices that would idle through a token at a time.
 
-Within a chunk, each write depends linearly on the earlier ones and on the state at its start.
-Solving for them makes the chunk one affine map of the state. The maps of all chunks are found at
-once, and only applying them goes in turn: all first chunks, then all second ones, and so on.
+Within a chunk, each token's update depends linearly on the earlier ones and on the state at its
+start. Solving for them makes the chunk one affine map of the state. The maps of all chunks are
+found at once, and only applying them goes in turn: all first chunks, then all second ones.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from _pinrun.kernels.ops.linear_torch import cast
 CHUNK = 32
 
 # A decay of e^-30 is zero to float32. Smaller ones lead to denormal numbers, which are very slow.
-_LEAST_LOG_DECAY = -30.0
+_MIN_LOG_DECAY = -30.0
 
 
 class Chunks:
@@ -38,7 +38,7 @@ class Chunks:
         count = batch.engine.rounded(sum(self._level_sizes))
 
         rows_of, lengths = np.zeros((count, CHUNK), np.int64), np.zeros((count, 1), np.int64)
-        sources, homes = np.zeros(count, np.int64), np.zeros((batch.tokens, 2), np.int64)
+        sources, slots = np.zeros(count, np.int64), np.zeros((batch.tokens, 2), np.int64)
         prefix_ends, latest = np.arange(self._groups), dict[int, int]()
         for level, first in enumerate(np.cumsum([0, *self._level_sizes])[:-1]):
             for chunk, (number, rows) in enumerate(levels[level], first):
@@ -48,14 +48,14 @@ class Chunks:
                     len(rows),
                     latest.get(number, prefix_ends[span.group]),
                 )
-                homes[rows.start : rows.stop] = [(chunk, place) for place in range(len(rows))]
+                slots[rows.start : rows.stop] = [(chunk, place) for place in range(len(rows))]
                 latest[number] = self._groups + chunk
                 if span.is_prefix:
                     prefix_ends[span.group] = latest[number]
         self._rows, self._sources = batch.table(rows_of), batch.table(sources)
         self._is_token = batch.table(np.arange(CHUNK) < lengths)[:, None, :, None]
         self._prefix_ends = batch.table(prefix_ends)
-        self._homes = batch.on_device(homes).unbind(1)
+        self._slots = batch.on_device(slots).unbind(1)
 
     def _cut(self) -> Iterator[tuple[int, int, range]]:
         for number, span in enumerate(self._batch.spans):
@@ -69,35 +69,33 @@ class Chunks:
         keys: Tensor,
         values: Tensor,
         log_decay: Tensor,
-        strength: Tensor,
+        beta: Tensor,
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Each token's output, and the states after the prefixes. Inputs are [rows, heads, ...]."""
         dtype = self._batch.engine.exact().product_dtype()
-        queries, keys, values, log_decay, strength = (
+        queries, keys, values, log_decay, beta = (
             cast(x, dtype)[self._rows].transpose(1, 2)
-            for x in (queries, keys, values, log_decay[..., None], strength[..., None])
+            for x in (queries, keys, values, log_decay[..., None], beta[..., None])
         )
         # Padding neither decays nor writes.
-        total = (log_decay.clamp(min=_LEAST_LOG_DECAY) * self._is_token).cumsum(2)
-        strength, end = strength * self._is_token, total[:, :, -1:]
+        total = (log_decay.clamp(min=_MIN_LOG_DECAY) * self._is_token).cumsum(2)
+        beta, end = beta * self._is_token, total[:, :, -1:]
         since_start, between = _decay(total), _decay(total - total.mT).tril_()
 
         # Decay scales the system's rows and columns inversely, so it can be applied after solving.
-        solver = self._inverse((keys * strength) @ keys.mT) * between * strength.mT
-        free, bound = solver @ values, solver @ (keys * since_start)  # writes = free - bound S
-        lasting = (keys * _decay(end - total)).mT
+        solver = self._inverse((keys * beta) @ keys.mT) * between * beta.mT
+        u, w = solver @ values, solver @ (keys * since_start)  # the WY form: deltas = u - w S
+        decayed_keys = (keys * _decay(end - total)).mT
         identity = torch.eye(keys.shape[3], dtype=dtype, device=keys.device)
         states = self._scan(
-            cast(states, dtype), _decay(end) * identity - lasting @ bound, lasting @ free
+            cast(states, dtype), _decay(end) * identity - decayed_keys @ w, decayed_keys @ u
         )
 
         before = states[self._sources]
-        read = (queries * since_start) @ before + (queries @ keys.mT * between) @ (
-            free - bound @ before
-        )
-        chunks, places = self._homes
-        return cast(read[chunks, :, places], torch.float32), cast(
+        output = (queries * since_start) @ before + (queries @ keys.mT * between) @ (u - w @ before)
+        chunks, places = self._slots
+        return cast(output[chunks, :, places], torch.float32), cast(
             states[self._prefix_ends], torch.float32
         )
 
@@ -115,15 +113,15 @@ class Chunks:
             after.baddbmm_(factor, states[sources].flatten(0, 1))
         return states
 
-    def _inverse(self, overlaps: Tensor) -> Tensor:
+    def _inverse(self, gram: Tensor) -> Tensor:
         """That of the identity plus what lies below the diagonal, by doubling its solved blocks.
 
         `solve_triangular` is slow on MPS, and a power series would overflow on repeated keys.
         """
         identity, first, *corners = self._corners
-        inverse = identity - overlaps * first
+        inverse = identity - gram * first
         for corner in corners:
-            inverse = inverse - inverse @ (overlaps * corner) @ inverse
+            inverse = inverse - inverse @ (gram * corner) @ inverse
         return inverse
 
     @cached_property
@@ -136,7 +134,7 @@ class Chunks:
 
 
 def _decay(logarithm: Tensor) -> Tensor:
-    return logarithm.clamp(_LEAST_LOG_DECAY, 0).exp_()
+    return logarithm.clamp(_MIN_LOG_DECAY, 0).exp_()
 
 
 def _levels(x: Tensor, sizes: list[int]) -> tuple[Tensor, ...]:

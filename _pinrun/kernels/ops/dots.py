@@ -1,4 +1,4 @@
-"""Products with weights that are not packed: a mapped file's, or a table that is also looked up."""
+"""Matmuls with weights that are not packed: a mapped file's, or a table that is also looked up."""
 
 import attrs
 import numpy as np

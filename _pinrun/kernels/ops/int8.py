@@ -1,18 +1,19 @@
-"""Products of bytes that keep their accuracy, in torch form. c/quantize.c is the native one.
+"""W8A8 quantisation that keeps its accuracy, in torch form. c/quantize.c is the native one.
 
-A row of inputs or of weights is cut into blocks of 256 numbers, and each block is rounded to its
-own even grid, which makes a block's product plain integer arithmetic. A few huge channels would
-ruin so coarse a grid, so both sides are first multiplied by the same orthonormal Hadamard matrix:
-the product stays as it is, and the outliers are spread out. That matrix would gather a row's mean
-into one new outlier, so before it the signs are changed by Rudin and Shapiro's even pattern.
+A row of inputs or of weights is cut into blocks of 256 values, and each block is quantised
+symmetrically with a scale of its own, so a block's dot product is plain integer arithmetic. A few
+outlier channels would ruin so coarse a scale, so both sides are first multiplied by the same
+orthonormal Hadamard matrix: the dot product stays as it is, and the outliers are spread out. That
+matrix would gather a row's mean into one new outlier, so the signs are first flipped by the
+Rudin-Shapiro sequence, whose spectrum is flat.
 
-Without VNNI, x86 sums byte products in 16 bits, so the grids keep two more things in range. Every
-processor takes the same grids, so that they all run the same model.
+Without VNNI, x86 sums byte products in 16 bits, so the scales keep two more things in range. Every
+processor takes the same scales, so that they all run the same model.
 
-- The products of two neighbours saturate, with inputs raised to at most 255. So the sum of each
-  pair of weights is at most 127, and 128 once rounded.
-- Sixteen products are summed: of a stretch of 32 numbers, every other pair. Such a group of inputs
-  has a length of at most 184, and one of weights 174. Rounding adds at most 2 to each, and
+- Two neighbouring products are added with saturation, and inputs are offset to at most 255. So
+  each pair of weights sums to at most 127, and 128 once rounded.
+- Sixteen products share an accumulator: alternate pairs of 32 values. Such a group of inputs has a
+  norm of at most 184, and one of weights 174. Rounding adds at most 2 to each, and
   186 * 176 < 2**15.
 """
 
@@ -23,7 +24,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 BLOCK = 256
-STRETCH = 32
+GROUP_SPAN = 32
 
 _SIGNS = [(-1) ** (i & i >> 1).bit_count() for i in range(BLOCK)]
 
@@ -45,19 +46,19 @@ def _hadamard(x: Tensor) -> Tensor:
 
 
 def quantize(x: Tensor, *, is_weight: bool) -> tuple[Tensor, Tensor]:
-    """The levels, [rows, blocks, BLOCK] with zeros at the end, and the size of a block's level."""
+    """The quantised values, [rows, blocks, BLOCK] padded with zeros, and each block's scale."""
     blocks = torch.unflatten(F.pad(rotate(x), (0, -x.shape[1] % BLOCK)), 1, (-1, BLOCK))
-    pairs = torch.unflatten(blocks, 2, (-1, STRETCH // 4, 2, 2))  # two groups take turns
+    pairs = torch.unflatten(blocks, 2, (-1, GROUP_SPAN // 4, 2, 2))  # alternate pairs form a group
     largest = blocks.abs().amax(2)
-    longest = pairs.double().square().sum((3, 5)).amax((2, 3)).sqrt().float()
-    grids = torch.maximum(largest / 127, longest / (174 if is_weight else 184))
+    largest_norm = pairs.double().square().sum((3, 5)).amax((2, 3)).sqrt().float()
+    scales = torch.maximum(largest / 127, largest_norm / (174 if is_weight else 184))
     if is_weight:
-        grids = torch.maximum(grids, pairs.sum(5).abs().amax((2, 3, 4)) / 127)
-    grids += 0 * largest  # NaN unless it is finite
-    levels = (blocks / grids[..., None]).nan_to_num_(0, 0, 0).round_().clamp_(-127, 127)
-    return levels.to(torch.int8), grids
+        scales = torch.maximum(scales, pairs.sum(5).abs().amax((2, 3, 4)) / 127)
+    scales += 0 * largest  # NaN unless it is finite
+    quants = (blocks / scales[..., None]).nan_to_num_(0, 0, 0).round_().clamp_(-127, 127)
+    return quants.to(torch.int8), scales
 
 
-def numbers(levels: Tensor, grids: Tensor) -> Tensor:
-    """What `quantize` has left of the rotated rows."""
-    return (levels * grids[..., None]).flatten(1)
+def dequantize(quants: Tensor, scales: Tensor) -> Tensor:
+    """The rotated rows, as nearly as `quantize` has kept them."""
+    return (quants * scales[..., None]).flatten(1)

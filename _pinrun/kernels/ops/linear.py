@@ -30,15 +30,15 @@ def linear(
     return form(engine, weight, bias, activation)
 
 
-def gated_linear(engine: Engine, gate: Tensor, value: Tensor) -> Linear:
-    """`silu(x @ gate.T) * (x @ value.T)`."""
+def gated_linear(engine: Engine, gate: Tensor, up: Tensor) -> Linear:
+    """SwiGLU: `silu(x @ gate.T) * (x @ up.T)`."""
     if engine.products == "native":
-        return NativeLinear(engine, [gate, value], None, "silu")
-    return Gated(linear(engine, gate, activation="silu"), linear(engine, value))
+        return NativeLinear(engine, [gate, up], None, "silu")
+    return Gated(linear(engine, gate, activation="silu"), linear(engine, up))
 
 
 def normed(norm: Norm, layer: Linear) -> Linear:
     """`layer(norm(x))`."""
     if isinstance(layer, NativeLinear):
-        return layer.after(norm)
+        return layer.with_norm(norm)
     return lambda x, /, *, times=None, plus=None: layer(norm(x), times=times, plus=plus)

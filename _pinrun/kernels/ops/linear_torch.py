@@ -1,4 +1,4 @@
-"""The linear layer on torch's operators: for accelerators, for oneDNN, and as the kernels' twin."""
+"""The linear layer on torch's operators: for accelerators, for oneDNN, and as a reference."""
 
 from collections.abc import Callable
 
@@ -50,12 +50,12 @@ class Int8Linear(TorchLinear):
     """The roundings of the int8 kernel, at the speed of floats."""
 
     def _stored(self, weight: Tensor) -> Tensor:
-        levels, self._grids = int8.quantize(weight, is_weight=True)
-        return levels
+        quants, self._scales = int8.quantize(weight, is_weight=True)
+        return quants
 
     def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        inputs = int8.numbers(*int8.quantize(x, is_weight=False))
-        y = F.linear(inputs.to(dtype), int8.numbers(self._weight, self._grids).to(dtype))
+        inputs = int8.dequantize(*int8.quantize(x, is_weight=False))
+        y = F.linear(inputs.to(dtype), int8.dequantize(self._weight, self._scales).to(dtype))
         return ACTIVATIONS[self._activation](y if self._bias is None else y + self._bias)
 
 
@@ -63,7 +63,7 @@ class OneDnnLinear(TorchLinear):
     """oneDNN on a weight that it packed once, which brings AMX and bfloat16 instructions."""
 
     # It keeps a megabyte of code for each shape that it meets, so it meets only these.
-    _ROW_COUNTS = (1, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512)
+    _ROW_BUCKETS = (1, 16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512)
 
     def _stored(self, weight: Tensor) -> Tensor:
         dense = super()._stored(weight).contiguous()
@@ -73,18 +73,21 @@ class OneDnnLinear(TorchLinear):
     def _activated(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         if dtype != self._weight.dtype or not len(x):
             return super()._activated(x, dtype)
-        slabs = [self._slab(cast(rows, dtype)) for rows in x.split_with_sizes(self._cut(len(x)))]
-        return torch.cat(slabs) if len(slabs) > 1 else slabs[0]
+        parts = [
+            self._padded_linear(cast(rows, dtype))
+            for rows in x.split_with_sizes(self._split_sizes(len(x)))
+        ]
+        return torch.cat(parts) if len(parts) > 1 else parts[0]
 
-    def _cut(self, rows: int) -> list[int]:
-        whole, rest = divmod(rows, self._ROW_COUNTS[-1])
-        return [self._ROW_COUNTS[-1]] * whole + [rest] * (rest > 0)
+    def _split_sizes(self, rows: int) -> list[int]:
+        whole, rest = divmod(rows, self._ROW_BUCKETS[-1])
+        return [self._ROW_BUCKETS[-1]] * whole + [rest] * (rest > 0)
 
-    def _slab(self, x: Tensor) -> Tensor:
-        spare = next(count for count in self._ROW_COUNTS if count >= len(x)) - len(x)
+    def _padded_linear(self, x: Tensor) -> Tensor:
+        padding = next(count for count in self._ROW_BUCKETS if count >= len(x)) - len(x)
         name, form = _FUSED.get(self._activation, ("none", ""))
         y: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-            F.pad(x, (0, 0, 0, spare)) if spare else x, self._weight, self._bias, name, [], form
+            F.pad(x, (0, 0, 0, padding)) if padding else x, self._weight, self._bias, name, [], form
         )
         y = y[: len(x)]
         return y if self._activation in _FUSED else ACTIVATIONS[self._activation](y)
@@ -97,9 +100,9 @@ _FUSED = {"gelu_tanh": ("gelu", "tanh"), "gelu": ("gelu", "none"), "silu": ("swi
 @attrs.frozen
 class Gated:
     _gate: Callable[[Tensor], Tensor]
-    _value: Callable[[Tensor], Tensor]
+    _up: Callable[[Tensor], Tensor]
 
     def __call__(
         self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
     ) -> Tensor:
-        return _epilogue(self._gate(x).mul_(self._value(x)), times, plus)
+        return _epilogue(self._gate(x).mul_(self._up(x)), times, plus)

@@ -55,12 +55,12 @@ def _scan(gates: Tensor, values: Tensor) -> None:
 
 
 class RecurrentStack:
-    """Takes the kernel if every product is a native one, and otherwise each layer in turn."""
+    """Takes the kernel if every matmul is native, and otherwise each layer in turn."""
 
     def __init__(self, engine: Engine, layers: Sequence[RecurrentLayer]) -> None:
         self._layers = layers
         self._width = len(layers[0].decay)
-        native = all(isinstance(part, NativeLinear) for each in layers for part in _products(each))
+        native = all(isinstance(part, NativeLinear) for each in layers for part in _linears(each))
         self._library = engine.library if native else None
         if self._library:
             self._fields = Constant([f for layer in layers for f in _fields(layer, self._width)])
@@ -81,16 +81,16 @@ class RecurrentStack:
         return x[-keep:], state
 
 
-def _products(layer: RecurrentLayer) -> tuple[Linear, ...]:
+def _linears(layer: RecurrentLayer) -> tuple[Linear, ...]:
     return layer.project, layer.out, layer.up, layer.down
 
 
 def _fields(layer: RecurrentLayer, width: int) -> Iterator[Field]:
     """The C struct `Layer`, once the sizes of its parts fit each other."""
-    project, out, up, down = (part for part in _products(layer) if isinstance(part, NativeLinear))
+    project, out, up, down = (part for part in _linears(layer) if isinstance(part, NativeLinear))
     sizes = [(part.inputs, part.outputs) for part in (project, out, up, down)]
     if sizes != [(width, 4 * width), (width, width), (width, up.outputs), (up.outputs, width)]:
-        raise ValueError(f"products of sizes {sizes} do not make a layer of width {width}")
-    for part in (project.after(layer.norm1), out, up.after(layer.norm2), down):
+        raise ValueError(f"matrices of sizes {sizes} do not make a layer of width {width}")
+    for part in (project.with_norm(layer.norm1), out, up.with_norm(layer.norm2), down):
         yield part.matrix
     yield checked(layer.decay, width)

@@ -1,4 +1,4 @@
-"""Rotary position embedding: pairs of a head's numbers turn by angles that grow with position."""
+"""Rotary position embedding (RoPE), with halves paired as in GPT-NeoX."""
 
 from functools import cached_property
 
@@ -10,27 +10,25 @@ from _pinrun.kernels.native.library import checked
 
 
 class Rotary:
-    """`angles` is [rows, n]. Number `i` of each head pairs with number `i + n`; the rest stay.
+    """`angles` is [rows, n]. A head's dimension `i` pairs with `i + n`; those past 2n stay.
 
-    The numbers that turn are also multiplied by `scale`.
+    The rotated dimensions are also multiplied by `scale`.
     """
 
     def __init__(self, engine: Engine, angles: Tensor, scale: float = 1) -> None:
         self._library = engine.library
-        self._cos, self._sin = (
-            (angles.cos() * scale).contiguous(),
-            (angles.sin() * scale).contiguous(),
-        )
+        self._cos = (angles.cos() * scale).contiguous()
+        self._sin = (angles.sin() * scale).contiguous()
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Turn float32 [rows, heads, size], in place."""
+        """Rotate float32 [rows, heads, head_dim], in place."""
         (rows, pairs), (_, heads, size) = self._cos.shape, x.shape
         if size < 2 * pairs:
-            raise ValueError(f"a head of {size} numbers has no {pairs} pairs to turn")
+            raise ValueError(f"a head of {size} dimensions has no {pairs} pairs to rotate")
         if self._library is None:
-            (cos, sin), turning = self._for_both_halves, x[..., : 2 * pairs]
-            partners = turning.roll(pairs, 2).mul_(sin)
-            turning.mul_(cos).add_(partners)
+            (cos, sin), rotated = self._for_both_halves, x[..., : 2 * pairs]
+            partners = rotated.roll(pairs, 2).mul_(sin)
+            rotated.mul_(cos).add_(partners)
         else:
             self._library.run(
                 "rotary",

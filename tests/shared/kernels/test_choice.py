@@ -64,7 +64,7 @@ def test_onednn_meets_few_shapes(monkeypatch):
     monkeypatch.setattr(operator, "default", lambda x, *_: seen.add(len(x)) or x)
     for rows in range(1, 1200, 7):
         assert torch.equal(layer(x := torch.randn(rows, 4)), x)
-    assert seen == set(OneDnnLinear._ROW_COUNTS)
+    assert seen == set(OneDnnLinear._ROW_BUCKETS)
 
 
 def test_missing_kernels_are_announced(monkeypatch, tmp_path):
@@ -81,7 +81,7 @@ def test_missing_kernels_are_announced(monkeypatch, tmp_path):
 
 
 @built
-@pytest.mark.parametrize("kernel", ["product", "quantize", "norm", "rotary", "attend", "delta"])
+@pytest.mark.parametrize("kernel", ["matmul", "quantize", "norm", "rotary", "attend", "delta"])
 def test_a_wrong_kernel_is_caught_and_not_used(monkeypatch, kernel):
     run = choice.Library.run
 

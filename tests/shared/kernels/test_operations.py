@@ -103,7 +103,7 @@ def test_linear_after_a_norm(engine, rows, inputs, seed):
     assert_close(normed(norm, layer)(x, plus=plus), wide(layer(norm(x)) + plus))
 
 
-def test_rows_of_more_than_one_round(engine):
+def test_more_rows_than_the_workspace_holds(engine):
     draw = normal(0)
     x, weight, other = draw(1300, 3300), draw(3, 3300) / 3300**0.5, draw(1300, 3)
     expected = wide(x) @ wide(weight).T * wide(other) + wide(other)
@@ -122,7 +122,7 @@ def test_int8_linear(engine, rows, inputs, outputs, seed):
 def test_int8_spreads_an_outlier(engine):
     draw = normal(0)
     x, weight = draw(30, 512), draw(40, 512) / 512**0.5
-    x[:, 7], weight[:, 7] = 60, 0  # on a plain grid, this would leave two levels a deviation
+    x[:, 7], weight[:, 7] = 60, 0  # unrotated, this would leave two steps to a deviation
     errors = wide(linear(in_precision(engine, "int8"), weight)(x)) - wide(x) @ wide(weight).T
     assert errors.std() < 0.06
 
@@ -137,7 +137,7 @@ def test_int8_does_not_gather_a_mean(engine):
 @pytest.mark.parametrize(("rows", "size"), [(1, 1), (30, 1e-30)])
 @pytest.mark.parametrize("pattern", [[1], [-1], [1, -1], [1, 1, 0, 0], [1] + [0] * 31])
 def test_int8_sums_do_not_saturate(engine, rows, size, pattern):
-    """Inputs and weights that rotate into the largest levels, all lined up."""
+    """Inputs and weights that rotate into the largest integers, all lined up."""
     row = torch.from_numpy(plain.rotate(np.eye(1024)) @ np.resize(pattern, 1024))[None].float()
     x, weight = size * torch.cat([row, -row] * rows), torch.cat([row, -row])
     found = linear(in_precision(engine, "int8"), weight)(x)
@@ -215,7 +215,7 @@ def test_attention(engine, groups, key_heads, group, size, causal, seed):
 
 
 @pytest.mark.parametrize("part", range(3))
-def test_attention_keeps_a_nan_in_its_family(engine, part):
+def test_attention_keeps_a_nan_in_its_group(engine, part):
     packing = DeviceBatch(engine, [SequenceGroup(Block(range(3))), SequenceGroup(Block(range(60)))])
     inputs = normal(0)(3, packing.rows, 1, 8)
     inputs[part, 0] = torch.nan
@@ -249,14 +249,16 @@ def test_delta_rule(engine, groups, key_heads, group, key_size, value_size, seed
 
 @few
 @given(heights, widths, seeds)
-def test_int8_levels_are_those_of_the_twin_and_of_hadamard(library, rows, width, seed):
+def test_int8_quantises_as_its_torch_form_and_as_hadamard(library, rows, width, seed):
     weight = normal(seed)(rows, width) ** 3
-    levels, grids, totals = quantize(library, weight)
-    twin_levels, twin_grids = int8.quantize(weight, is_weight=True)
-    assert_close(grids, wide(twin_grids))
-    assert_close(levels.int() - twin_levels.flatten(1)[:, :width], 0, 1)  # a tie may go either way
-    assert torch.equal(totals, torch.stack([part.sum(1) for part in levels.split(256, 1)], 1).int())
-    errors = wide(levels) - plain.rotate(wide(weight)) / wide(grids).repeat(256, 1)[:, :width]
+    quants, scales, quant_sums = quantize(library, weight)
+    torch_quants, torch_scales = int8.quantize(weight, is_weight=True)
+    assert_close(scales, wide(torch_scales))
+    assert_close(quants.int() - torch_quants.flatten(1)[:, :width], 0, 1)  # a tie may go either way
+    assert torch.equal(
+        quant_sums, torch.stack([part.sum(1) for part in quants.split(256, 1)], 1).int()
+    )
+    errors = wide(quants) - plain.rotate(wide(weight)) / wide(scales).repeat(256, 1)[:, :width]
     assert (np.abs(errors) < 0.501).all()
 
 

@@ -12,8 +12,8 @@
 typedef enum { NONE, GELU_TANH, GELU, RELU, SILU, SIGMOID } Activation;
 
 /* e^x as 2^n e^r, with |r| at most ln(2)/2 and e^r from its series. `x` is at most 89. */
-INLINE Vector bounded_exponential(Vector x) {
-    x = larger(splat(-88), x); /* where 2^n comes out as 0 */
+INLINE Vector exp_below_89(Vector x) {
+    x = vector_max(splat(-88), x); /* where 2^n comes out as 0 */
     Vector rounded = x * 1.44269504f + (ROUNDER + 127), n = rounded - (ROUNDER + 127);
     Vector r = x - n * 0.693359375f + n * 2.12194440e-4f; /* ln 2 in two parts */
     Vector series = 1.0f / 24 + r * (1.0f / 120 + r * (1.0f / 720));
@@ -22,7 +22,7 @@ INLINE Vector bounded_exponential(Vector x) {
 }
 
 /* At 89, 2^n comes out as infinity. */
-INLINE Vector exponential(Vector x) { return bounded_exponential(smaller(splat(89), x)); }
+INLINE Vector exponential(Vector x) { return exp_below_89(vector_min(splat(89), x)); }
 
 INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
 INLINE Vector silu(Vector x) { return x / (1 + exponential(-x)); }
@@ -34,7 +34,7 @@ INLINE Vector gelu_tanh(Vector x) {
 
 /* The normal distribution's tail is formula 7.1.26 of Abramowitz and Stegun. */
 INLINE Vector gelu(Vector x) {
-    Vector z = magnitude(x) * 0.707106781f, t = 1 / (1 + 0.3275911f * z);
+    Vector z = vector_abs(x) * 0.707106781f, t = 1 / (1 + 0.3275911f * z);
     Vector series = splat(1.061405429f);
     series = series * t - 1.453152027f;
     series = series * t + 1.421413741f;
@@ -44,7 +44,7 @@ INLINE Vector gelu(Vector x) {
     return x * where(x < 0, tail, 1 - tail);
 }
 
-INLINE Vector relu(Vector x) { return larger(splat(0), x); }
+INLINE Vector relu(Vector x) { return vector_max(splat(0), x); }
 
 INLINE void apply(Vector function(Vector), Vector *x, Index count, Index stride) {
     for (Index i = 0; i < count; i += stride) x[i] = function(x[i]);

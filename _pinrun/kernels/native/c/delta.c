@@ -1,56 +1,55 @@
-/* Gated DeltaNet between its projections: convolution, recurrence, norm and gate.
+/* Gated DeltaNet between its projections: causal convolution, delta rule, norm and gate.
  *
- * A processor needs no chunked form. The columns of a head's state evolve apart from each other,
- * so a slice of them stays in the first cache while a run of tokens goes by. */
+ * A CPU needs no chunk-parallel form. The columns of a head's state evolve independently, so a
+ * slice of them stays in L1 while a chunk of tokens goes by. */
 #include "activations.h"
 #include "norm.h"
 #include "threads.h"
 
-enum { SLICE_VECTORS = 4, SLICE = SLICE_VECTORS * LANES, RUN = 32 };
+enum { SLICE_VECTORS = 4, SLICE = SLICE_VECTORS * LANES, CHUNK = 32 };
 
-/* A prefix's rows start at bounds[first], and each of its suffixes' at the bounds that follow. */
+/* The prefix starts at row bounds[first], and each suffix at one of the bounds that follow. */
 typedef struct {
-    Index first, blocks;
+    Index first, spans;
 } SequenceGroup;
 
 typedef struct {
-    const float *inputs;  /* [rows, channels]: queries, keys and values, before the convolution */
-    const float *recent;  /* [any, channels]: the inputs of earlier passes */
-    const Index *windows; /* [rows, width]: what each row convolves; `recent` follows `inputs` */
-    const float *taps;    /* [width, channels] */
-    const float *rates;   /* [rows, 2, value_heads]: for the decay, and for the strength */
-    const float *decay_scale, *decay_bias; /* [value_heads] */
-    const float *scale;                    /* [value_size]: the norm's */
+    const float *inputs; /* [rows, channels]: queries, keys and values, before the convolution */
+    const float *conv_state;  /* [any, channels]: the last inputs of earlier passes */
+    const Index *windows;     /* [rows, conv_width]: rows of `inputs`, continued by `conv_state` */
+    const float *conv_weight; /* [conv_width, channels] */
+    const float *ab;          /* [rows, 2, value_heads]: the logits of the decay and of beta */
+    const float *a_scale, *dt_bias; /* [value_heads]: -exp(A_log), and dt_bias */
+    const float *scale;             /* [value_dim]: the norm's */
     const SequenceGroup *groups;
     const Index *bounds;
-    float
-        *states;  /* [groups, value_heads, key_size, value_size]: before each prefix, then after */
-    float *gated; /* [rows, value_heads, value_size]: the gates, then the results */
-    Index rows, family_count, width, key_heads, value_heads, key_size, value_size;
-    double length_epsilon, norm_epsilon;
+    float *states; /* [groups, value_heads, key_dim, value_dim]: before each prefix, then after */
+    float *gated;  /* [rows, value_heads, value_dim]: the gates, then the results */
+    Index rows, group_count, conv_width, key_heads, value_heads, key_dim, value_dim;
+    double l2_epsilon, norm_epsilon;
     Index threads;
 } Delta;
 
-/* One head's numbers for a run of tokens. `values` becomes what the tokens read. */
+/* One head's inputs for a chunk of tokens. The outputs overwrite `values`. */
 typedef struct {
     float *queries, *keys, *values;
-    float decay[RUN], strength[RUN], overlap[RUN];
+    float decay[CHUNK], beta[CHUNK], q_dot_k[CHUNK];
     Index key_stride, value_stride;
-} Run;
+} Chunk;
 
-/* Write `size` channels of a row, and zeros up to a whole vector. */
+/* Convolution and SiLU of `size` channels of a row, padded with zeros to whole vectors. */
 static void convolve(const Delta *d, Index row, Index channel, Index size, float *to) {
-    Index channels = 2 * d->key_heads * d->key_size + d->value_heads * d->value_size;
+    Index channels = 2 * d->key_heads * d->key_dim + d->value_heads * d->value_dim;
     memset(to, 0, round_up(size, LANES) * sizeof(float));
-    for (Index tap = 0; tap < d->width; tap++) {
-        Index source = d->windows[row * d->width + tap];
+    for (Index tap = 0; tap < d->conv_width; tap++) {
+        Index source = d->windows[row * d->conv_width + tap];
         const float *x = source < d->rows ? d->inputs + source * channels + channel
-                                          : d->recent + (source - d->rows) * channels + channel;
-        const float *taps = d->taps + tap * channels + channel;
+                                          : d->conv_state + (source - d->rows) * channels + channel;
+        const float *conv_weight = d->conv_weight + tap * channels + channel;
         for (Index i = 0; i < size; i += LANES) {
             if (source + 2 < d->rows) __builtin_prefetch(x + i + 2 * channels);
-            store(to + i,
-                  load(to + i) + load_some(x + i, size - i) * load_some(taps + i, size - i));
+            store(to + i, load(to + i) + load_partial(x + i, size - i) *
+                                             load_partial(conv_weight + i, size - i));
         }
     }
     for (Index i = 0; i < size; i += LANES) store(to + i, silu(load(to + i)));
@@ -59,109 +58,114 @@ static void convolve(const Delta *d, Index row, Index channel, Index size, float
 static float dot(const float *a, const float *b, Index size) {
     Vector sums = {0};
     for (Index i = 0; i < size; i += LANES) sums += load(a + i) * load(b + i);
-    return total(sums);
+    return reduce_sum(sums);
 }
 
-static void set_length(float *x, Index size, float length, float epsilon) {
+static void l2_normalize(float *x, Index size, float length, float epsilon) {
     float factor = length / sqrtf(dot(x, x, size) + epsilon);
     for (Index i = 0; i < size; i += LANES) store(x + i, load(x + i) * factor);
 }
 
 static float softplus(float x) { return x > 20 ? x : log1pf(expf(x)); }
 
-static void prepare_token(const Delta *d, Index head, Index row, Run *run, Index t) {
-    Index size = d->key_size, key_head = head / (d->value_heads / d->key_heads);
-    float *query = run->queries + t * run->key_stride, *key = run->keys + t * run->key_stride;
+static void prepare_token(const Delta *d, Index head, Index row, Chunk *chunk, Index t) {
+    Index size = d->key_dim, key_head = head / (d->value_heads / d->key_heads);
+    float *query = chunk->queries + t * chunk->key_stride,
+          *key = chunk->keys + t * chunk->key_stride;
     convolve(d, row, key_head * size, size, query);
     convolve(d, row, (d->key_heads + key_head) * size, size, key);
-    convolve(d, row, 2 * d->key_heads * size + head * d->value_size, d->value_size,
-             run->values + t * run->value_stride);
-    set_length(query, size, 1 / sqrtf(size), d->length_epsilon);
-    set_length(key, size, 1, d->length_epsilon);
-    run->overlap[t] = dot(query, key, size);
-    const float *rates = d->rates + 2 * row * d->value_heads + head;
-    run->decay[t] = expf(d->decay_scale[head] * softplus(rates[0] + d->decay_bias[head]));
-    run->strength[t] = 1 / (1 + expf(-rates[d->value_heads]));
+    convolve(d, row, 2 * d->key_heads * size + head * d->value_dim, d->value_dim,
+             chunk->values + t * chunk->value_stride);
+    l2_normalize(query, size, 1 / sqrtf(size), d->l2_epsilon);
+    l2_normalize(key, size, 1, d->l2_epsilon);
+    chunk->q_dot_k[t] = dot(query, key, size);
+    const float *ab = d->ab + 2 * row * d->value_heads + head;
+    chunk->decay[t] = expf(d->a_scale[head] * softplus(ab[0] + d->dt_bias[head]));
+    chunk->beta[t] = 1 / (1 + expf(-ab[d->value_heads]));
 }
 
-/* S = decay S;  u = strength (v - k S);  S += k'u;  read = q S, on one slice of the columns. */
-static void recur(Vector *restrict state, Index key_size, const Run *run, Index t, float *values) {
-    const float *query = run->queries + t * run->key_stride, *key = run->keys + t * run->key_stride;
-    Vector recalled[SLICE_VECTORS] = {0}, predicted[SLICE_VECTORS] = {0}, writes[SLICE_VECTORS];
-    float decay = run->decay[t];
-    for (Index i = 0; i < key_size; i++) {
+/* S = decay S;  delta = beta (v - k S);  S += k' delta;  output = q S, on a slice of the columns.
+ */
+static void delta_step(Vector *restrict state, Index key_dim, const Chunk *chunk, Index t,
+                       float *values) {
+    const float *query = chunk->queries + t * chunk->key_stride,
+                *key = chunk->keys + t * chunk->key_stride;
+    Vector q_state[SLICE_VECTORS] = {0}, k_state[SLICE_VECTORS] = {0}, delta[SLICE_VECTORS];
+    float decay = chunk->decay[t];
+    for (Index i = 0; i < key_dim; i++) {
         UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-            recalled[v] += query[i] * state[i * SLICE_VECTORS + v];
-            predicted[v] += key[i] * state[i * SLICE_VECTORS + v];
+            q_state[v] += query[i] * state[i * SLICE_VECTORS + v];
+            k_state[v] += key[i] * state[i * SLICE_VECTORS + v];
         }
     }
     UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-        writes[v] = run->strength[t] * (load(values + v * LANES) - decay * predicted[v]);
-        store(values + v * LANES, decay * recalled[v] + run->overlap[t] * writes[v]);
+        delta[v] = chunk->beta[t] * (load(values + v * LANES) - decay * k_state[v]);
+        store(values + v * LANES, decay * q_state[v] + chunk->q_dot_k[t] * delta[v]);
     }
-    for (Index i = 0; i < key_size; i++) {
-        float share = key[i];
+    for (Index i = 0; i < key_dim; i++) {
+        float k = key[i];
         UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-            state[i * SLICE_VECTORS + v] = decay * state[i * SLICE_VECTORS + v] + share * writes[v];
+            state[i * SLICE_VECTORS + v] = decay * state[i * SLICE_VECTORS + v] + k * delta[v];
         }
     }
 }
 
-static void read_block(const Delta *d, Index head, Index first, Index end, float *state, Run *run) {
-    for (; first < end; first += RUN) {
-        Index count = least(RUN, end - first), size = d->value_size;
-        for (Index t = 0; t < count; t++) prepare_token(d, head, first + t, run, t);
+static void run_span(const Delta *d, Index head, Index first, Index end, float *state,
+                     Chunk *chunk) {
+    for (; first < end; first += CHUNK) {
+        Index count = minimum(CHUNK, end - first), size = d->value_dim;
+        for (Index t = 0; t < count; t++) prepare_token(d, head, first + t, chunk, t);
         for (Index column = 0; column < size; column += SLICE) {
             for (Index t = 0; t < count; t++) {
-                float *values = run->values + t * run->value_stride + column;
-                recur((Vector *)(state + column * d->key_size), d->key_size, run, t, values);
+                float *values = chunk->values + t * chunk->value_stride + column;
+                delta_step((Vector *)(state + column * d->key_dim), d->key_dim, chunk, t, values);
             }
         }
         for (Index t = 0; t < count; t++) {
-            float *read = run->values + t * run->value_stride;
+            float *output = chunk->values + t * chunk->value_stride;
             float *gated = d->gated + ((first + t) * d->value_heads + head) * size;
-            normalize((Norm){d->scale, NULL, d->norm_epsilon}, read, read, size);
-            for (Index i = 0; i < size; i++) gated[i] *= read[i];
+            normalize((Norm){d->scale, NULL, d->norm_epsilon}, output, output, size);
+            for (Index i = 0; i < size; i++) gated[i] *= output[i];
         }
     }
 }
 
-/* Between [key_size, value_size] and [slices, key_size, SLICE]. */
+/* Between [key_dim, value_dim] and [slices, key_dim, SLICE]. */
 static void copy_state(const Delta *d, float *whole, float *sliced, bool to_slices) {
-    for (Index column = 0; column < d->value_size; column += SLICE) {
-        Index bytes = least(SLICE, d->value_size - column) * sizeof(float);
-        for (Index i = 0; i < d->key_size; i++, sliced += SLICE) {
-            float *part = whole + i * d->value_size + column;
+    for (Index column = 0; column < d->value_dim; column += SLICE) {
+        Index bytes = minimum(SLICE, d->value_dim - column) * sizeof(float);
+        for (Index i = 0; i < d->key_dim; i++, sliced += SLICE) {
+            float *part = whole + i * d->value_dim + column;
             memcpy(to_slices ? sliced : part, to_slices ? part : sliced, bytes);
         }
     }
 }
 
 static Index scratch_floats(const Delta *d) {
-    return (d->key_size + RUN) * round_up(d->value_size, SLICE) +
-           2 * RUN * round_up(d->key_size, LANES);
+    return (d->key_dim + CHUNK) * round_up(d->value_dim, SLICE) +
+           2 * CHUNK * round_up(d->key_dim, LANES);
 }
 
-static void read_family(const void *job, Index number, void *memory) {
+static void run_group_head(const void *job, Index number, void *memory) {
     const Delta *d = job;
     SequenceGroup group = d->groups[number / d->value_heads];
     float *scratch = memset(memory, 0, scratch_floats(d) * sizeof(float));
-    Run run = {.key_stride = round_up(d->key_size, LANES),
-               .value_stride = round_up(d->value_size, SLICE)};
-    run.queries = take(&scratch, RUN * run.key_stride);
-    run.keys = take(&scratch, RUN * run.key_stride);
-    run.values = take(&scratch, RUN * run.value_stride);
-    float *state = scratch, *shared = d->states + number * d->key_size * d->value_size;
+    Chunk chunk = {.key_stride = round_up(d->key_dim, LANES),
+                   .value_stride = round_up(d->value_dim, SLICE)};
+    chunk.queries = take_scratch(&scratch, CHUNK * chunk.key_stride);
+    chunk.keys = take_scratch(&scratch, CHUNK * chunk.key_stride);
+    chunk.values = take_scratch(&scratch, CHUNK * chunk.value_stride);
+    float *state = scratch, *shared = d->states + number * d->key_dim * d->value_dim;
 
-    for (Index block = 0; block < group.blocks; block++) {
-        const Index *bounds = d->bounds + group.first + block;
+    for (Index span = 0; span < group.spans; span++) {
+        const Index *bounds = d->bounds + group.first + span;
         copy_state(d, shared, state, true);
-        read_block(d, number % d->value_heads, bounds[0], bounds[1], state, &run);
-        if (block == 0) copy_state(d, shared, state, false);
+        run_span(d, number % d->value_heads, bounds[0], bounds[1], state, &chunk);
+        if (span == 0) copy_state(d, shared, state, false);
     }
 }
 
 EXPORT Status pinrun_delta(const Delta *d) {
-    Index tasks = d->family_count * d->value_heads;
-    return run_tasks(read_family, d, tasks, scratch_floats(d) * sizeof(float), d->threads);
+    Index tasks = d->group_count * d->value_heads;
+    return run_tasks(run_group_head, d, tasks, scratch_floats(d) * sizeof(float), d->threads);
 }

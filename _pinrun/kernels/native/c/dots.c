@@ -1,10 +1,10 @@
-/* One vector times rows of a table, where they lie. dots.py is this file's twin.
+/* GEMV on chosen rows of an unpacked table, such as a mapped file. dots.py has the torch form.
  *
  * Every row is summed in the same order, so equal rows give equal results. */
 #include "threads.h"
 
 /* Memory is a third faster when a thread reads in several places at once. */
-enum { STREAMS = 4, NUMBERS_TO_A_STREAM = 1 << 17 };
+enum { STREAMS = 4, ELEMENTS_PER_STREAM = 1 << 17 };
 
 typedef struct {
     const char *table; /* [any number of rows, width] */
@@ -18,70 +18,72 @@ typedef struct {
 
 enum { WORD = 4 * LANES }; /* the bytes in a vector */
 
-/* Widening bytes is fastest within each lane, which takes every fourth number. So x is dealt into
- * that order, as far as whole vectors of bytes reach. */
-static void deal(const float *x, float *dealt, Index width) {
+/* Bytes widen fastest within their 32-bit lane, which yields every fourth element. So x is
+ * permuted into that order, as far as whole vectors of bytes reach. */
+static void permute_by_fours(const float *x, float *permuted, Index width) {
     for (Index i = 0; i + WORD <= width; i += WORD) {
-        for (int j = 0; j < WORD; j++) dealt[i + j % 4 * LANES + j / 4] = x[i + j];
+        for (int j = 0; j < WORD; j++) permuted[i + j % 4 * LANES + j / 4] = x[i + j];
     }
 }
 
-INLINE Vector add_bytes(Vector sum, const char *bytes, const float *dealt) {
+INLINE Vector add_bytes(Vector sum, const char *bytes, const float *permuted) {
     Words words = (Words)load(bytes);
     Vector terms[4];
     UNROLLED for (int i = 0; i < 4; i++) {
         terms[i] = __builtin_convertvector((Integers)(words << (24 - 8 * i)) >> 24, Vector);
     }
-    UNROLLED for (int i = 0; i < 4; i++) sum += terms[i] * load(dealt + i * LANES);
+    UNROLLED for (int i = 0; i < 4; i++)
+        sum += terms[i] * load(permuted + i * LANES);
     return sum;
 }
 
-INLINE void dot_streams(const Dots *d, const float *dealt, const Index places[STREAMS],
+INLINE void dot_streams(const Dots *d, const float *permuted, const Index positions[STREAMS],
                         bool bytes) {
     const char *rows[STREAMS];
     UNROLLED for (int s = 0; s < STREAMS; s++) {
-        Index row = d->rows ? d->rows[places[s]] : places[s];
+        Index row = d->rows ? d->rows[positions[s]] : positions[s];
         rows[s] = d->table + row * d->width * (bytes ? 1 : sizeof(float));
     }
     Vector sums[STREAMS] = {0};
     Index i = 0, stride = bytes ? WORD : LANES;
     for (; i + stride <= d->width; i += stride) {
         UNROLLED for (int s = 0; s < STREAMS; s++) {
-            sums[s] = bytes ? add_bytes(sums[s], rows[s] + i, dealt + i)
+            sums[s] = bytes ? add_bytes(sums[s], rows[s] + i, permuted + i)
                             : sums[s] + load((const float *)rows[s] + i) * load(d->x + i);
         }
     }
     UNROLLED for (int s = 0; s < STREAMS; s++) {
-        float sum = total(sums[s]);
+        float sum = reduce_sum(sums[s]);
         for (Index j = i; j < d->width; j++) {
             sum += (bytes ? ((const int8_t *)rows[s])[j] : ((const float *)rows[s])[j]) * d->x[j];
         }
-        d->y[places[s]] = sum;
+        d->y[positions[s]] = sum;
     }
 }
 
-static Index rows_to_a_task(const Dots *d) {
-    return least(STREAMS * pieces(NUMBERS_TO_A_STREAM, d->width), pieces(d->count, d->threads));
+static Index rows_per_task(const Dots *d) {
+    return minimum(STREAMS * ceil_div(ELEMENTS_PER_STREAM, d->width),
+                   ceil_div(d->count, d->threads));
 }
 
 static void dot_rows(const void *job, Index number, void *scratch) {
     const Dots d = *(const Dots *)job;
-    Index first = number * rows_to_a_task(&d), end = least(first + rows_to_a_task(&d), d.count);
-    if (d.bytes) deal(d.x, scratch, d.width);
-    Index each = pieces(end - first, STREAMS);
-    for (Index i = first; i < first + each; i++) {
-        Index places[STREAMS]; /* a stream that has run out takes the last row again */
-        for (int s = 0; s < STREAMS; s++) places[s] = least(i + s * each, end - 1);
+    Index first = number * rows_per_task(&d), end = minimum(first + rows_per_task(&d), d.count);
+    if (d.bytes) permute_by_fours(d.x, scratch, d.width);
+    Index per_stream = ceil_div(end - first, STREAMS);
+    for (Index i = first; i < first + per_stream; i++) {
+        Index positions[STREAMS]; /* a stream that has run out takes the last row again */
+        for (int s = 0; s < STREAMS; s++) positions[s] = minimum(i + s * per_stream, end - 1);
         if (d.bytes) {
-            dot_streams(&d, scratch, places, true);
+            dot_streams(&d, scratch, positions, true);
         } else {
-            dot_streams(&d, scratch, places, false);
+            dot_streams(&d, scratch, positions, false);
         }
     }
 }
 
 EXPORT Status pinrun_dots(const Dots *d) {
     if (!d->count) return DONE;
-    Index tasks = pieces(d->count, rows_to_a_task(d));
+    Index tasks = ceil_div(d->count, rows_per_task(d));
     return run_tasks(dot_rows, d, tasks, d->width * sizeof(float), d->threads);
 }

@@ -4,23 +4,24 @@
 
 #include "threads.h"
 
-enum { NUMBERS_TO_A_TASK = 16384 };
+enum { ELEMENTS_PER_TASK = 16384 };
 
 void normalize(Norm norm, const float *x, float *y, Index width) {
     const float *scale = norm.scale, *bias = norm.bias;
     Vector sums = {0}, squares = {0};
-    for (Index i = 0; bias && i < width; i += LANES) sums += load_some(x + i, width - i);
-    float mean = total(sums) / width;
+    for (Index i = 0; bias && i < width; i += LANES) sums += load_partial(x + i, width - i);
+    float mean = reduce_sum(sums) / width;
     for (Index i = 0; i < width; i += LANES) {
-        Vector gap = load_some(x + i, width - i) - mean;
-        if (width - i < LANES) gap = where(lane_numbers() < (int32_t)(width - i), gap, splat(0));
-        squares += gap * gap;
+        Vector centered = load_partial(x + i, width - i) - mean;
+        if (width - i < LANES) centered = where(iota() < (int32_t)(width - i), centered, splat(0));
+        squares += centered * centered;
     }
-    float factor = 1 / sqrtf(total(squares) / width + (float)norm.epsilon);
+    float factor = 1 / sqrtf(reduce_sum(squares) / width + (float)norm.epsilon);
     for (Index i = 0; i < width; i += LANES) {
         Index count = width - i;
-        Vector normed = (load_some(x + i, count) - mean) * factor * load_some(scale + i, count);
-        store_some(y + i, bias ? normed + load_some(bias + i, count) : normed, count);
+        Vector normed =
+            (load_partial(x + i, count) - mean) * factor * load_partial(scale + i, count);
+        store_partial(y + i, bias ? normed + load_partial(bias + i, count) : normed, count);
     }
 }
 
@@ -31,18 +32,18 @@ typedef struct {
     Index rows, width, threads;
 } Rows;
 
-static Index rows_to_a_task(const Rows *n) { return pieces(NUMBERS_TO_A_TASK, n->width); }
+static Index rows_per_task(const Rows *n) { return ceil_div(ELEMENTS_PER_TASK, n->width); }
 
 static void normalize_rows(const void *job, Index number, void *scratch) {
     (void)scratch;
     const Rows *n = job;
-    Index first = number * rows_to_a_task(n);
-    for (Index row = first; row < least(first + rows_to_a_task(n), n->rows); row++) {
+    Index first = number * rows_per_task(n);
+    for (Index row = first; row < minimum(first + rows_per_task(n), n->rows); row++) {
         Index at = row * n->width;
         normalize(n->norm, n->x + at, n->y + at, n->width);
     }
 }
 
 EXPORT Status pinrun_norm(const Rows *n) {
-    return run_tasks(normalize_rows, n, pieces(n->rows, rows_to_a_task(n)), 0, n->threads);
+    return run_tasks(normalize_rows, n, ceil_div(n->rows, rows_per_task(n)), 0, n->threads);
 }

@@ -3,25 +3,27 @@
 #include "activations.h"
 #include "threads.h"
 
-enum { GROUPS = 32 }; /* of so many numbers, every other pair is a group */
+enum { GROUP_SPAN = 32 }; /* alternate pairs of these values share one int16 accumulator */
 enum { QUARTER = BLOCK / 4 };
 
-/* Minus for each two neighbouring bits that are set. */
+/* The Rudin-Shapiro sequence: the sign flips for each two adjacent bits of the index that are set.
+ */
 INLINE Vector signs(int first) {
-    Integers numbers = first + lane_numbers(), odd = {0};
-    UNROLLED for (int bit = 1; bit < BLOCK / 2; bit *= 2) odd ^= (numbers & 3 * bit) == 3 * bit;
+    Integers numbers = first + iota(), odd = {0};
+    UNROLLED for (int bit = 1; bit < BLOCK / 2; bit *= 2)
+        odd ^= (numbers & 3 * bit) == 3 * bit;
     return where(odd, splat(-1), splat(1));
 }
 
-INLINE Vector rotate_lanes(Vector x) {
+INLINE Vector hadamard_lanes(Vector x) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
-        Vector sign = where((lane_numbers() & distance) == 0, splat(1), splat(-1));
-        x = swapped(x, distance) + sign * x;
+        Vector sign = where((iota() & distance) == 0, splat(1), splat(-1));
+        x = shuffle_xor(x, distance) + sign * x;
     }
     return x;
 }
 
-INLINE void rotate_vectors(Vector *x, int count) {
+INLINE void hadamard_vectors(Vector *x, int count) {
     UNROLLED for (int distance = 1; distance < count; distance *= 2) {
         UNROLLED for (int i = 0; i < count; i++) {
             if (i & distance) continue;
@@ -31,33 +33,37 @@ INLINE void rotate_vectors(Vector *x, int count) {
     }
 }
 
-/* Within each quarter, which fits in the registers, and then across the four. */
+/* A fast Walsh-Hadamard transform: within each quarter, which fits in registers, then across them.
+ */
 INLINE void rotate_block(const float *from, float *to) {
     enum { COUNT = QUARTER / LANES };
     UNROLLED for (int first = 0; first < BLOCK; first += QUARTER) {
         Vector x[COUNT];
         UNROLLED for (int i = 0, at = first; i < COUNT; i++, at += LANES) {
             if (at % 16 == 0) __builtin_prefetch(from + at + 2 * BLOCK);
-            x[i] = rotate_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))));
+            x[i] = hadamard_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))));
         }
-        rotate_vectors(x, COUNT);
-        UNROLLED for (int i = 0; i < COUNT; i++) store(to + first + i * LANES, x[i]);
+        hadamard_vectors(x, COUNT);
+        UNROLLED for (int i = 0; i < COUNT; i++)
+            store(to + first + i * LANES, x[i]);
     }
-    __asm__ volatile("" ::: "memory"); /* or the compiler tries to keep them all */
+    __asm__ volatile("" ::: "memory"); /* keeps the quarters out of registers */
     for (float *column = to; column < to + QUARTER; column += LANES) {
         Vector x[4];
-        UNROLLED for (int i = 0; i < 4; i++) x[i] = load(column + i * QUARTER);
-        rotate_vectors(x, 4);
-        UNROLLED for (int i = 0; i < 4; i++) store(column + i * QUARTER, x[i]);
+        UNROLLED for (int i = 0; i < 4; i++)
+            x[i] = load(column + i * QUARTER);
+        hadamard_vectors(x, 4);
+        UNROLLED for (int i = 0; i < 4; i++)
+            store(column + i * QUARTER, x[i]);
     }
 }
 
 /* A short block takes the largest Hadamard matrix that tiles it, and zeros after it. */
-static void rotate_rest(const float *from, float *to, Index count) {
+static void rotate_partial_block(const float *from, float *to, Index count) {
     Index size = count & -count;
     memset(to, 0, BLOCK * sizeof(float));
     for (Index i = 0; i < count; i += LANES) {
-        store(to + i, load_some(from + i, count - i) * (signs(i) * (1 / sqrtf(size))));
+        store(to + i, load_partial(from + i, count - i) * (signs(i) * (1 / sqrtf(size))));
     }
     for (Index distance = 1; distance < size; distance *= 2) {
         for (float *low = to; low < to + count; low += 2 * distance) {
@@ -69,39 +75,41 @@ static void rotate_rest(const float *from, float *to, Index count) {
     }
 }
 
-static float at_least(float grid, float other) { return other > grid ? other : grid; }
+static float max_keeping_nan(float scale, float other) { return other > scale ? other : scale; }
 
-/* The finest grid for `scale` times the block that keeps in range each number, each group and each
- * pair of weights. It is NaN if a square is not finite. */
-INLINE float finest_grid(const float *block, float scale, bool is_weight) {
-    Vector largest = {0}, groups = {0}, faults = {0};
-    for (const float *first = block; first < block + BLOCK; first += GROUPS) {
+/* The smallest scale for `prescale` times the block at which no value, no pair of weights and no
+ * int16 accumulator overflows. It is NaN if a square is not finite. */
+INLINE float smallest_scale(const float *block, float prescale, bool is_weight) {
+    Vector largest = {0}, groups = {0}, nan_unless_finite = {0};
+    for (const float *first = block; first < block + BLOCK; first += GROUP_SPAN) {
         Vector squares = {0}, large = {0};
-        UNROLLED for (int i = 0; i < GROUPS; i += LANES) {
-            Vector x = load(first + i) * scale;
-            large = i ? larger(magnitude(x), large) : magnitude(x);
-            if (is_weight) large = larger(magnitude(x + swapped(x, 1)), large);
+        UNROLLED for (int i = 0; i < GROUP_SPAN; i += LANES) {
+            Vector x = load(first + i) * prescale;
+            large = i ? vector_max(vector_abs(x), large) : vector_abs(x);
+            if (is_weight) large = vector_max(vector_abs(x + shuffle_xor(x, 1)), large);
             squares += x * x;
         }
         UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
-            if (distance != 2) squares += swapped(squares, distance);
+            if (distance != 2) squares += shuffle_xor(squares, distance);
         }
-        largest = larger(large, largest), groups = larger(squares, groups), faults += 0 * squares;
+        largest = vector_max(large, largest), groups = vector_max(squares, groups),
+        nan_unless_finite += 0 * squares;
     }
-    float longest = sqrtf(greatest(groups));
-    return at_least(greatest(largest) / 127, longest / (is_weight ? 174 : 184)) + total(faults);
+    float largest_norm = sqrtf(reduce_max(groups));
+    return max_keeping_nan(reduce_max(largest) / 127, largest_norm / (is_weight ? 174 : 184)) +
+           reduce_sum(nan_unless_finite);
 }
 
-/* Numbers whose squares overflow or vanish are measured again, at another scale. */
-INLINE float grid_of(const float *block, bool is_weight) {
-    float grid = finest_grid(block, 1, is_weight);
-    if (grid > 0x1p-50f) return grid;
-    float scale = isnan(grid) ? 0x1p-80f : 0x1p80f;
-    return finest_grid(block, scale, is_weight) / scale;
+/* A block whose squares overflow or underflow is measured again, times a power of two. */
+INLINE float block_scale(const float *block, bool is_weight) {
+    float scale = smallest_scale(block, 1, is_weight);
+    if (scale > 0x1p-50f) return scale;
+    float prescale = isnan(scale) ? 0x1p-80f : 0x1p80f;
+    return smallest_scale(block, prescale, is_weight) / prescale;
 }
 
-INLINE void to_bytes(const float *restrict x, float grid, int offset, uint8_t *restrict bytes) {
-    float inverse = grid >= 0x1p-126f ? 1 / grid : 0;
+INLINE void to_bytes(const float *restrict x, float scale, int offset, uint8_t *restrict bytes) {
+    float inverse = scale >= 0x1p-126f ? 1 / scale : 0;
     for (Index i = 0; i < BLOCK; i++) {
         float rounded = x[i] * inverse + (ROUNDER + offset);
         uint32_t bits;
@@ -115,11 +123,11 @@ INLINE float quantize_block(const float *x, Index count, bool is_weight, uint8_t
     if (count == BLOCK) {
         rotate_block(x, rotated);
     } else {
-        rotate_rest(x, rotated, count);
+        rotate_partial_block(x, rotated, count);
     }
-    float grid = grid_of(rotated, is_weight);
-    to_bytes(rotated, grid, is_weight ? 0 : INPUT_OFFSET, bytes);
-    return grid;
+    float scale = block_scale(rotated, is_weight);
+    to_bytes(rotated, scale, is_weight ? 0 : ZERO_POINT, bytes);
+    return scale;
 }
 
 float quantize_inputs(const float *x, Index count, uint8_t bytes[BLOCK]) {
@@ -128,21 +136,22 @@ float quantize_inputs(const float *x, Index count, uint8_t bytes[BLOCK]) {
 
 typedef struct {
     const float *weights; /* [rows, width] */
-    int8_t *levels;       /* [rows, width] */
-    float *grids;         /* [rows, blocks] */
-    int32_t *totals;      /* [rows, blocks]: the sum of the levels */
+    int8_t *quants;       /* [rows, width] */
+    float *scales;        /* [rows, blocks] */
+    int32_t *quant_sums;  /* [rows, blocks] */
     Index rows, width, threads;
 } Quantization;
 
 static void quantize_row(const void *job, Index row, void *scratch) {
     const Quantization *q = job;
-    for (Index start = 0, block = row * pieces(q->width, BLOCK); start < q->width; start += BLOCK) {
-        Index at = row * q->width + start, count = least(BLOCK, q->width - start);
-        q->grids[block] = quantize_block(q->weights + at, count, true, scratch);
-        memcpy(q->levels + at, scratch, count);
+    for (Index start = 0, block = row * ceil_div(q->width, BLOCK); start < q->width;
+         start += BLOCK) {
+        Index at = row * q->width + start, count = minimum(BLOCK, q->width - start);
+        q->scales[block] = quantize_block(q->weights + at, count, true, scratch);
+        memcpy(q->quants + at, scratch, count);
         int32_t sum = 0;
-        for (Index i = 0; i < count; i++) sum += q->levels[at + i];
-        q->totals[block++] = sum;
+        for (Index i = 0; i < count; i++) sum += q->quants[at + i];
+        q->quant_sums[block++] = sum;
     }
 }
 

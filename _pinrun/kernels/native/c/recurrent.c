@@ -1,12 +1,12 @@
-/* A stack of gated recurrent layers. recurrent.py gives the formulas, and is this file's twin.
+/* A stack of gated recurrent layers. recurrent.py has the torch form.
  *
- * One token's products are so brief that calling each from Python would take much of the time. */
+ * One token's matmuls are so brief that calling each from Python would take much of the time. */
 #include <stdlib.h>
 
 #include "activations.h"
-#include "product.h"
+#include "matmul.h"
 
-enum { NUMBERS_TO_A_TASK = 16384 };
+enum { ELEMENTS_PER_TASK = 16384 };
 
 typedef struct {
     Matrix project, out, up, down;
@@ -24,38 +24,38 @@ typedef struct {
 typedef struct {
     const Layer *layer;
     float *x, *state, *narrow, *wide;
-    Index rows, width, columns_to_a_task, threads;
+    Index rows, width, columns_per_task, threads;
 } Work;
 
 /* Columns are independent, so a task takes some of them through all the rows. */
 static void recur_columns(const void *job, Index number, void *scratch) {
     (void)scratch;
     const Work *w = job;
-    Index width = w->width, first = number * w->columns_to_a_task;
+    Index width = w->width, first = number * w->columns_per_task;
     for (Index row = 0; row < w->rows; row++) {
-        for (Index i = first; i < least(first + w->columns_to_a_task, width); i += LANES) {
+        for (Index i = first; i < minimum(first + w->columns_per_task, width); i += LANES) {
             Index count = width - i;
             const float *quarters = w->wide + row * 4 * width + i;
-            Vector candidate = 2 * sigmoid(2 * load_some(quarters, count)) - 1; /* tanh */
-            Vector update = sigmoid(load_some(quarters + width, count));
-            Vector read = sigmoid(load_some(quarters + 2 * width, count));
-            Vector forget = sigmoid(load_some(quarters + 3 * width, count) +
-                                    load_some(w->layer->decay + i, count));
-            Vector state = candidate + forget * (load_some(w->state + i, count) - candidate);
-            store_some(w->state + i, state, count);
-            store_some(w->narrow + row * width + i, read * state * update, count);
+            Vector candidate = 2 * sigmoid(2 * load_partial(quarters, count)) - 1; /* tanh */
+            Vector update = sigmoid(load_partial(quarters + width, count));
+            Vector read = sigmoid(load_partial(quarters + 2 * width, count));
+            Vector forget = sigmoid(load_partial(quarters + 3 * width, count) +
+                                    load_partial(w->layer->decay + i, count));
+            Vector state = candidate + forget * (load_partial(w->state + i, count) - candidate);
+            store_partial(w->state + i, state, count);
+            store_partial(w->narrow + row * width + i, read * state * update, count);
         }
     }
 }
 
 static Status recur(Work *w) {
-    Index tasks = least(w->threads, pieces(w->rows * w->width, NUMBERS_TO_A_TASK));
-    w->columns_to_a_task = round_up(pieces(w->width, tasks), LANES);
-    return run_tasks(recur_columns, w, pieces(w->width, w->columns_to_a_task), 0, w->threads);
+    Index tasks = minimum(w->threads, ceil_div(w->rows * w->width, ELEMENTS_PER_TASK));
+    w->columns_per_task = round_up(ceil_div(w->width, tasks), LANES);
+    return run_tasks(recur_columns, w, ceil_div(w->width, w->columns_per_task), 0, w->threads);
 }
 
 static Status multiply(const Work *w, const Matrix *matrix, const float *x, float *y) {
-    return pinrun_product(&(Product){
+    return pinrun_matmul(&(Matmul){
         .matrix = *matrix,
         .x = x,
         .plus = y == w->x ? y : NULL, /* the residual stream is only ever added to */

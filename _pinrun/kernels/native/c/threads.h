@@ -21,8 +21,8 @@ Status run_tasks(Task *task, const void *job, Index count, Index scratch_bytes, 
 /* Memory that is aligned for vectors, to be given to `free`; or NULL. */
 void *allocate(Index bytes);
 
-/* Take the next `count` floats of a scratch area, and keep the rest aligned. */
-INLINE float *take(float **scratch, Index count) {
+/* Carve `count` floats off the front of a scratch area, and keep the rest aligned. */
+INLINE float *take_scratch(float **scratch, Index count) {
     float *taken = *scratch;
     *scratch += round_up(count, LANES);
     return taken;

@@ -1,4 +1,4 @@
-/* Vectors of LANES numbers. Everything that differs between processors is in this file. */
+/* SIMD vectors of LANES floats. Everything that differs between processors is in this file. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@
 #error "define LANES, the number of floats in a vector"
 #endif
 
-/* The rows of a product's tile: as many as leave its sums in the registers. */
+/* The rows of a matmul's register tile: as many as leave its accumulators in registers. */
 #if LANES == 16 || defined(__aarch64__)
 enum { TILE_ROWS = 12 };
 #else
@@ -23,18 +23,18 @@ enum { TILE_ROWS = 6 };
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define APART static __attribute__((noinline))
+#define NOINLINE static __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 64")
 
 typedef int64_t Index;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
-typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Shorts __attribute__((vector_size(4 * LANES)));
 
-INLINE Index least(Index a, Index b) { return a < b ? a : b; }
-INLINE Index pieces(Index count, Index size) { return (count + size - 1) / size; }
-INLINE Index round_up(Index count, Index size) { return pieces(count, size) * size; }
+INLINE Index minimum(Index a, Index b) { return a < b ? a : b; }
+INLINE Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
+INLINE Index round_up(Index count, Index size) { return ceil_div(count, size) * size; }
 
 INLINE Vector splat(float x) { return x - (Vector){0}; }
 
@@ -47,14 +47,14 @@ INLINE Vector load(const void *from) {
 INLINE void store(void *to, Vector x) { memcpy(to, &x, sizeof x); }
 
 /* At the end of a row, only `count` numbers are there. The other lanes read as zero. */
-INLINE Vector load_some(const float *from, Index count) {
+INLINE Vector load_partial(const float *from, Index count) {
     if (count >= LANES) return load(from);
     float some[LANES] = {0};
     memcpy(some, from, count * sizeof(float));
     return load(some);
 }
 
-INLINE void store_some(float *to, Vector x, Index count) {
+INLINE void store_partial(float *to, Vector x, Index count) {
     if (count >= LANES) {
         store(to, x);
     } else {
@@ -69,7 +69,7 @@ INLINE Vector where(Integers mask, Vector yes, Vector no) {
 }
 
 /* `b` if either is NaN. */
-INLINE Vector larger(Vector a, Vector b) {
+INLINE Vector vector_max(Vector a, Vector b) {
 #if LANES == 16 && defined(__AVX512F__)
     return _mm512_max_ps(a, b);
 #elif LANES == 8 && defined(__AVX2__)
@@ -80,7 +80,7 @@ INLINE Vector larger(Vector a, Vector b) {
 }
 
 /* `b` if either is NaN. */
-INLINE Vector smaller(Vector a, Vector b) {
+INLINE Vector vector_min(Vector a, Vector b) {
 #if LANES == 16 && defined(__AVX512F__)
     return _mm512_min_ps(a, b);
 #elif LANES == 8 && defined(__AVX2__)
@@ -90,16 +90,17 @@ INLINE Vector smaller(Vector a, Vector b) {
 #endif
 }
 
-INLINE Vector magnitude(Vector x) { return (Vector)((Words)x & 0x7fffffff); }
+INLINE Vector vector_abs(Vector x) { return (Vector)((Words)x & 0x7fffffff); }
 
-INLINE Integers lane_numbers(void) {
+INLINE Integers iota(void) {
     Integers numbers = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        numbers[lane] = lane;
     return numbers;
 }
 
-/* The lanes of `a` and then of `b` that have these numbers, which are constants. */
-INLINE Vector picked(Vector a, Vector b, Integers numbers) {
+/* Lanes of `a` followed by `b`, by indices that are known at compile time. */
+INLINE Vector shuffle(Vector a, Vector b, Integers numbers) {
 #if defined(__clang__)
     Vector y = a;
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
@@ -112,33 +113,34 @@ INLINE Vector picked(Vector a, Vector b, Integers numbers) {
 }
 
 /* Each lane trades places with the one `distance` away, a power of two. */
-INLINE Vector swapped(Vector x, int distance) { return picked(x, x, lane_numbers() ^ distance); }
+INLINE Vector shuffle_xor(Vector x, int distance) { return shuffle(x, x, iota() ^ distance); }
 
 INLINE void transpose(Vector square[LANES]) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
-        Integers low = lane_numbers() + (((lane_numbers() & distance) != 0) & (LANES - distance));
+        Integers low = iota() + (((iota() & distance) != 0) & (LANES - distance));
         UNROLLED for (int i = 0; i < LANES; i++) {
             if (i & distance) continue;
             Vector a = square[i], b = square[i + distance];
-            square[i] = picked(a, b, low), square[i + distance] = picked(a, b, low + distance);
+            square[i] = shuffle(a, b, low), square[i + distance] = shuffle(a, b, low + distance);
         }
     }
 }
 
-INLINE float total(Vector x) {
-    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) x += swapped(x, distance);
+INLINE float reduce_sum(Vector x) {
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2)
+        x += shuffle_xor(x, distance);
     return x[0];
 }
 
-INLINE float greatest(Vector x) {
+INLINE float reduce_max(Vector x) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
-        x = larger(x, swapped(x, distance));
+        x = vector_max(x, shuffle_xor(x, distance));
     }
     return x[0];
 }
 
-/* GCC's own choice among x86's three forms moves the sums about until some spill. */
-INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+/* sum + a * b. Left to choose among x86's three FMA forms, GCC spills accumulators. */
+INLINE Vector fmadd(Vector sum, Vector a, Vector b) {
 #if LANES == 16 && defined(__AVX512F__) || LANES == 8 && defined(__FMA__)
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
@@ -147,37 +149,37 @@ INLINE Vector add_product(Vector sum, Vector a, Vector b) {
 #endif
 }
 
-/* What is added to an int8 input before `add_byte_products`: x86 wants one side unsigned. */
+/* Added to each quantised input, because x86 multiplies unsigned by signed bytes. */
 #if defined(__ARM_FEATURE_DOTPROD)
-enum { INPUT_OFFSET = 0 };
+enum { ZERO_POINT = 0 };
 #else
-enum { INPUT_OFFSET = 128 };
+enum { ZERO_POINT = 128 };
 #endif
 
-/* x86 without VNNI multiplies bytes into 16-bit sums of two neighbouring products. Such a sum
- * saturates, but weights are quantised so that it cannot get there. */
+/* x86 without VNNI adds two neighbouring byte products in 16 bits. That instruction saturates,
+ * but quantize.c chooses scales at which it cannot. */
 #if LANES == 16 && defined(__AVX512BW__) && !defined(__AVX512VNNI__)
-#define HALF_SUMS
-INLINE Halves pair_products(Words inputs, Words weights) {
-    return (Halves)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
+#define INT16_SUMS
+INLINE Shorts maddubs(Words inputs, Words weights) {
+    return (Shorts)_mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
 }
-INLINE Words add_halves(Halves x, Halves ones) {
+INLINE Words madd(Shorts x, Shorts ones) {
     return (Words)_mm512_madd_epi16((__m512i)x, (__m512i)ones);
 }
 #elif LANES == 8 && defined(__AVX2__)
-#define HALF_SUMS
-INLINE Halves pair_products(Words inputs, Words weights) {
-    return (Halves)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
+#define INT16_SUMS
+INLINE Shorts maddubs(Words inputs, Words weights) {
+    return (Shorts)_mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
 }
-INLINE Words add_halves(Halves x, Halves ones) {
+INLINE Words madd(Shorts x, Shorts ones) {
     return (Words)_mm256_madd_epi16((__m256i)x, (__m256i)ones);
 }
 #endif
 
 /* Add to each lane the four products of its input bytes and its signed weight bytes. */
-INLINE Words add_byte_products(Words sums, Words inputs, Words weights) {
-#if defined(HALF_SUMS)
-    return sums + add_halves(pair_products(inputs, weights), 1 + (Halves){0});
+INLINE Words dot4_accumulate(Words sums, Words inputs, Words weights) {
+#if defined(INT16_SUMS)
+    return sums + madd(maddubs(inputs, weights), 1 + (Shorts){0});
 #elif LANES == 16 && defined(__AVX512VNNI__)
     return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
 #elif defined(__ARM_FEATURE_DOTPROD)
