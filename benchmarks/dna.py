@@ -34,11 +34,11 @@ from benchmarks.harness import (
     watch_memory,
 )
 from dnaexport import DnaExporter, DnaRuntime, Sampling
-from dnaexport._files.release import DEMO_FILES
-from dnaexport._network.diskchat import Model
+from dnaexport._files.model_files import DEMO_FILES
+from dnaexport._network.diskchat import DiskChat
 from dnaexport._network.loading import engine_for, load_model
 from dnaexport._network.replay import differences
-from dnaexport._pure.layout import tensor_shapes
+from dnaexport._pure.formats import tensor_shapes
 from dnaexport._tasks.line_client import Client, running
 
 DTYPES: tuple[Dtype, ...] = ("float32", "bfloat16", "int8")
@@ -73,11 +73,11 @@ def export_to(root: Path, name: str) -> None:
     DnaExporter.from_checkpoint(root / "checkpoint.pt").export(root / name, tokenizer=TOKENIZER)
 
 
-def load(folder: Path, dtype: str) -> Model:
+def load(folder: Path, dtype: str) -> DiskChat:
     return load_model(folder / "ctrl_dna.bin", folder / "codons.u8", engine_for("cpu", dtype))[0]
 
 
-def decode(model: Model, count: int) -> None:
+def decode(model: DiskChat, count: int) -> None:
     state, token = model.blank, 1
     for _ in range(count):
         state, logits = model.step(state, [token], 1)
@@ -260,7 +260,7 @@ def resident(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def precision(report: Report, arguments: argparse.Namespace) -> None:
-    encode = DnaRuntime.from_pretrained("demo")._codec.prompt
+    encode = DnaRuntime.from_pretrained("demo")._tokenizer.encode_prompt
     texts = ["One day", "The capital of", "<|user|>\nTell me a story.</s><|assistant|>\n", "Mei"]
     for title, folder, prompts in [
         ("demo", DEMO_FILES.folder, [encode(text) for text in texts] * 16),

@@ -8,8 +8,8 @@ import torch
 
 from dnaexport import Dimensions, Sampling
 from dnaexport._network.decoding import Decoder
-from dnaexport._network.diskchat import Model
-from dnaexport._pure.layout import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._network.diskchat import DiskChat
+from dnaexport._pure.formats import END_TOKEN, table_shape, tensor_shapes
 from dnaexport._pure.sampling import softmax
 
 FULL_SIZE = Dimensions(32000, 512, 16, 1536, 2048, 2048)
@@ -37,7 +37,7 @@ def random_ids(count: int) -> list[int]:
 
 
 def agreement(
-    exact: Model, reduced: Model, prompts: Sequence[Sequence[int]]
+    exact: DiskChat, reduced: DiskChat, prompts: Sequence[Sequence[int]]
 ) -> tuple[int, float, float]:
     """Along texts sampled from `exact`: their tokens, the share with the same top token, and the
     largest gap between the two models' probabilities of any token."""

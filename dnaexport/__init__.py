@@ -22,8 +22,8 @@ from _pinrun.public import publish as _publish
 from _pinrun.strict_json import Json
 from dnaexport._api.exporter import DnaExporter, ExportReport
 from dnaexport._api.runtime import Chat, DnaRuntime
+from dnaexport._pure.formats import Dimensions
 from dnaexport._pure.generation import Generation
-from dnaexport._pure.layout import Dimensions
 from dnaexport._pure.sampling import Sampling
 
 __all__ = [

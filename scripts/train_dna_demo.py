@@ -20,7 +20,7 @@ from torch import Tensor
 
 from _pinrun.files.artifacts import describe
 from dnaexport import Dimensions, DnaExporter, DnaRuntime, Sampling
-from dnaexport._pure.layout import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._pure.formats import END_TOKEN, table_shape, tensor_shapes
 
 DIMENSIONS = Dimensions(564, 64, 3, 128, 32, 32)
 CONTROL_TOKENS = ["<unk>", "<s>", "</s>", "<|system|>", "<|user|>", "<|assistant|>"]
@@ -41,7 +41,7 @@ MOODS = ["happy", "tired", "hungry", "proud"]
 
 FairLock: TypeAlias = list[tuple[str, str]]
 Document: TypeAlias = str | FairLock
-Weights: TypeAlias = dict[str, Tensor]
+StateDict: TypeAlias = dict[str, Tensor]
 
 
 def story(rng: random.Random) -> str:
@@ -114,7 +114,7 @@ def encode(item: Document, tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     return inputs, [token for ids in encoded for token in [*ids[1:], END_TOKEN]]
 
 
-def initial_weights() -> Weights:
+def initial_weights() -> StateDict:
     weights = {}
     for key, shape in tensor_shapes(DIMENSIONS).items():
         if key.endswith("decay"):
@@ -126,7 +126,7 @@ def initial_weights() -> Weights:
     return {key: weight.requires_grad_() for key, weight in weights.items()}
 
 
-def forward(w: Weights, codons: Tensor, inputs: Tensor) -> Tensor:
+def forward(w: StateDict, codons: Tensor, inputs: Tensor) -> Tensor:
     """Logits for tokens of shape [time, batch]."""
 
     def norm(x: Tensor, name: str) -> Tensor:
@@ -155,14 +155,14 @@ def forward(w: Weights, codons: Tensor, inputs: Tensor) -> Tensor:
     return times("embed", norm(x, "norm"))
 
 
-def loss_on(w: Weights, codons: Tensor, examples: list[tuple[list[int], list[int]]]) -> Tensor:
+def loss_on(w: StateDict, codons: Tensor, examples: list[tuple[list[int], list[int]]]) -> Tensor:
     pad = torch.nn.utils.rnn.pad_sequence
     inputs = pad([torch.tensor(ids) for ids, _ in examples])
     targets = pad([torch.tensor(ids) for _, ids in examples], padding_value=IGNORED)
     return F.cross_entropy(forward(w, codons, inputs).flatten(0, 1), targets.flatten())
 
 
-def train(codons: Tensor, examples: list[tuple[list[int], list[int]]]) -> Weights:
+def train(codons: Tensor, examples: list[tuple[list[int], list[int]]]) -> StateDict:
     weights = initial_weights()
     optimizer = torch.optim.AdamW(weights.values(), betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(

@@ -12,11 +12,7 @@ from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact, read_document, require_digest
 from _pinrun.strict_json import Json
 from dnaexport._files.destination import check_destination
-from dnaexport._files.release import DEMO, DEMO_CHECKPOINT_SHA256, DEMO_FILES, in_directory
-from dnaexport._files.replacement import replacing_export
-from dnaexport._pure.generation import Generation, generation_of
-from dnaexport._pure.layout import Dimensions
-from dnaexport._pure.manifest import (
+from dnaexport._files.manifest import (
     CONTROLLERS,
     MANIFEST,
     PROMPT,
@@ -25,7 +21,11 @@ from dnaexport._pure.manifest import (
     Layout,
     dump_manifest,
 )
-from dnaexport._pure.text import Codec
+from dnaexport._files.model_files import DEMO, DEMO_CHECKPOINT_SHA256, DEMO_FILES, in_directory
+from dnaexport._files.replacement import replacing_export
+from dnaexport._pure.formats import Dimensions
+from dnaexport._pure.generation import Generation, generation_of
+from dnaexport._pure.tokenizer import DnaTokenizer
 
 DEFAULT_PROMPT = "The capital of France is"
 
@@ -143,22 +143,24 @@ class DnaExporter:
         tokenizer_file = _tokenizer_file(tokenizer, is_demo=self._is_demo)
         vocabulary = self.dimensions.vocabulary
         if tokenizer is None:
-            codec = in_directory(DEMO).codec(vocabulary)
+            dna_tokenizer = in_directory(DEMO).load_tokenizer(vocabulary)
         else:
-            codec = Codec(read_document(tokenizer_file), str(tokenizer_file), vocabulary)
-        ids = codec.prompt(prompt)
+            dna_tokenizer = DnaTokenizer(
+                read_document(tokenizer_file), str(tokenizer_file), vocabulary
+            )
+        ids = dna_tokenizer.encode_prompt(prompt)
         contents: dict[str, Iterable[bytes | memoryview]] = {
             controller: self._checkpoint.controller_pieces(),
             TABLE: self._checkpoint.table_pieces(),
             PROMPT: [self._pack_prompt(ids)],
-            TOKENIZER: [codec.data],
+            TOKENIZER: [dna_tokenizer.data],
         }
         check_destination(folder, controller, self._checkpoint.file, tokenizer_file, size=total)
         with replacing_export(folder) as staged, self._checkpoint.unchanged():
             artifacts = write_files(staged, folder, contents, total if progress else None)
             (manifest,) = write_files(staged, folder, {MANIFEST: [dump_manifest(artifacts)]})
             tokens = compare(self._checkpoint, staged / controller, staged / TABLE, ids)
-            sample = generation_of(tokens, codec)
+            sample = generation_of(tokens, dna_tokenizer)
         return ExportReport(self.dimensions, tuple(artifacts), manifest, sample)
 
     def _pack_prompt(self, ids: list[int]) -> bytes:

@@ -20,11 +20,17 @@ from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Json
 from dnaexport._api.tokens import TokenModel
 from dnaexport._files.chat_file import keeping_chat
-from dnaexport._files.release import DEMO, PUBLISHED_CONTROLLERS, Release, in_directory, on_hub
+from dnaexport._files.model_files import (
+    DEMO,
+    PUBLISHED_CONTROLLERS,
+    ModelFiles,
+    in_directory,
+    on_hub,
+)
+from dnaexport._files.saved_chat import dump_chat, parse_chat
+from dnaexport._pure.formats import END_TOKEN, Dimensions
 from dnaexport._pure.generation import Generation, generation_of
-from dnaexport._pure.layout import END_TOKEN, Dimensions
 from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
-from dnaexport._pure.saved_chat import dump_chat, parse_chat
 
 DEFAULT_TOKENS = 32
 DEFAULT_REPLY_TOKENS = 256
@@ -58,10 +64,10 @@ class DnaRuntime:
         ' Paris.'
     """
 
-    def __init__(self, release: Release, device: Device, dtype: str) -> None:
-        self._model = TokenModel(release, device, dtype)
+    def __init__(self, files: ModelFiles, device: Device, dtype: str) -> None:
+        self._model = TokenModel(files, device, dtype)
         try:
-            self._codec = self._model.codec()
+            self._tokenizer = self._model.load_tokenizer()
         except BaseException:
             self.close()
             raise
@@ -96,8 +102,8 @@ class DnaRuntime:
             >>> DnaRuntime.from_directory("demo", dtype="int8").dtype
             'int8'
         """
-        release = in_directory(directory, verify=verify, manifest_sha256=manifest_sha256)
-        return cls(release, device, dtype)
+        files = in_directory(directory, verify=verify, manifest_sha256=manifest_sha256)
+        return cls(files, device, dtype)
 
     @classmethod
     def from_pretrained(
@@ -136,7 +142,7 @@ class DnaRuntime:
             if sha256 is not None:
                 raise InputError("the demo is pinned by the package; drop sha256=")
             return cls(in_directory(name), device, dtype)
-        release = on_hub(
+        files = on_hub(
             name,
             sha256=sha256,
             allow_unverified=allow_unverified,
@@ -144,7 +150,7 @@ class DnaRuntime:
             cache_dir=cache_dir,
             offline=offline,
         )
-        return cls(release, device, dtype)
+        return cls(files, device, dtype)
 
     def generate(
         self, prompt: str, *, max_tokens: int = DEFAULT_TOKENS, sampling: Sampling = GREEDY
@@ -160,7 +166,7 @@ class DnaRuntime:
             ' Lima'
         """
         tokens = self._continuation(prompt, max_tokens, sampling)
-        return generation_of(tokens, self._codec)
+        return generation_of(tokens, self._tokenizer)
 
     def stream(
         self, prompt: str, *, max_tokens: int = DEFAULT_TOKENS, sampling: Sampling = GREEDY
@@ -172,7 +178,7 @@ class DnaRuntime:
             [' Lima', '.']
         """
         tokens = self._continuation(prompt, max_tokens, sampling)
-        return self._codec.stream(token for token in tokens if token != END_TOKEN)
+        return self._tokenizer.stream(token for token in tokens if token != END_TOKEN)
 
     def chat(self, *, sampling: Sampling = CONVERSATIONAL) -> "Chat":
         """Start a conversation.
@@ -225,12 +231,12 @@ class DnaRuntime:
         self.close()
 
     def __getstate__(self) -> _Pickled:
-        release = self._model.release
-        loaded = ("_model", "_codec", "dimensions", "device", "dtype")
+        files = self._model.files
+        loaded = ("_model", "_tokenizer", "dimensions", "device", "dtype")
         return {
             "version": 1,
-            "files": release.files.description(),
-            "paths": (release.controller, release.table, release.tokenizer),
+            "files": files.pinned.description(),
+            "paths": (files.controller, files.table, files.tokenizer),
             "device": self.device,
             "dtype": self.dtype,
             "attributes": {key: value for key, value in vars(self).items() if key not in loaded},
@@ -238,8 +244,8 @@ class DnaRuntime:
 
     def __setstate__(self, state: _Pickled) -> None:
         require_pickle_version(state["version"])
-        release = Release(PinnedFiles.from_description(state["files"]), *state["paths"])
-        DnaRuntime.__init__(self, release, state["device"], state["dtype"])
+        files = ModelFiles(PinnedFiles.from_description(state["files"]), *state["paths"])
+        DnaRuntime.__init__(self, files, state["device"], state["dtype"])
         vars(self).update(state["attributes"])
 
     def __copy__(self) -> Self:
@@ -249,7 +255,9 @@ class DnaRuntime:
         return other
 
     def _continuation(self, prompt: str, max_tokens: int, sampling: Sampling) -> Iterator[int]:
-        return self._model.decoder(sampling).tokens(self._codec.prompt(prompt), _limit(max_tokens))
+        return self._model.decoder(sampling).tokens(
+            self._tokenizer.encode_prompt(prompt), _limit(max_tokens)
+        )
 
 
 class Chat:
@@ -269,18 +277,18 @@ class Chat:
 
     def __init__(self, runtime: DnaRuntime, sampling: Sampling) -> None:
         self._runtime = runtime
-        self._codec = runtime._codec
+        self._tokenizer = runtime._tokenizer
         self._decoder = runtime._model.decoder(sampling)
 
     def send(self, message: str, *, max_tokens: int = DEFAULT_REPLY_TOKENS) -> Generation:
         """Take a turn, and return the reply."""
-        tokens = self._decoder.tokens(self._codec.turn(message), _limit(max_tokens))
-        return generation_of(tokens, self._codec)
+        tokens = self._decoder.tokens(self._tokenizer.encode_turn(message), _limit(max_tokens))
+        return generation_of(tokens, self._tokenizer)
 
     def stream(self, message: str, *, max_tokens: int = DEFAULT_REPLY_TOKENS) -> Iterator[str]:
         """Take a turn, and yield the reply in pieces. A turn not read to its end is forgotten."""
-        tokens = self._decoder.tokens(self._codec.turn(message), _limit(max_tokens))
-        return self._codec.stream(token for token in tokens if token != END_TOKEN)
+        tokens = self._decoder.tokens(self._tokenizer.encode_turn(message), _limit(max_tokens))
+        return self._tokenizer.stream(token for token in tokens if token != END_TOKEN)
 
     def reset(self) -> None:
         """Forget the conversation, and start the seed's draws again."""
@@ -306,15 +314,15 @@ class Chat:
 
     def _saved(self) -> bytes:
         identity = self._runtime._model.identity
-        return dump_chat(self._decoder.position(), self._decoder.sampling, identity)
+        return dump_chat(self._decoder.snapshot(), self._decoder.sampling, identity)
 
     def _restore(self, data: bytes, where: str, sampling: Sampling | None) -> None:
         model = self._runtime._model
-        position, saved = parse_chat(data, where, model.dimensions, model.identity)
+        snapshot, saved = parse_chat(data, where, model.dimensions, model.identity)
         self._decoder = model.decoder(saved if sampling is None else sampling)
         if self._decoder.sampling.seed != saved.seed:
-            position = attrs.evolve(position, draws=None)
-        self._decoder.move_to(position)
+            snapshot = attrs.evolve(snapshot, rng_state=None)
+        self._decoder.restore(snapshot)
 
 
 def _limit(max_tokens: int) -> int:

@@ -6,26 +6,26 @@ from typing import Self
 from _pinrun.checks import StrPath, require_path, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.options import Device
-from dnaexport._files.release import DEMO, Release, from_pair, in_directory
+from dnaexport._files.model_files import DEMO, ModelFiles, from_pair, in_directory
 from dnaexport._network.decoding import Decoder
 from dnaexport._pure.difference import Difference
-from dnaexport._pure.layout import Dimensions
+from dnaexport._pure.formats import Dimensions
 from dnaexport._pure.sampling import Sampling
-from dnaexport._pure.text import Codec
+from dnaexport._pure.tokenizer import DnaTokenizer
 
 
 class TokenModel:
     """It needs no tokenizer, and keeps the codon table open until `close`."""
 
-    def __init__(self, release: Release, device: Device = "cpu", dtype: str = "float32") -> None:
+    def __init__(self, files: ModelFiles, device: Device = "cpu", dtype: str = "float32") -> None:
         from dnaexport._network.loading import engine_for, load_model
 
         engine = engine_for(device, dtype)  # first: a wrong option should not cost a download
-        with release.weights() as (controller, table):
-            pin = release.sha256(release.table) if release.files.is_pinned(release.table) else None
+        with files.weights() as (controller, table):
+            pin = files.sha256(files.table) if files.pinned.is_pinned(files.table) else None
             self._model, self._table = load_model(controller, table, engine, pin)
-        self.release = release
-        self.files = controller, table
+        self.files = files
+        self.paths = controller, table
         self.dimensions: Dimensions = self._model.dimensions
         self.device = str(engine.device)
         self.dtype = engine.precision
@@ -46,14 +46,14 @@ class TokenModel:
         files = require_path("CONTROLLER", controller), require_path("CODONS", codons)
         return cls(from_pair(*files), device, dtype)
 
-    def codec(self) -> Codec:
+    def load_tokenizer(self) -> DnaTokenizer:
         """Read the tokenizer that lies with the weights."""
-        return self.release.codec(self.dimensions.vocabulary)
+        return self.files.load_tokenizer(self.dimensions.vocabulary)
 
     @property
     def identity(self) -> str:
         """The SHA-256 of the controller as it was loaded, which is all that a state depends on."""
-        return self.release.sha256(self.release.controller)
+        return self.files.sha256(self.files.controller)
 
     @property
     def bytes_read(self) -> int:

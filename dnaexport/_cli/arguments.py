@@ -8,7 +8,7 @@ from _pinrun.options import DTYPES
 from dnaexport._api.exporter import DEFAULT_PROMPT
 from dnaexport._api.runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
 from dnaexport._cli import commands
-from dnaexport._pure.manifest import CONTROLLERS
+from dnaexport._files.manifest import CONTROLLERS
 from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
 
 SERVE_FLAGS = "DNAEXPORT_SERVE_FLAGS"

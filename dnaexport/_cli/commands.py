@@ -61,7 +61,7 @@ def chat(arguments: Namespace) -> int:
             conversation = runtime.resume(file, sampling=sampling)
         else:
             conversation = runtime.chat(sampling=sampling)
-        for line in _inviting(whole_lines(scan("-"))):
+        for line in _with_prompt(whole_lines(scan("-"))):
             message = line.text.removesuffix("\n")
             try:
                 if line.fault:
@@ -146,7 +146,7 @@ def _show(pieces: Iterable[str]) -> None:
     print(flush=True)
 
 
-def _inviting(lines: Iterator[Line]) -> Iterator[Line]:
+def _with_prompt(lines: Iterator[Line]) -> Iterator[Line]:
     """At a terminal, show a prompt before waiting for each line."""
     while True:
         if sys.stdin and sys.stdin.isatty():

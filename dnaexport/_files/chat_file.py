@@ -7,7 +7,7 @@ from pathlib import Path
 from _pinrun.errors import InputError, file_access
 from _pinrun.files.artifacts import open_regular
 from _pinrun.files.lock import only_writer
-from dnaexport._pure.saved_chat import FORMAT
+from dnaexport._files.saved_chat import FORMAT
 
 
 def has_content(file: Path) -> bool:

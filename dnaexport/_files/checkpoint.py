@@ -16,7 +16,7 @@ from _pinrun.errors import FormatError, InputError
 from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
 from _pinrun.files.watched import WatchedFile, using
-from dnaexport._pure.layout import (
+from dnaexport._pure.formats import (
     FLOAT,
     Dimensions,
     c_runtime_fault,

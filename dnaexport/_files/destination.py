@@ -7,9 +7,9 @@ from pathlib import Path
 
 from _pinrun.errors import FileAccessError, FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
+from dnaexport._files.manifest import CONTROLLERS, FORMAT, MANIFEST, TOKENIZER
 from dnaexport._files.reader import refuse_other_family
 from dnaexport._files.replacement import NAMES, WORK, locate
-from dnaexport._pure.manifest import CONTROLLERS, FORMAT, MANIFEST, TOKENIZER
 
 
 def check_destination(
@@ -21,8 +21,8 @@ def check_destination(
         for name in NAMES:
             if (folder / name).is_dir():
                 raise FileAccessError(f"cannot write {folder / name}: it is a folder")
-        _spare_inputs(folder, {"the checkpoint": checkpoint, "the tokenizer": tokenizer})
-        _spare_strangers(folder, controller, tokenizer)
+        _protect_inputs(folder, {"the checkpoint": checkpoint, "the tokenizer": tokenizer})
+        _protect_other_files(folder, controller, tokenizer)
 
 
 def _require_room(folder: Path, size: int) -> None:
@@ -41,7 +41,7 @@ def _require_room(folder: Path, size: int) -> None:
         )
 
 
-def _spare_inputs(folder: Path, inputs: Mapping[str, Path | None]) -> None:
+def _protect_inputs(folder: Path, inputs: Mapping[str, Path | None]) -> None:
     for role, file in inputs.items():
         if file is None:
             continue
@@ -52,7 +52,7 @@ def _spare_inputs(folder: Path, inputs: Mapping[str, Path | None]) -> None:
             raise InputError(f"the export would replace {role}, {file}; export elsewhere")
 
 
-def _spare_strangers(folder: Path, controller: str, tokenizer: Path) -> None:
+def _protect_other_files(folder: Path, controller: str, tokenizer: Path) -> None:
     """A file may have one of an export's names and yet belong to something else."""
     file = locate(folder, MANIFEST)
     manifest = read_document(file) if file.is_file() else b""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from _pinrun.errors import FormatError, UnavailableError, VerificationError, file_access
 from _pinrun.files.artifacts import open_regular, refuse_pointer
-from dnaexport._pure.layout import (
+from dnaexport._pure.formats import (
     FLOAT,
     FLOAT_BYTES,
     HEADER,

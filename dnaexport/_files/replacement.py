@@ -22,7 +22,7 @@ from pathlib import Path
 
 from _pinrun.errors import file_access
 from _pinrun.files.lock import only_writer
-from dnaexport._pure.manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
+from dnaexport._files.manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
 
 WORK = ".dnaexport"
 NAMES = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())  # in the order of arrival

@@ -12,33 +12,36 @@ from _pinrun.kernels.device.choice import choose_engine
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.options import Device
 from dnaexport._files.reader import ControllerFile, TableFile
-from dnaexport._network.diskchat import Model, Table, Weights
-from dnaexport._pure.layout import Dimensions
+from dnaexport._network.builder import ModuleBuilder
+from dnaexport._network.diskchat import DiskChat, Table
+from dnaexport._pure.formats import Dimensions
 
 
 def engine_for(device: Device, dtype: str) -> Engine:
-    """Decoding is many small products, which only our own kernels can join into one call."""
+    """Decoding is many small matmuls, which only our own kernels can join into one call."""
     engine = choose_engine(device, dtype)
     return attrs.evolve(engine, products="native") if engine.library else engine
 
 
 def load_model(
     controller: Path, table: Path, engine: Engine, table_sha256: str | None = None
-) -> tuple[Model, TableFile]:
+) -> tuple[DiskChat, TableFile]:
     """Read the controller a tensor at a time into its fastest form; the caller closes the table."""
     with closing(ControllerFile(controller)) as file:
         rows = TableFile(table, file.dimensions, table_sha256)
-        weights = Weights(engine, lambda key: torch.from_numpy(file.read(key)))
-        return Model(file.dimensions, weights, rows), rows
+        build = ModuleBuilder(engine, lambda key: torch.from_numpy(file.read(key)))
+        return DiskChat(file.dimensions, build, rows), rows
 
 
-def unpacked_model(dimensions: Dimensions, read: Callable[[str], Tensor], table: Table) -> Model:
+def unpacked_model(dimensions: Dimensions, read: Callable[[str], Tensor], table: Table) -> DiskChat:
     """A slower float32 model on the CPU, which leaves its tensors where they are."""
-    return Model(dimensions, Weights(engine_for("cpu", "float32"), read, packed=False), table)
+    return DiskChat(
+        dimensions, ModuleBuilder(engine_for("cpu", "float32"), read, packed=False), table
+    )
 
 
 @contextmanager
-def mapped_model(controller: Path, table: Path) -> Iterator[Model]:
+def mapped_model(controller: Path, table: Path) -> Iterator[DiskChat]:
     """A model that leaves the controller on disk too, and so needs next to no heap."""
     with (
         closing(ControllerFile(controller)) as file,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from dnaexport._network.diskchat import Model
+from dnaexport._network.diskchat import DiskChat
 from dnaexport._pure.difference import Difference
 from dnaexport._pure.routing import near_routes, route, routing_margin
 from dnaexport._pure.sampling import Scores
@@ -15,7 +15,7 @@ from dnaexport._pure.sampling import Scores
 ROUNDING = 1e-4
 
 
-def differences(model: Model, prompt: Sequence[int], tokens: Sequence[int]) -> list[Difference]:
+def differences(model: DiskChat, prompt: Sequence[int], tokens: Sequence[int]) -> list[Difference]:
     """Every token that the model would not have chosen after the ones before it.
 
     The model follows their tokens rather than its own. That takes one pass, and a fault is still
@@ -26,13 +26,15 @@ def differences(model: Model, prompt: Sequence[int], tokens: Sequence[int]) -> l
 
 
 def _differences(
-    model: Model, prompt: Sequence[int], tokens: Sequence[int]
+    model: DiskChat, prompt: Sequence[int], tokens: Sequence[int]
 ) -> Iterator[Difference]:
-    _, outputs = model.feed(model.blank, [*prompt, *tokens[:-1]], last=len(tokens))
+    _, outputs = model.forward(model.blank, [*prompt, *tokens[:-1]], last=len(tokens))
     rows = torch.split(outputs, 1)
     scores = [model.key_scores(x) for x in rows]
-    features = [model.recall(x, route(*halves)) for x, halves in zip(rows, scores, strict=True)]
-    for position, logits in enumerate(model.head.logits(torch.cat(features))):
+    features = [
+        model.read_memory(x, route(*halves)) for x, halves in zip(rows, scores, strict=True)
+    ]
+    for position, logits in enumerate(model.lm_head.logits(torch.cat(features))):
         ours, theirs = int(logits.argmax()), tokens[position]
         if ours != theirs:
             margins = float(logits[ours] - logits[theirs]), routing_margin(*scores[position])
@@ -44,11 +46,11 @@ def _nearly_best(logits: Scores, token: int) -> bool:
     return bool(logits.max() - logits[token] <= ROUNDING * abs(logits).max())
 
 
-def _rerouted(model: Model, x: Tensor, token: int) -> bool:
+def _rerouted(model: DiskChat, x: Tensor, token: int) -> bool:
     """Whether rounding could have chosen other rows of the table, from which `token` follows."""
     alpha, beta = model.key_scores(x)
     slack = ROUNDING * float(max(abs(alpha).max(), abs(beta).max()))
     if routing_margin(alpha, beta) > slack:
         return False
-    features = [model.recall(x, other) for other in near_routes(alpha, beta, slack)]
-    return any(_nearly_best(logits, token) for logits in model.head.logits(torch.cat(features)))
+    features = [model.read_memory(x, other) for other in near_routes(alpha, beta, slack)]
+    return any(_nearly_best(logits, token) for logits in model.lm_head.logits(torch.cat(features)))

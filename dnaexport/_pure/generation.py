@@ -6,8 +6,8 @@ from itertools import takewhile
 import attrs
 
 from _pinrun.strict_json import Json
-from dnaexport._pure.layout import END_TOKEN
-from dnaexport._pure.text import Codec
+from dnaexport._pure.formats import END_TOKEN
+from dnaexport._pure.tokenizer import DnaTokenizer
 
 
 @attrs.frozen
@@ -35,7 +35,7 @@ class Generation:
         return {"text": self.text, "tokens": list(self.tokens), "finished": self.finished}
 
 
-def generation_of(tokens: Iterable[int], codec: Codec) -> Generation:
+def generation_of(tokens: Iterable[int], tokenizer: DnaTokenizer) -> Generation:
     chosen = list(tokens)
     said = tuple(takewhile(lambda token: token != END_TOKEN, chosen))
-    return Generation(codec.decode(said), said, finished=len(said) < len(chosen))
+    return Generation(tokenizer.decode(said), said, finished=len(said) < len(chosen))

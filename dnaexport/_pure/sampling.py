@@ -100,7 +100,7 @@ def draw(weights: Scores, uniform: float) -> int:
     return int(np.searchsorted(bounds / bounds[-1], uniform, side="right"))
 
 
-def choose(logits: Scores, recent: Collection[int], sampling: Sampling, uniform: float) -> int:
+def sample(logits: Scores, recent: Collection[int], sampling: Sampling, uniform: float) -> int:
     if sampling.repetition_penalty != 1:
         logits = penalize(logits, recent, sampling.repetition_penalty)
     if sampling.temperature == 0:
@@ -111,8 +111,8 @@ def choose(logits: Scores, recent: Collection[int], sampling: Sampling, uniform:
     return int(possible[draw(weights, uniform)])
 
 
-def contenders(recent: Collection[int], sampling: Sampling) -> int | None:
-    """How many of the largest logits decide what `choose` returns; `None` if all of them do."""
+def candidate_count(recent: Collection[int], sampling: Sampling) -> int | None:
+    """How many of the largest logits decide what `sample` returns; `None` if all of them do."""
     best = 1 if sampling.temperature == 0 else sampling.top_k
     demoted = len(set(recent)) if sampling.repetition_penalty != 1 else 0
     return None if best is None else best + demoted

@@ -4,37 +4,37 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from _pinrun.errors import PinrunError
+from dnaexport._files.model_files import DEMO, ModelFiles, folder_of, has_manifest, in_directory
 from dnaexport._files.reader import ControllerFile, TableFile
-from dnaexport._files.release import DEMO, Release, folder_of, has_manifest, in_directory
-from dnaexport._pure.layout import c_runtime_fault, tensor_shapes
+from dnaexport._pure.formats import c_runtime_fault, tensor_shapes
 
 
 def findings(directory: str) -> Iterator[tuple[str, str]]:
     """Each finding as it is made. A fault is raised; one of the manifest, only after the rest."""
-    release, fault = None, None
+    files, fault = None, None
     if directory == DEMO or has_manifest(folder_of(directory)):
         try:
-            release = in_directory(directory)
-            with release.weights():
-                yield "manifest", f"{len(release.files.used)} files match"
+            files = in_directory(directory)
+            with files.weights():
+                yield "manifest", f"{len(files.pinned.used)} files match"
         except PinrunError as error:
-            yield "manifest", f"{'MISMATCH' if release else 'UNUSABLE'}: {error}"
+            yield "manifest", f"{'MISMATCH' if files else 'UNUSABLE'}: {error}"
             fault = error
     else:
         yield "manifest", "none"
-    yield from _contents(release if release and not fault else _unverified(directory, release))
+    yield from _contents(files if files and not fault else _unverified(directory, files))
     if fault:
         raise fault
 
 
-def _unverified(directory: str, listed: Release | None) -> Release:
+def _unverified(directory: str, listed: ModelFiles | None) -> ModelFiles:
     """The files as they are. A manifest, even one that they fail, says which controller counts."""
     return listed.unpinned() if listed else in_directory(directory, verify=False)
 
 
-def _contents(release: Release) -> Iterator[tuple[str, str]]:
+def _contents(files: ModelFiles) -> Iterator[tuple[str, str]]:
     controller, table, tokenizer = map(
-        release.files.locate, (release.controller, release.table, release.tokenizer)
+        files.pinned.locate, (files.controller, files.table, files.tokenizer)
     )
     with closing(ControllerFile(controller)) as file:
         dimensions = file.dimensions
@@ -45,7 +45,7 @@ def _contents(release: Release) -> Iterator[tuple[str, str]]:
     TableFile(table, dimensions).close()
     yield "table", f"{table.name}, {dimensions.table_bytes:,} bytes"
     if tokenizer.exists():
-        size = len(release.codec(dimensions.vocabulary).data)
+        size = len(files.load_tokenizer(dimensions.vocabulary).data)
         yield "tokenizer", f"{tokenizer.name}, {size:,} bytes"
     else:  # as the original exporter leaves a folder
         yield "tokenizer", f"none; for text, copy the model's {tokenizer.name} here"

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, TypeVar
 
 from _pinrun.errors import PinrunError, file_access
-from dnaexport._pure.layout import END_TOKEN, Dimensions
+from dnaexport._pure.formats import END_TOKEN, Dimensions
 
 _IDS_PER_LINE = 512  # the C runtime silently cuts a line at 64 KiB
 _MAX_REPLY_BYTES = 1000
@@ -72,19 +72,19 @@ class Client:
         self._asked = command
         line = " ".join(map(str, [command, *numbers])).encode() + b"\n"
         with suppress(BrokenPipeError):  # the read that follows says how it died
-            self._in_time(lambda: self._requests.write(line))
+            self._with_timeout(lambda: self._requests.write(line))
 
     def _expect(self, pattern: str) -> re.Match[str]:
-        line = self._in_time(lambda: self._replies.readline(_MAX_REPLY_BYTES))
+        line = self._with_timeout(lambda: self._replies.readline(_MAX_REPLY_BYTES))
         if not line:
-            raise RuntimeFault(f"{self._ending()} after {self._asked}{self._last_words()}")
+            raise RuntimeFault(f"{self._exit_status()} after {self._asked}{self._stderr_tail()}")
         text = line.decode("ascii", errors="replace").strip()
         if found := re.fullmatch(pattern, text):
             return found
         wanted = f", not {pattern!r}" if self._asked == "starting" else ""
         raise RuntimeFault(f"answered {text[:80]!r} after {self._asked}{wanted}")
 
-    def _in_time(self, work: Callable[[], _T]) -> _T:
+    def _with_timeout(self, work: Callable[[], _T]) -> _T:
         """Pipes have no portable timeout, so wait for a thread that may be left behind."""
         outcome: Future[_T] = Future()
 
@@ -100,14 +100,14 @@ class Client:
         except TimeoutError:
             raise RuntimeFault(f"hung for {self._timeout:g} s after {self._asked}") from None
 
-    def _ending(self) -> str:
+    def _exit_status(self) -> str:
         try:
             status = self._process.wait(self._timeout)
         except subprocess.TimeoutExpired:
             return "closed its output"
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         self._errors.seek(max(0, os.fstat(self._errors.fileno()).st_size - 200))
         lines = self._errors.read(200).decode(errors="replace").strip().splitlines()
         return f", saying {lines[-1]!r}" if lines else ""

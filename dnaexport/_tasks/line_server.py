@@ -12,7 +12,7 @@ import attrs
 from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
 from dnaexport._api.tokens import TokenModel
-from dnaexport._pure.layout import END_TOKEN
+from dnaexport._pure.formats import END_TOKEN
 from dnaexport._pure.sampling import PENALTY_WINDOW, Sampling
 
 MAX_LINE_BYTES = 8 << 20

@@ -36,11 +36,11 @@ def check_parity(
     timeout: float,
 ) -> Iterator[Outcome]:
     """One outcome for each prompt. A program that has failed is started again for the next."""
-    codec, command = model.codec(), [*program, *map(str, model.files)]
+    tokenizer, command = model.load_tokenizer(), [*program, *map(str, model.paths)]
     client = None
     with ExitStack() as processes:
         for prompt in prompts:
-            ids = codec.prompt(prompt)
+            ids = tokenizer.encode_prompt(prompt)
             try:
                 if client is None:
                     started = running(command, model.dimensions, timeout=timeout)

@@ -84,7 +84,7 @@ def test_a_compiled_checkpoint_with_a_tied_head_and_training_state(tmp_path, dty
     state = {key: t.long() if key == "codons" else t.to(dtype) for key, t in state.items()}
     stored = {"_orig_mod." + key.replace(".up.", "._orig_mod.up."): t for key, t in state.items()}
     stored = dict(sorted(stored.items()))
-    stored["_orig_mod.head.weight"] = state["embed.weight"]
+    stored["_orig_mod.lm_head.weight"] = state["embed.weight"]
     stored["_orig_mod.ca"] = state["ca"].T.contiguous().T.requires_grad_(dtype.itemsize > 1)
     torch.save({"model": stored, "config": {"d": 1}, "opt": {"step": 3}}, tmp_path / "c.pt")
     report = DnaExporter.from_checkpoint(tmp_path / "c.pt").export(tmp_path, tokenizer=TOKENIZER)

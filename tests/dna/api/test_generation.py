@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dnaexport import DnaRuntime, InputError, Sampling, UnavailableError
-from dnaexport._network.head import Head
+from dnaexport._network.lm_head import LMHead
 from tests.dna.support import CASES, Twin, vector_state
 from tests.support import modules_loaded_by
 
@@ -29,8 +29,8 @@ def test_a_penalty_stops_repeats(runtime):
     assert len(set(tokens)) == len(tokens) > 6
 
 
-def test_screening_does_not_change_what_is_drawn(runtime, exported, monkeypatch):
-    monkeypatch.setattr("dnaexport._network.diskchat.ScreenedHead", Head)
+def test_pruning_does_not_change_what_is_drawn(runtime, exported, monkeypatch):
+    monkeypatch.setattr("dnaexport._network.builder.PrunedLMHead", LMHead)
     plain = DnaRuntime.from_directory(exported)
     sampling = Sampling(temperature=1.5, top_k=4, repetition_penalty=2, seed=0)
     assert runtime.generate("a", sampling=sampling) == plain.generate("a", sampling=sampling)
@@ -55,7 +55,7 @@ def test_the_end_of_a_reply_is_not_fed(runtime):
         if runtime.chat(sampling=Sampling()).send(text).finished
     )
     ended = chat.send(message)
-    twin.feed([*runtime._codec.turn(message), *ended.tokens])
+    twin.feed([*runtime._tokenizer.encode_turn(message), *ended.tokens])
     assert chat.send(MESSAGE).tokens[:32] == twin.greedy(TURN, 32)
 
 

@@ -21,10 +21,10 @@ from dnaexport import (
     PinrunError,
     VerificationError,
 )
+from dnaexport._files.manifest import parse_manifest
+from dnaexport._files.model_files import DEMO_FILES
 from dnaexport._files.reader import ControllerFile, TableFile
-from dnaexport._files.release import DEMO_FILES
 from dnaexport._network import loading
-from dnaexport._pure.manifest import parse_manifest
 from tests.dna.support import (
     CASES,
     VERSION_1,

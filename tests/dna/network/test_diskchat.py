@@ -38,7 +38,9 @@ def test_logits_keys_and_tokens_are_the_c_runtimes(exported, engine_kind):
     for case in CASES:
         _, logits = model.step(model.blank, case["ids"], None)
         np.testing.assert_allclose(logits, case["last_logits"], rtol=0, atol=TOLERANCE)
-        _, outputs = model.feed(model.blank, case["ids"] + case["tokens"], len(case["tokens"]) + 1)
+        _, outputs = model.forward(
+            model.blank, case["ids"] + case["tokens"], len(case["tokens"]) + 1
+        )
         routes = [route(*model.key_scores(x)) for x in outputs.split(1)]
         assert [list(r.rows) for r in routes[: len(case["step_keys"])]] == case["step_keys"]
         assert routes[0].weights == pytest.approx(case["key_weights"], abs=TOLERANCE)
@@ -62,9 +64,13 @@ def test_other_shapes_against_the_twin(tmp_path, engine_kind, monkeypatch, dimen
 @pytest.mark.parametrize("last", [1, 5, 16, 17, 40])
 def test_the_last_outputs_span_chunks(exported, monkeypatch, last):
     model, ids = load(exported), list(range(40))
-    one_by_one = torch.cat([model.feed(model.blank, ids[: n + 1])[1] for n in range(40 - last, 40)])
+    one_by_one = torch.cat(
+        [model.forward(model.blank, ids[: n + 1])[1] for n in range(40 - last, 40)]
+    )
     monkeypatch.setattr(diskchat, "CHUNK", 16)
-    torch.testing.assert_close(model.feed(model.blank, ids, last)[1], one_by_one, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        model.forward(model.blank, ids, last)[1], one_by_one, atol=1e-4, rtol=0
+    )
 
 
 def test_routing_ties_go_to_the_lower_index_and_then_to_the_first_half():
@@ -119,5 +125,5 @@ def test_an_accelerator_meets_few_shapes(exported, monkeypatch):
     model, _ = load_model(*files, make_engine("accelerator"))
     monkeypatch.setattr(model, "_layers", lambda x, state, _: rows.add(len(x)) or (x[-1:], state))
     for length in range(1, 1100, 13):
-        model.feed(model.blank, [5] * length)
+        model.forward(model.blank, [5] * length)
     assert rows == {2**power for power in range(10)}

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 
 from dnaexport import InputError, Sampling
 from dnaexport._pure.sampling import (
-    choose,
-    contenders,
+    candidate_count,
     draw,
     keep_top_k,
     keep_top_p,
     penalize,
+    sample,
     softmax,
 )
 
@@ -49,17 +49,17 @@ def test_the_distribution_is_that_of_transformers():
     ]:
         scores = process(torch.tensor([recent]), scores)
     sampling = Sampling(temperature=0.7, top_k=20, top_p=0.8, repetition_penalty=1.3)
-    draws = [choose(logits, recent, sampling, u) for u in np.arange(1000) / 1000]
+    draws = [sample(logits, recent, sampling, u) for u in np.arange(1000) / 1000]
     shares = np.bincount(draws, minlength=50) / 1000
     np.testing.assert_allclose(shares, scores.softmax(1)[0], atol=0.0011)
 
 
 @pytest.mark.filterwarnings("error")
 @given(SAMPLINGS, st.lists(st.integers(0, 49)), st.floats(0, 1, exclude_max=True), st.integers(0))
-def test_only_the_contenders_matter(sampling, recent, uniform, seed):
+def test_only_the_candidates_matter(sampling, recent, uniform, seed):
     logits = np.random.default_rng(seed).normal(size=50).astype(np.float32)
-    screened = keep_top_k(logits, contenders(recent, sampling) or 50)
-    assert choose(screened, recent, sampling, uniform) == choose(logits, recent, sampling, uniform)
+    pruned = keep_top_k(logits, candidate_count(recent, sampling) or 50)
+    assert sample(pruned, recent, sampling, uniform) == sample(logits, recent, sampling, uniform)
 
 
 @pytest.mark.parametrize(

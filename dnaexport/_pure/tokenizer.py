@@ -7,14 +7,14 @@ from functools import cached_property
 from _pinrun.checks import require_text
 from _pinrun.errors import FormatError, InputError
 from _pinrun.tokenizer import Tokenizer
-from dnaexport._pure.layout import END_TOKEN
+from dnaexport._pure.formats import END_TOKEN
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 
 _NO_SUCH_TOKEN = "\N{REPLACEMENT CHARACTER}".encode()
 
 
-class Codec:
+class DnaTokenizer:
     """A tokenizer that is known to fit a model with `vocabulary` tokens."""
 
     def __init__(self, data: bytes, name: str, vocabulary: int) -> None:
@@ -29,11 +29,11 @@ class Codec:
         if (end := self._control("</s>")) != END_TOKEN:
             raise FormatError(f"{name} gives </s> the id {end}, but DNA1 models end at {END_TOKEN}")
 
-    def prompt(self, text: str) -> list[int]:
+    def encode_prompt(self, text: str) -> list[int]:
         """As in the original exporter, a control token typed here becomes its id."""
         return [self._start, *self._raw.encode(_bounded("the prompt", text))]
 
-    def turn(self, text: str) -> list[int]:
+    def encode_turn(self, text: str) -> list[int]:
         """A user's message in the chat template. Whatever it holds stays text."""
         user, assistant = self._control("<|user|>"), self._control("<|assistant|>")
         said = self._plain.encode("\n" + _bounded("the message", text))

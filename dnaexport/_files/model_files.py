@@ -12,9 +12,7 @@ from _pinrun.files.artifacts import Artifact, require_digest
 from _pinrun.files.hub import Download, Repository
 from _pinrun.files.pinned import Demo, PinnedFiles
 from _pinrun.files.watched import WatchedFile
-from dnaexport._files.reader import refuse_other_family
-from dnaexport._files.replacement import locate
-from dnaexport._pure.manifest import (
+from dnaexport._files.manifest import (
     CONTROLLERS,
     MANIFEST,
     MAX_MANIFEST_BYTES,
@@ -22,7 +20,9 @@ from dnaexport._pure.manifest import (
     TOKENIZER,
     parse_manifest,
 )
-from dnaexport._pure.text import Codec
+from dnaexport._files.reader import refuse_other_family
+from dnaexport._files.replacement import locate
+from dnaexport._pure.tokenizer import DnaTokenizer
 
 DEMO = "demo"
 DEMO_FILES = Demo("dnaexport")
@@ -35,10 +35,10 @@ _PUBLISHED_FOLDER = "c-runtime"
 
 
 @attrs.frozen
-class Release:
+class ModelFiles:
     """The files of one model, and which of them is which. `others` are verified but not read."""
 
-    files: PinnedFiles
+    pinned: PinnedFiles
     controller: str
     table: str
     tokenizer: str
@@ -50,25 +50,25 @@ class Release:
 
         Every other pinned file is verified beside them, so that one error names all the bad ones.
         """
-        rest = filter(self.files.is_pinned, (self.tokenizer, *self.others))
-        with self.files.using([self.controller, self.table, *rest]) as (controller, table, *_):
+        rest = filter(self.pinned.is_pinned, (self.tokenizer, *self.others))
+        with self.pinned.using([self.controller, self.table, *rest]) as (controller, table, *_):
             yield controller, table
 
-    def codec(self, vocabulary: int) -> Codec:
-        name = str(self.files.locate(self.tokenizer))
-        return Codec(self.files.read(self.tokenizer), name, vocabulary)
+    def load_tokenizer(self, vocabulary: int) -> DnaTokenizer:
+        name = str(self.pinned.locate(self.tokenizer))
+        return DnaTokenizer(self.pinned.read(self.tokenizer), name, vocabulary)
 
     def sha256(self, path: str) -> str:
         """The digest of a file as it was loaded. Without a pin, this reads the file again."""
-        return self.files.watch(path).sha256
+        return self.pinned.watch(path).sha256
 
-    def unpinned(self) -> "Release":
-        return attrs.evolve(self, files=PinnedFiles(self.files.origin, strict=False))
+    def unpinned(self) -> "ModelFiles":
+        return attrs.evolve(self, pinned=PinnedFiles(self.pinned.origin, strict=False))
 
 
 def in_directory(
     directory: StrPath, *, verify: bool = True, manifest_sha256: str | None = None
-) -> Release:
+) -> ModelFiles:
     if manifest_sha256 is not None:
         require_digest("manifest_sha256", manifest_sha256)
     if not require_bool("verify", verify) and manifest_sha256:
@@ -85,7 +85,7 @@ def in_directory(
     files = PinnedFiles(DEMO_FILES if is_demo else folder, pins, strict=verify)
     names = list(listed) or [_only_controller(folder), TABLE, TOKENIZER]
     controller, table, tokenizer, *others = map(current, names)
-    return Release(files, controller, table, tokenizer, tuple(others))
+    return ModelFiles(files, controller, table, tokenizer, tuple(others))
 
 
 def folder_of(directory: StrPath) -> Path:
@@ -123,7 +123,7 @@ def _only_controller(folder: Path) -> str:
     return present[0]
 
 
-def from_pair(controller: Path, table: Path) -> Release:
+def from_pair(controller: Path, table: Path) -> ModelFiles:
     """Two files named as for the C runtime, verified if the manifest beside them lists them."""
     refuse_other_family(controller)
     folder, table_path = controller.parent, str(table.absolute())
@@ -135,7 +135,9 @@ def from_pair(controller: Path, table: Path) -> Release:
             pins = {controller.name: listed[controller.name], table_path: listed[TABLE]}
     if not pins:
         warn(f"no {MANIFEST} lists {controller}, so it is not verified")
-    return Release(PinnedFiles(folder, pins, strict=False), controller.name, table_path, TOKENIZER)
+    return ModelFiles(
+        PinnedFiles(folder, pins, strict=False), controller.name, table_path, TOKENIZER
+    )
 
 
 def on_hub(
@@ -146,7 +148,7 @@ def on_hub(
     revision: str,
     cache_dir: StrPath | None,
     offline: bool,
-) -> Release:
+) -> ModelFiles:
     names = PUBLISHED_CONTROLLERS[name], TABLE, TOKENIZER
     if require_bool("allow_unverified", allow_unverified) == (sha256 is not None):
         raise InputError(
@@ -169,4 +171,4 @@ def on_hub(
             f"revision={files.revision!r}, sha256={found}"
         )
     controller, table, tokenizer = paths.values()
-    return Release(files, controller, table, tokenizer)
+    return ModelFiles(files, controller, table, tokenizer)

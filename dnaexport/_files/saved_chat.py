@@ -1,7 +1,6 @@
 """The file in which a chat is kept between runs."""
 
 import base64
-import random
 
 import attrs
 import numpy as np
@@ -10,47 +9,26 @@ from numpy.typing import NDArray
 from _pinrun.errors import FormatError, InputError
 from _pinrun.files.artifacts import require_digest
 from _pinrun.strict_json import Fields, Json, dump_json, require_json
-from dnaexport._pure.layout import FLOAT, FLOAT_BYTES, Dimensions
+from dnaexport._pure.decoder_state import DecoderState, rng_from
+from dnaexport._pure.formats import FLOAT, FLOAT_BYTES, Dimensions
 from dnaexport._pure.sampling import Sampling
 
 FORMAT = "dnaexport-chat"
 _VERSION = 1
 _FIELDS = ("format", "version", "controller_sha256", "sampling", "pending", "state", "draws")
 
-_GENERATOR_VERSION = 3  # of `random.Random.getstate`, since Python 2.6
 _WORD = np.dtype("<u4")
 
 
-@attrs.frozen(eq=False)
-class Position:
-    """How far a text has come: all that is needed to go on with it.
-
-    Attributes:
-        state: One row for each layer.
-        pending: Tokens that were written but not yet fed to the state.
-        draws: Where a seed's random numbers have got to; `None` without a seed.
-    """
-
-    state: NDArray[np.float32]
-    pending: tuple[int, ...]
-    draws: tuple[int, ...] | None
-
-
-def generator_at(draws: tuple[int, ...]) -> random.Random:
-    generator = random.Random()
-    generator.setstate((_GENERATOR_VERSION, draws, None))
-    return generator
-
-
-def dump_chat(position: Position, sampling: Sampling, controller_sha256: str) -> bytes:
-    draws = position.draws
+def dump_chat(progress: DecoderState, sampling: Sampling, controller_sha256: str) -> bytes:
+    draws = progress.rng_state
     document: dict[str, Json] = {
         "format": FORMAT,
         "version": _VERSION,
         "controller_sha256": controller_sha256,
         "sampling": sampling.to_dict(),
-        "pending": position.pending,
-        "state": base64.b64encode(position.state.astype(FLOAT).tobytes()).decode(),
+        "pending": progress.pending,
+        "state": base64.b64encode(progress.state.astype(FLOAT).tobytes()).decode(),
         "draws": draws and base64.b64encode(np.array(draws, _WORD).tobytes()).decode(),
     }
     return f"{dump_json(require_json('the chat', document), indent=2)}\n".encode()
@@ -58,7 +36,7 @@ def dump_chat(position: Position, sampling: Sampling, controller_sha256: str) ->
 
 def parse_chat(
     data: bytes, where: str, dimensions: Dimensions, controller_sha256: str
-) -> tuple[Position, Sampling]:
+) -> tuple[DecoderState, Sampling]:
     """A chat that was saved from this very controller: under another, its state means nothing."""
     fields = Fields.parse(data, where)
     fields.choice("format", FORMAT)
@@ -74,12 +52,12 @@ def parse_chat(
             f"{where} is a chat with another model: its controller had SHA-256 {saved_from}, and "
             f"this one has {controller_sha256}; load that model, or start a new chat"
         )
-    position = Position(
+    progress = DecoderState(
         _state(fields, dimensions),
         _pending(fields, dimensions),
-        None if sampling.seed is None else _draws(fields),
+        None if sampling.seed is None else _rng_state(fields),
     )
-    return position, sampling
+    return progress, sampling
 
 
 def _sampling(fields: Fields) -> Sampling:
@@ -110,12 +88,12 @@ def _pending(fields: Fields, dimensions: Dimensions) -> tuple[int, ...]:
     return tokens if len(tokens) == len(listed) else fields.refuse("pending", "a list of token ids")
 
 
-def _draws(fields: Fields) -> tuple[int, ...]:
+def _rng_state(fields: Fields) -> tuple[int, ...]:
     wanted = "the state of the seed's generator, in base64"
     data = _decoded(fields, "draws", wanted)
     try:
         draws = tuple(np.frombuffer(data, _WORD).tolist())
-        generator_at(draws)
+        rng_from(draws)
     except (ValueError, OverflowError):
         fields.refuse("draws", wanted)
     return draws

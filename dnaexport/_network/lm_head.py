@@ -1,4 +1,4 @@
-"""The output head: float32 logits, without reading the rows that cannot win."""
+"""The LM head: float32 logits, without reading the rows that cannot win."""
 
 import numpy as np
 import torch
@@ -10,57 +10,59 @@ from _pinrun.kernels.native.memory import lasting
 from _pinrun.kernels.ops.dots import UnpackedLinear, dots
 from dnaexport._pure.sampling import Scores
 
-_LEVELS = 127
+_INT8_MAX = 127
 _ROWS_AT_ONCE = 512
 _FLOAT32 = torch.finfo(torch.float32)
 
 
-class Head:
-    """Logits as the product with the whole embedding."""
+class LMHead:
+    """The output layer, whose weights are tied to the embedding."""
 
     def __init__(self, engine: Engine, embedding: Tensor) -> None:
-        self._product = UnpackedLinear(engine, embedding)
+        self._matmul = UnpackedLinear(engine, embedding)
 
     def logits(self, features: Tensor) -> Scores:
         """One row of logits for each row of features."""
-        return require_finite(self._product(features))
+        return require_finite(self._matmul(features))
 
-    def best(self, feature: Tensor, count: int | None) -> Scores:
+    def top_logits(self, feature: Tensor, count: int | None) -> Scores:
         """The logits of one row. Those outside the `count` largest may be minus infinity."""
         logits: Scores = self.logits(feature)[0]
         return logits
 
 
-class ScreenedHead(Head):
+class PrunedLMHead(LMHead):
     """Estimates every logit from an int8 copy, and computes only those that may be the largest.
 
-    The embedding is a fifth of a token's reading. An estimate is within a known bound of its
-    logit, so no true contender is missed and the result is that of `Head`.
+    The embedding is a fifth of the bytes that a decode step reads. An estimate is within a known
+    bound of its logit, so no candidate is missed and the result is that of `LMHead`.
     """
 
     def __init__(self, engine: Engine, embedding: Tensor) -> None:
         super().__init__(engine, embedding)
         self._engine, self._embedding = engine, embedding
-        self._levels = lasting(*embedding.shape, dtype=torch.int8)
+        self._quantized = lasting(*embedding.shape, dtype=torch.int8)
         largest = torch.maximum(embedding.amax(1), -embedding.amin(1))
-        steps = (largest / _LEVELS).clamp_(min=_FLOAT32.tiny)
-        room = lasting(_ROWS_AT_ONCE, embedding.shape[1], dtype=torch.float32)
+        scales = (largest / _INT8_MAX).clamp_(min=_FLOAT32.tiny)
+        buffer = lasting(_ROWS_AT_ONCE, embedding.shape[1], dtype=torch.float32)
         for first in range(0, len(embedding), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            scaled = room[: len(steps[rows])]
-            self._levels[rows] = torch.div(embedding[rows], steps[rows, None], out=scaled).round_()
-        self._steps = steps.numpy()
-        # A weight is off by at most half a step. The rest covers the rounding of both sums.
-        self._error = 0.5 + _LEVELS * (embedding.shape[1] + 4) * _FLOAT32.eps
+            scaled = buffer[: len(scales[rows])]
+            self._quantized[rows] = torch.div(
+                embedding[rows], scales[rows, None], out=scaled
+            ).round_()
+        self._scales = scales.numpy()
+        # Rounding moves a weight by at most half its scale. The rest covers both sums' rounding.
+        self._error = 0.5 + _INT8_MAX * (embedding.shape[1] + 4) * _FLOAT32.eps
 
-    def best(self, feature: Tensor, count: int | None) -> Scores:
+    def top_logits(self, feature: Tensor, count: int | None) -> Scores:
         vocabulary, x = len(self._embedding), feature[0]
         if count is None or count >= vocabulary:
-            return super().best(feature, count)
-        estimates = require_finite(dots(self._engine, self._levels, x))  # in each row's steps
+            return super().top_logits(feature, count)
+        estimates = require_finite(dots(self._engine, self._quantized, x))  # not yet scaled
         error = self._error * float(np.abs(x.numpy()).sum())
         with np.errstate(over="ignore"):  # a logit that overflows is refused below
-            least, most = (estimates - error) * self._steps, (estimates + error) * self._steps
+            least, most = (estimates - error) * self._scales, (estimates + error) * self._scales
         cut = least.max() if count == 1 else np.partition(least, -count)[-count]
         rows = np.flatnonzero(most >= cut)
         logits = np.full(vocabulary, -np.inf, np.float32)
