@@ -4,10 +4,11 @@ import sys
 import warnings
 from functools import cache
 
+import attrs
 import torch
 
 from _pinrun.checks import require_choice
-from _pinrun.errors import InputError
+from _pinrun.errors import InputError, UnavailableError
 from _pinrun.kernels.device import hardware, selfcheck
 from _pinrun.kernels.device.engine import Engine, Precision, Products
 from _pinrun.kernels.native import variants
@@ -32,6 +33,22 @@ def best_engine(device: torch.device, precision: Precision) -> Engine:
         return Engine(device, precision, few_shapes=True)
     library = native_library()
     return Engine(device, precision, library, _cpu_matmul(device, precision, library))
+
+
+def with_checked_attention(engine: Engine, *, heads: int, kv_heads: int, head_dim: int) -> Engine:
+    """The engine for a model of these sizes, once its attention has agreed with the CPU's.
+
+    An accelerator picks its fused kernel by head size, and some of MPS's have been wrong.
+    """
+    if not engine.few_shapes or selfcheck.attention_agrees(engine, heads, kv_heads, head_dim):
+        return engine
+    fault = f"torch gives wrong attention on '{engine.device}' for heads of {head_dim} dimensions"
+    unfused = attrs.evolve(engine, fused_attention=False)
+    if not selfcheck.attention_agrees(unfused, heads, kv_heads, head_dim):
+        raise UnavailableError(f"{fault}; upgrade torch, or use device='cpu'")
+    message = f"{fault}, so a slower form that is right is used; upgrading torch may help"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return unfused
 
 
 def _cpu_matmul(cpu: torch.device, precision: Precision, library: Library | None) -> Products:

@@ -35,6 +35,7 @@ class Engine:
         library: The C kernels. Without them, every operation takes its torch form.
         products: What multiplies by weights. `widened` is torch in float32, whatever is stored.
         few_shapes: Round sizes up, because the device compiles or plans for each new shape.
+        fused_attention: Whether the torch form of attention may take the device's fused kernel.
     """
 
     device: torch.device
@@ -42,6 +43,7 @@ class Engine:
     library: Library | None = None
     products: Products = "torch"
     few_shapes: bool = False
+    fused_attention: bool = True
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,7 +1,7 @@
-"""Before a kernel is used, it is compared with its torch form on a small input of awkward sizes."""
+"""Before a kernel is used, it is compared with torch on the CPU, on inputs of awkward sizes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 
 import attrs
@@ -57,6 +57,26 @@ def _attention(engine: Engine) -> Tensor:
     return attention(4 * _random(_ROWS, 4, 13), keys, values)
 
 
+def _model_attention(heads: int, kv_heads: int, head_dim: int, engine: Engine) -> Tensor:
+    """A device picks its kernel by shape. So: many queries, and a last layer's few; over a short
+    KV cache and a long one; and with each kind of mask.
+    """
+    suffixes = Block(range(3), [2]), Block(range(9), [0, 8])
+    whole = [SequenceGroup(Block(range(length), [1])) for length in (19, 2)]
+    cases = [(whole, False, False), (whole, True, True)]
+    for past, only_wanted in (41, False), (41, True), (1030, True):
+        cases += [([SequenceGroup(Block(range(19)), suffixes, past), whole[1]], True, only_wanted)]
+    results = []
+    for groups, causal, only_wanted in cases:
+        batch = DeviceBatch(engine, groups)
+        queries = _random(batch.rows, heads, head_dim) * (48 / head_dim**0.5)
+        pairs = _random(batch.rows + batch.past_rows, 2, kv_heads, head_dim).to(engine.device)
+        attention = Attention(batch, causal=causal, only_wanted=only_wanted)
+        output = attention(attention.narrowed(queries.to(engine.device)), *pairs.unbind(1))
+        results.append(output[: len(batch.wanted) if only_wanted else batch.tokens].cpu().float())
+    return torch.cat(results)
+
+
 def _delta_rule(engine: Engine) -> Tensor:
     norm, decay = Norm(engine, _random(11), None, 1e-2), _random(2)
     layer = DeltaLayer(_random(4, 44), decay - 1, decay, norm, key_heads=1)
@@ -90,13 +110,20 @@ _TOLERANCES = {"float32": 1e-4, "int8": 5e-3, "bfloat16": 5e-2}
 
 
 def _agrees(operation: Callable[[Engine], Tensor], engine: Engine) -> bool:
-    reference = attrs.evolve(engine, library=None, products="widened")
+    reference = attrs.evolve(
+        engine, device=torch.device("cpu"), library=None, products="widened", fused_attention=False
+    )
     with engine.running():
         gap = (operation(engine) - operation(reference)).abs().max()
     return bool(gap <= _TOLERANCES[engine.precision])
 
 
 matmul_agrees = partial(_agrees, _matmul)
+
+
+@cache
+def attention_agrees(engine: Engine, heads: int, kv_heads: int, head_dim: int) -> bool:
+    return _agrees(partial(_model_attention, heads, kv_heads, head_dim), engine)
 
 
 def first_fault(library: Library) -> str | None:
