@@ -13,7 +13,7 @@ from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.calibration.calibration import Calibration
-from jevstyle._pure.calibration.fitted import FittedQuestion, wording
+from jevstyle._pure.calibration.fitted import FittedQuestion, in_order, wording
 from jevstyle._pure.calibration.learning import FITTING_SHARE, learn
 from jevstyle._pure.calibration.regression import NO_OPTION
 from jevstyle._pure.calibration.selection import Sample
@@ -149,7 +149,7 @@ def _sample(group: Sequence[tuple[Prediction, Hidden]]) -> Sample:
         order = [place[name] for name in first.question.names]
         options = [each.options[index] for index in order]
         scores.append([each._scores[index] for index in order])
-        hidden.append(states if order == sorted(order) else states[order])
+        hidden.append(in_order(states, order))
         labels.append(options.index(each.label) if each.label in options else NO_OPTION)
     _, groups = np.unique([each._state_digest for each, _ in group], return_inverse=True)
     return Sample(np.array(scores), np.array(hidden), np.array(labels), groups, first._temperature)

@@ -18,7 +18,6 @@ from jevstyle._pure.predictions import Prediction, Run
 from jevstyle._pure.questions.types import Choice
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each
-from jevstyle._tasks.systemone import CATEGORY
 
 _MAX_WARNINGS = 10
 _EXCERPT_CHARACTERS = 200
@@ -53,13 +52,10 @@ def predict(
                 hidden.extend(states for _, states in outcome)
                 yield [decision for decision, _ in outcome]
 
-    # Requests are answered as the server would, and a table as `annotate` would.
-    category = (model.category or CATEGORY) if labelled.are_requests else None
-
     def prepare(row: Row) -> Job:
         mirrors = _mirrors(row) if flips else {}
         questions = [*(label.question for label in row.labels), *mirrors.values()]
-        return engine_of(model).prepare(row.state, questions, category=category)
+        return engine_of(model).prepare(row.state, questions)
 
     asked = {label.name: label.question for row in labelled.rows for label in row.labels}
     for name in islice(asked, _MAX_WARNINGS):

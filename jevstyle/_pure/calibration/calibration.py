@@ -178,6 +178,11 @@ class Calibration:
             "fitted": {name: fitted.to_dict() for name, fitted in self.fitted.items()},
         }
 
+    @property
+    def certified(self) -> bool:
+        """Whether it holds a budget. After `fit` without one, no answer is marked as accepted."""
+        return self.max_error < 1
+
     def __str__(self) -> str:
         if not self.fitted:
             return repr(self)
@@ -206,6 +211,9 @@ class Calibration:
 
     def _fitted_for(self, question: Question) -> FittedQuestion | None:
         return self._by_wording.get(wording(question, any_order=self.order_free))
+
+
+CalibrationData: TypeAlias = Calibration
 
 
 def as_calibration(value: Calibration | StrPath | None) -> Calibration | None:
@@ -275,6 +283,16 @@ def apply_calibration(
     scores = tuple(map(tuple, corrected(fitted, question, readings, hidden).tolist()))
     threshold = 1.0 if fitted.threshold is None else fitted.threshold
     return Calibrated(scores, fitted.temperature, threshold, reason)
+
+
+def may_abstain(calibration: Calibration | None, question: Question) -> bool:
+    """Whether decisions on this question have the key `abstained`."""
+    return bool(calibration and (calibration.certified or why_it_abstains(calibration, question)))
+
+
+def journal_form(calibration: Calibration) -> dict[str, Json]:
+    """What stands for a calibration in the digest of an unfinished run."""
+    return calibration.to_dict()
 
 
 def warn_if_it_abstains(calibration: Calibration | None, name: str, question: Question) -> None:

@@ -133,6 +133,11 @@ def _estimate(fields: Fields) -> Estimate:
     return Estimate(fields.number("value"), fields.number("low"), fields.number("high"))
 
 
+def in_order(hidden: NDArray[np.float32], order: list[int]) -> NDArray[np.float32]:
+    """A protocol has a hidden state for each option, or one for the whole question."""
+    return hidden if len(hidden) == 1 else hidden[order]
+
+
 def head_inputs(hidden: ArrayLike) -> Floats:
     """The options' hidden states, end to end. Many options are first averaged in runs."""
     states = np.asarray(hidden)
@@ -168,7 +173,7 @@ def corrected(
     weights = None
     if fitted._weights:
         weights = np.frombuffer(fitted._weights, WEIGHT).reshape(len(order), -1)
-        hidden = np.asarray(hidden)[order]
+        hidden = in_order(np.asarray(hidden), order)
     correction = Correction(
         fitted.temperature, fitted._scale, np.array(fitted._bias, float), weights
     )

@@ -1,11 +1,9 @@
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import jevstyle
-from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import main
 from tests.jev.scripted import (
     TICKETS,
@@ -231,13 +229,3 @@ def test_the_command_refuses_before_it_opens_a_model(flags, cause, tmp_path, mon
     write_rows(tmp_path / "rows", [GOOD])
     assert main(["evaluate", *flags]) == 1
     assert cause in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(("own", "used"), [(None, "typed_official"), ("mac_x", "mac_x")])
-def test_a_models_own_category_is_evaluated(own, used):
-    model = scripted(scores_in_state, category=own)
-    with mock.patch.object(
-        DecisionEngine, "prepare", autospec=True, side_effect=DecisionEngine.prepare
-    ) as spy:
-        jevstyle.evaluate(model, [GOOD])
-    assert spy.call_args.kwargs["category"] == used
