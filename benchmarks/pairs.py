@@ -37,19 +37,19 @@ from benchmarks.pairs_agreement import agreement
 from benchmarks.pairs_workload import (
     SHAPE,
     WORKLOADS,
-    Release,
+    RandomModel,
     make_pairs,
     product_gflop,
     release,
     text,
 )
 from bio2nl_runtime import PairClassifier
-from bio2nl_runtime._files.weights import Weights
+from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 from bio2nl_runtime._network.gpt2 import Gpt2
 
 Pairs = list[tuple[str, str]]
 
-PEERS: dict[str, Callable[[Release, str], peers.Peer]] = {
+PEERS: dict[str, Callable[[RandomModel, str], peers.Peer]] = {
     "transformers": peers.transformers,
     "ONNX Runtime": peers.onnx_runtime,
     "OpenVINO": peers.openvino,
@@ -67,7 +67,7 @@ def ours(classifier: PairClassifier, pairs: Pairs) -> Tensor:
     return torch.tensor([result.log_probabilities for result in classifier.predict(pairs)])
 
 
-def variants(files: Release, name: str, dtype: Dtype) -> list[Callable[[Pairs], Tensor]]:
+def variants(files: RandomModel, name: str, dtype: Dtype) -> list[Callable[[Pairs], Tensor]]:
     """The ways in which a contestant can run: for a peer, one for each batch size."""
     if name == OURS:
         return [partial(ours, files.load(dtype))]
@@ -151,11 +151,11 @@ def compare(report: Report, arguments: argparse.Namespace) -> None:
         report.target(work, "compare against pair by pair", shared / plain, at_least=1.7)
 
 
-def unverified_load(files: Release) -> tuple[Tokenizer, Gpt2]:
+def unverified_load(files: RandomModel) -> tuple[Tokenizer, Gpt2]:
     data = (files.root / "tokenizer.json").read_bytes()
     state = torch.load(files.checkpoint, weights_only=True)["state_dict"]
     backbone = {name: state.pop(f"backbone.{name}") for name in SHAPE.shapes()}
-    weights = Weights(SHAPE, backbone, state["score.weight"])
+    weights = Gpt2Weights(SHAPE, backbone, state["score.weight"])
     network = Gpt2(weights, choose_engine("cpu", "float32"))
     return Tokenizer(data, "tokenizer.json", control_tokens=True), network
 
@@ -176,7 +176,7 @@ def load(report: Report, arguments: argparse.Namespace) -> None:
     report.target("pair classifier load", "verified against the other two", ratio, at_most=1.5)
 
 
-def peak_megabytes(files: Release, name: str, dtype: Dtype) -> float:
+def peak_megabytes(files: RandomModel, name: str, dtype: Dtype) -> float:
     """Of a whole process that loads a model and scores a full batch of proteins."""
     variants(files, name, dtype)[-1](make_pairs("proteins")[:3])
     return process_peak()
@@ -191,7 +191,7 @@ def memory(report: Report, arguments: argparse.Namespace) -> None:
         report.figure("pairs, peak memory", f"{name} {dtype}", peak, "MB")
 
 
-def seconds_and_peaks(files: Release, count: int | None) -> list[tuple[float, float]]:
+def seconds_and_peaks(files: RandomModel, count: int | None) -> list[tuple[float, float]]:
     classifier, results = files.load(), []
     classifier.predict(make_pairs("sentences")[:8])
     for times in (1, 1, 10, 1, 1):  # short runs on both sides, against the machine's drift

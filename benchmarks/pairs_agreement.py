@@ -10,7 +10,7 @@ from _pinrun.errors import FileAccessError
 from benchmarks.accuracy import next_token_classifier, report_agreement
 from benchmarks.harness import Report
 from bio2nl_runtime import PairClassifier, read_pairs
-from bio2nl_runtime._files.release import DEMO
+from bio2nl_runtime._files.catalog_files import DEMO
 
 
 def agreement(report: Report, arguments: argparse.Namespace) -> None:

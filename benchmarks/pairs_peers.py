@@ -18,7 +18,7 @@ from torch import Tensor
 
 from _pinrun.kernels.device.hardware import is_x86
 from benchmarks.harness import made_once
-from benchmarks.pairs_workload import CONFIG, END, SHAPE, Release, input_ids
+from benchmarks.pairs_workload import CONFIG, END, SHAPE, RandomModel, input_ids
 
 # Both libraries report their use unless told otherwise before they are imported.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
@@ -45,7 +45,7 @@ def _sorted_batches(rows: list[list[int]], batch_tokens: int) -> Iterator[list[i
         del waiting[:size]
 
 
-def transformers_model(release: Release, dtype: str) -> Any:
+def transformers_model(release: RandomModel, dtype: str) -> Any:
     from transformers import GPT2Config, GPT2ForSequenceClassification, logging
 
     logging.set_verbosity_error()
@@ -65,7 +65,7 @@ def transformers_model(release: Release, dtype: str) -> Any:
     return model.to(getattr(torch, dtype)).eval().requires_grad_(False)
 
 
-def transformers(release: Release, dtype: str) -> Peer:
+def transformers(release: RandomModel, dtype: str) -> Peer:
     model = transformers_model(release, dtype)
 
     @torch.inference_mode()
@@ -94,7 +94,7 @@ class _Traceable(torch.nn.Module):
         return self.model.score(net.ln_f((x * (ids == END)[..., None]).sum(1)))
 
 
-def openvino(release: Release, dtype: str) -> Peer:
+def openvino(release: RandomModel, dtype: str) -> Peer:
     import openvino as ov
 
     def convert(folder: Path) -> None:
@@ -112,7 +112,7 @@ def openvino(release: Release, dtype: str) -> Peer:
     return lambda ids: request.infer(ids)[0]
 
 
-def onnx_runtime(release: Release, dtype: str) -> Peer:
+def onnx_runtime(release: RandomModel, dtype: str) -> Peer:
     """In float32 or int8: its CPU kernels have no bfloat16."""
     import onnxruntime
 
@@ -145,7 +145,7 @@ def _quantize(graph: Path, bits: int, file: Path) -> None:
     )
 
 
-def _write_fused_graph(release: Release, file: Path) -> None:
+def _write_fused_graph(release: RandomModel, file: Path) -> None:
     """With ONNX Runtime's fused operators, as its transformer optimizer aims to leave a graph."""
     from onnx import TensorProto, helper, numpy_helper, save
 

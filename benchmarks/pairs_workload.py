@@ -36,7 +36,7 @@ _WORDS = ["".join(word) for word in islice(product(ascii_lowercase, repeat=3), 2
 
 
 @attrs.frozen
-class Release:
+class RandomModel:
     root: Path
     sha256: str
 
@@ -73,9 +73,9 @@ def tokenizer() -> Any:
     return built
 
 
-def release(models: Path) -> Release:
+def release(models: Path) -> RandomModel:
     root = made_once(models / "bio2nl", _write_release)
-    return Release(root, describe(root, "model_catalog.json").sha256)
+    return RandomModel(root, describe(root, "model_catalog.json").sha256)
 
 
 def _write_release(root: Path) -> None:

@@ -29,7 +29,7 @@ from _pinrun.strict_json import Json
 from bio2nl_runtime._api.classifier import PairClassifier
 from bio2nl_runtime._api.download import download
 from bio2nl_runtime._api.language_model import LanguageModel, TextScore
-from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._api.pair_layout import PairLayout
 from bio2nl_runtime._api.study import Study
 from bio2nl_runtime._files.fasta import fasta_pairs, read_fasta
 from bio2nl_runtime._files.pair_tables import read_pairs, read_texts

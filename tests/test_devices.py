@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.strict_json import Fields
-from bio2nl_runtime._files.weights import Weights
+from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 from bio2nl_runtime._network import heads
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import EncodedPair
@@ -99,9 +99,10 @@ def test_operations_do_not_grow_with_states_or_questions(two_billion):
 def classifier(request, monkeypatch):
     shape = Gpt2Config.read(Fields(GPT2, "config.json"))
     tensors = {name: torch.empty(size, device="meta") for name, size in shape.shapes().items()}
+    monkeypatch.setattr(heads, "with_checked_attention", lambda engine, **shape: engine)
     monkeypatch.setattr(heads, "choose_engine", lambda device, dtype: fake_engine(dtype))
     return heads.Network(
-        lambda: Weights(shape, tensors, torch.zeros(2, 768)), "meta", request.param
+        lambda: Gpt2Weights(shape, tensors, torch.zeros(2, 768)), "meta", request.param
     )
 
 

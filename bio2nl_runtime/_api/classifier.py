@@ -15,15 +15,16 @@ from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
 from _pinrun.rows.records import Frame
-from bio2nl_runtime._api.base import Model
-from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._api.model import Model
+from bio2nl_runtime._api.pair_layout import PairLayout
+from bio2nl_runtime._api.progress import with_progress
 from bio2nl_runtime._files.fasta import named_sequences
 from bio2nl_runtime._files.pair_tables import examples_in
-from bio2nl_runtime._files.transformers_folder import Folder, folder_name
-from bio2nl_runtime._pure.encoding import EncodedPair, Tally
+from bio2nl_runtime._files.spool import spooled
+from bio2nl_runtime._files.transformers_folder import TransformersFolder, folder_name
+from bio2nl_runtime._pure.encoding import EncodedPair, InputWarnings
 from bio2nl_runtime._pure.pairs import Pair, PairLike, each, require_sentence
 from bio2nl_runtime._pure.predictions import Hit, PairPrediction
-from bio2nl_runtime._pure.streams import spooled, tracked
 
 
 class PairClassifier(Model):
@@ -69,7 +70,7 @@ class PairClassifier(Model):
         """
         from bio2nl_runtime._network.heads import Network
 
-        files = Folder(folder, artifacts)
+        files = TransformersFolder(folder, artifacts)
         encoder = files.pair_encoder(layout)
         network = Network(files.classifier_weights, device, dtype)
         pins = files.artifacts()
@@ -103,7 +104,7 @@ class PairClassifier(Model):
         """
         encoded = list(self._encode(pairs, both_orders))
         predictions = self._network.classify(encoded)
-        return list(tracked(predictions, encoded, self.model_id, progress=progress))
+        return list(with_progress(predictions, encoded, self.model_id, progress=progress))
 
     def compare(
         self,
@@ -146,7 +147,7 @@ class PairClassifier(Model):
         """
         self._require_margins()
         predictions = self._network.classify(self._encode(pairs, both_orders))
-        shown = tracked(predictions, pairs, self.model_id, progress=progress)
+        shown = with_progress(predictions, pairs, self.model_id, progress=progress)
         return np.fromiter((prediction.margin for prediction in shown), np.float64)
 
     def search(
@@ -181,7 +182,7 @@ class PairClassifier(Model):
         """
         self._require_margins()
         most = require_int("top_k", top_k, minimum=1)
-        both, tally = require_bool("both_orders", both_orders), Tally()
+        both, tally = require_bool("both_orders", both_orders), InputWarnings()
         asked = list(self._checked("queries", queries))
         with spooled(self._checked("database", database)) as records:
 
@@ -192,7 +193,7 @@ class PairClassifier(Model):
                     yield Hit(query_id, *record, answer)
 
             best = (heapq.nlargest(most, hits(*one), key=lambda hit: hit.margin) for one in asked)
-            found = list(tracked(best, asked, self.model_id, progress=progress))
+            found = list(with_progress(best, asked, self.model_id, progress=progress))
         tally.warn()
         return found
 
@@ -203,7 +204,7 @@ class PairClassifier(Model):
 
     def _encode(self, pairs: object, both_orders: bool) -> Iterator[EncodedPair]:
         """Encode a caller's pairs one by one, and warn after the last."""
-        both, tally = require_bool("both_orders", both_orders), Tally()
+        both, tally = require_bool("both_orders", both_orders), InputWarnings()
         named = examples_in(pairs, allow_text=self._encoder.layout.single is not None)
         yield from self._encoder.examples(named, tally, both_orders=both)
         tally.warn()

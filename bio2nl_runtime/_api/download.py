@@ -8,7 +8,7 @@ from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.hub import Download, Repository
 from _pinrun.files.pinned import PinnedFiles
-from bio2nl_runtime._files.release import Release
+from bio2nl_runtime._files.catalog_files import CatalogFiles
 from bio2nl_runtime._files.transformers_folder import require_artifacts
 
 
@@ -43,7 +43,7 @@ def download(
                 f"the revision and digests of {model_id} are built in; "
                 "revision and artifacts are for a repository, named as owner/name"
             )
-        release = Release.holding(model_id, cache_dir=cache_dir, offline=offline)
+        release = CatalogFiles.built_in(model_id, cache_dir=cache_dir, offline=offline)
         return release.fetch(release.select(model_id))
     pins = [] if artifacts is None else require_artifacts(artifacts)
     if revision is None or not pins:

@@ -12,9 +12,9 @@ from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Json
-from bio2nl_runtime._api.base import Model
-from bio2nl_runtime._files.transformers_folder import Folder, folder_name
-from bio2nl_runtime._pure.streams import tracked
+from bio2nl_runtime._api.model import Model
+from bio2nl_runtime._api.progress import with_progress
+from bio2nl_runtime._files.transformers_folder import TransformersFolder, folder_name
 
 
 @attrs.frozen
@@ -84,7 +84,7 @@ class LanguageModel(Model):
         """
         from bio2nl_runtime._network.heads import Network
 
-        files = Folder(folder, artifacts)
+        files = TransformersFolder(folder, artifacts)
         encoder = files.text_encoder()
         network = Network(files.language_weights, device, dtype)
         pins = files.artifacts()
@@ -129,4 +129,4 @@ class LanguageModel(Model):
             TextScore(ids, tuple(next(scores).tolist()) if len(start + ids) > 1 else ())
             for ids in encoded
         )
-        return list(tracked(results, encoded, self.model_id, progress=progress))
+        return list(with_progress(results, encoded, self.model_id, progress=progress))

@@ -15,15 +15,16 @@ from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
 from _pinrun.rows.records import Frame
-from bio2nl_runtime._api.base import release_loader
 from bio2nl_runtime._api.classifier import PairClassifier
-from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._api.model import release_loader
+from bio2nl_runtime._api.pair_layout import PairLayout
+from bio2nl_runtime._api.progress import with_progress
+from bio2nl_runtime._files.catalog_files import DEMO_SHA256, CatalogFiles
 from bio2nl_runtime._files.pair_tables import examples_in
-from bio2nl_runtime._files.release import DEMO_SHA256, Release
-from bio2nl_runtime._files.transformers_folder import Folder, name_folders
-from bio2nl_runtime._pure.catalog import ModelEntry, lineage
+from bio2nl_runtime._files.spool import spooled
+from bio2nl_runtime._files.transformers_folder import TransformersFolder, name_folders
+from bio2nl_runtime._pure.catalog import ModelEntry, mix_and_seeds
 from bio2nl_runtime._pure.pairs import PairLike
-from bio2nl_runtime._pure.streams import replayed, tracked
 
 
 class Study:
@@ -99,7 +100,9 @@ class Study:
             >>> Study.from_pretrained("demo")
             <Study of 8 models of bio2nl-demo-v1>
         """
-        return cls._of(Release.holding(pattern, cache_dir=cache_dir, offline=offline), pattern)
+        return cls._of(
+            CatalogFiles.built_in(pattern, cache_dir=cache_dir, offline=offline), pattern
+        )
 
     @classmethod
     def from_catalog(
@@ -118,10 +121,10 @@ class Study:
             ... )
             <Study of 2 models of bio2nl-demo-v1>
         """
-        return cls._of(Release.on_disk(catalog, catalog_sha256, artifact_root), pattern)
+        return cls._of(CatalogFiles.on_disk(catalog, catalog_sha256, artifact_root), pattern)
 
     @classmethod
-    def _of(cls, release: Release, pattern: str) -> Self:
+    def _of(cls, release: CatalogFiles, pattern: str) -> Self:
         models, catalog = release.select(pattern), release.catalog
         loaders = _loaders(models, release.arguments)
         return cls(catalog.release_id, models, loaders, (release.catalog_file, catalog.sha256))
@@ -162,10 +165,10 @@ class Study:
             raise InputError(f"artifacts has no pins for {min(unpinned)}")
         models, loaders = [], {}
         for name, path in named.items():
-            folder = Folder(path, None if artifacts is None else artifacts[name])
+            folder = TransformersFolder(path, None if artifacts is None else artifacts[name])
             load = partial(PairClassifier.from_directory, folder.path, layout=layout)
             loaders[name] = partial(load, artifacts=folder.pin(layout))
-            mix, pt_seed, ft_seed = lineage(name) or (name, 0, 0)
+            mix, pt_seed, ft_seed = mix_and_seeds(name) or (name, 0, 0)
             file = folder.weights_file()
             models.append(ModelEntry(name, "source_classifier", mix, pt_seed, ft_seed, file))
         return cls("folders", models, loaders)
@@ -197,13 +200,13 @@ class Study:
             )
         show = require_bool("progress", progress)
         examples = (example for _, example in examples_in(pairs, allow_text=self._catalog is None))
-        passes = zip(self._loaders.items(), replayed(examples, len(self._loaders)), strict=True)
-        return {
-            name: load(device=device, dtype=dtype).margins(
-                tracked(again, pairs, name, progress=show), both_orders=both_orders
-            )
-            for (name, load), again in passes
-        }
+        with spooled(examples) as again:
+            return {
+                name: load(device=device, dtype=dtype).margins(
+                    with_progress(again(), pairs, name, progress=show), both_orders=both_orders
+                )
+                for name, load in self._loaders.items()
+            }
 
 
 def _loaders(

@@ -12,7 +12,7 @@ from _pinrun.errors import PinrunError
 from _pinrun.options import DTYPES
 from _pinrun.rows.flags import add_table_arguments
 from _pinrun.strict_json import Fields, parse_json
-from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._api.pair_layout import PairLayout
 
 PROGRAM = "bio2nl_runtime"
 

@@ -16,13 +16,12 @@ from _pinrun.rows.text_files import source_name
 from _pinrun.stats.plots import check_plot
 from _pinrun.strict_json import Json, dump_json
 from bio2nl_runtime._api.classifier import PairClassifier
-from bio2nl_runtime._api.jobs import require_margins
 from bio2nl_runtime._cli.inputs import files_read, not_empty, shown, sources, table_records
-from bio2nl_runtime._cli.models import Choice, choose_classifiers
-from bio2nl_runtime._files.pair_tables import Row, example_of, rows_of
+from bio2nl_runtime._cli.models import ModelSpec, choose_classifiers
+from bio2nl_runtime._files.pair_tables import ExampleRow, example_of, rows_of
 from bio2nl_runtime._tasks.difference import Difference, match_seeds
 from bio2nl_runtime._tasks.evaluate import BASELINES, Evaluation, evaluate, labels_of
-from bio2nl_runtime._tasks.rows import Scoring
+from bio2nl_runtime._tasks.rows import RowScorer
 
 
 @attrs.frozen
@@ -69,7 +68,7 @@ def evaluate_models(arguments: Namespace) -> int:
     return FAILED if failed else 0
 
 
-def _check_options(arguments: Namespace, models: list[Choice[PairClassifier]]) -> None:
+def _check_options(arguments: Namespace, models: list[ModelSpec[PairClassifier]]) -> None:
     """Whatever can fail without the models' answers fails before them."""
     require_float("--confidence", arguments.confidence, above=0, below=1)
     require_int("--seed", arguments.seed)
@@ -83,7 +82,7 @@ def _check_options(arguments: Namespace, models: list[Choice[PairClassifier]]) -
         match_seeds([*baselines, *(model.id for model in models)], first, second)
 
 
-def _rows(arguments: Namespace) -> list[Row]:
+def _rows(arguments: Namespace) -> list[ExampleRow]:
     keep = [arguments.groups] if arguments.groups else []
     records = list(not_empty(table_records(arguments, carry=bool(keep)), arguments))
     if arguments.labels is None:
@@ -95,7 +94,7 @@ def _rows(arguments: Namespace) -> list[Row]:
     return list(rows_of(records, labels=arguments.labels, keep=keep))
 
 
-def _is_usable(row: Row, groups: str | None) -> bool:
+def _is_usable(row: ExampleRow, groups: str | None) -> bool:
     if isinstance(row.example, InputError):
         tell(str(row.example))
     elif row.example.label is None:
@@ -108,16 +107,16 @@ def _is_usable(row: Row, groups: str | None) -> bool:
 
 
 def _margins(
-    arguments: Namespace, model: Choice[PairClassifier], rows: Iterable[Row]
+    arguments: Namespace, model: ModelSpec[PairClassifier], rows: Iterable[ExampleRow]
 ) -> dict[int, float]:
     """By the rows' indices. A row that this model cannot read is reported, and has none."""
-    scoring = Scoring(model.load(arguments), model.id, arguments.both_orders, arguments.batch_size)
-    require_margins(scoring.classifier)
+    scorer = RowScorer(model.load(arguments), model.id, arguments.both_orders, arguments.batch_size)
+    scorer.classifier._require_margins()
     margins = {}
-    for row, answer in shown(scoring.answers(rows), rows, model.id):
+    for row, answer in shown(scorer.answers(rows), rows, model.id):
         if isinstance(answer, InputError):
             tell(str(answer))
         else:
             margins[row.index] = answer.margin
-    scoring.tally.warn()
+    scorer.tally.warn()
     return margins

@@ -11,10 +11,10 @@ from _pinrun.errors import InputError
 from _pinrun.rows.records import read_table
 from _pinrun.rows.schema import Record
 from _pinrun.rows.text_files import source_name
-from bio2nl_runtime._api.base import Model
-from bio2nl_runtime._cli.models import Choice
+from bio2nl_runtime._api.model import Model
+from bio2nl_runtime._api.progress import with_progress
+from bio2nl_runtime._cli.models import ModelSpec
 from bio2nl_runtime._files.pair_tables import schema
-from bio2nl_runtime._pure.streams import tracked
 
 _T = TypeVar("_T")
 
@@ -25,7 +25,7 @@ def sources(arguments: Namespace) -> list[str]:
     return [source for source in named if source is not None]
 
 
-def files_read(arguments: Namespace, models: Sequence[Choice[Model]]) -> list[StrPath]:
+def files_read(arguments: Namespace, models: Sequence[ModelSpec[Model]]) -> list[StrPath]:
     return [*sources(arguments), *(file for model in models for file in model.files)]
 
 
@@ -42,4 +42,4 @@ def not_empty(rows: Iterator[_T], arguments: Namespace) -> Iterator[_T]:
 
 
 def shown(rows: Iterable[_T], inputs: object, model_id: str) -> Iterable[_T]:
-    return tracked(rows, inputs, model_id, progress=sys.stderr.isatty())
+    return with_progress(rows, inputs, model_id, progress=sys.stderr.isatty())

@@ -11,20 +11,20 @@ import attrs
 from _pinrun.command import tell
 from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
-from bio2nl_runtime._api.base import Model, release_loader
 from bio2nl_runtime._api.classifier import PairClassifier
 from bio2nl_runtime._api.language_model import LanguageModel
-from bio2nl_runtime._api.layout import PairLayout
+from bio2nl_runtime._api.model import Model, release_loader
+from bio2nl_runtime._api.pair_layout import PairLayout
 from bio2nl_runtime._cli.arguments import is_pattern
-from bio2nl_runtime._files.release import Release
-from bio2nl_runtime._files.transformers_folder import Folder, name_folders
+from bio2nl_runtime._files.catalog_files import CatalogFiles
+from bio2nl_runtime._files.transformers_folder import TransformersFolder, name_folders
 from bio2nl_runtime._pure.catalog import PUBLISHED_ID, ModelEntry
 
 _Model = TypeVar("_Model", bound=Model, covariant=True)
 
 
 @attrs.frozen
-class Choice(Generic[_Model]):
+class ModelSpec(Generic[_Model]):
     """A model. Its `identity` opens the JSON object that `verify` and `predict` print.
 
     `files` are those on disk that it reads, which no output may replace.
@@ -52,13 +52,15 @@ class Choice(Generic[_Model]):
         }
 
 
-def open_release(arguments: Namespace, name: str) -> Release:
+def open_release(arguments: Namespace, name: str) -> CatalogFiles:
     if arguments.catalog is not None:
-        return Release.on_disk(arguments.catalog, arguments.catalog_sha256, arguments.artifact_root)
-    return Release.holding(name, cache_dir=None, offline=arguments.offline)
+        return CatalogFiles.on_disk(
+            arguments.catalog, arguments.catalog_sha256, arguments.artifact_root
+        )
+    return CatalogFiles.built_in(name, cache_dir=None, offline=arguments.offline)
 
 
-def choose_any(arguments: Namespace) -> list[Choice[Model]]:
+def choose_any(arguments: Namespace) -> list[ModelSpec[Model]]:
     """The classifiers and language models of `--model-id`."""
     return [
         _from_release(
@@ -71,7 +73,7 @@ def choose_any(arguments: Namespace) -> list[Choice[Model]]:
     ]
 
 
-def choose_classifiers(arguments: Namespace) -> list[Choice[PairClassifier]]:
+def choose_classifiers(arguments: Namespace) -> list[ModelSpec[PairClassifier]]:
     """Those of `--model-id`, and then those of `--model-dir`."""
     entries = _entries(arguments)
     is_published = any(release.catalog.release_id == PUBLISHED_ID for release, _ in entries)
@@ -86,14 +88,14 @@ def choose_classifiers(arguments: Namespace) -> list[Choice[PairClassifier]]:
     return chosen
 
 
-def _entries(arguments: Namespace) -> list[tuple[Release, ModelEntry]]:
+def _entries(arguments: Namespace) -> list[tuple[CatalogFiles, ModelEntry]]:
     found = {entry.id: (release, entry) for release, entry in _matches(arguments)}
     if arguments.checkpoint is not None and len(found) > 1:
         raise InputError(f"--checkpoint is one model's file, but {len(found)} models match")
     return list(found.values())
 
 
-def _matches(arguments: Namespace) -> Iterator[tuple[Release, ModelEntry]]:
+def _matches(arguments: Namespace) -> Iterator[tuple[CatalogFiles, ModelEntry]]:
     for name in arguments.model_id or ():
         release = open_release(arguments, name)
         if arguments.command == "verify" and name != "demo":
@@ -106,8 +108,8 @@ def _matches(arguments: Namespace) -> Iterator[tuple[Release, ModelEntry]]:
 
 
 def _from_release(
-    kind: type[_Model], release: Release, entry: ModelEntry, arguments: Namespace
-) -> Choice[_Model]:
+    kind: type[_Model], release: CatalogFiles, entry: ModelEntry, arguments: Namespace
+) -> ModelSpec[_Model]:
     identity: dict[str, Json] = {
         "model_id": entry.id,
         "checkpoint_sha256": entry.checkpoint.sha256,
@@ -117,7 +119,9 @@ def _from_release(
     checkpoint = Path(arguments.checkpoint or root / entry.checkpoint.path)
     files = [release.catalog_file, root / release.catalog.tokenizer.path, checkpoint]
     if arguments.checkpoint is None:
-        return Choice(entry.id, identity, files, release_loader(kind, release.arguments, entry.id))
+        return ModelSpec(
+            entry.id, identity, files, release_loader(kind, release.arguments, entry.id)
+        )
     release.files.locate(release.catalog.tokenizer.path)  # `from_catalog` fetches nothing
     load = partial(
         kind.from_catalog,
@@ -127,11 +131,11 @@ def _from_release(
         model_id=entry.id,
         checkpoint=checkpoint,
     )
-    return Choice(entry.id, identity, files, load)
+    return ModelSpec(entry.id, identity, files, load)
 
 
-def _from_folder(name: str, path: Path, arguments: Namespace) -> Choice[PairClassifier]:
-    folder = Folder(path, None)
+def _from_folder(name: str, path: Path, arguments: Namespace) -> ModelSpec[PairClassifier]:
+    folder = TransformersFolder(path, None)
     layout = arguments.layout or PairLayout.from_tokenizer(path, max_length=arguments.max_length)
     pins = folder.pin(layout)
     identity: dict[str, Json] = {
@@ -140,4 +144,4 @@ def _from_folder(name: str, path: Path, arguments: Namespace) -> Choice[PairClas
         "layout": layout.to_dict(),
     }
     load = partial(PairClassifier.from_directory, path, layout=layout, artifacts=pins)
-    return Choice(name, identity, [path / pin.path for pin in pins], load, folder.is_multi_label)
+    return ModelSpec(name, identity, [path / pin.path for pin in pins], load, folder.is_multi_label)

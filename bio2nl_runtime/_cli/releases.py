@@ -6,7 +6,7 @@ from _pinrun.rows.output import write_document
 from bio2nl_runtime._api.download import download
 from bio2nl_runtime._cli.arguments import names_many
 from bio2nl_runtime._cli.models import choose_any, open_release
-from bio2nl_runtime._files.release import PUBLISHED
+from bio2nl_runtime._files.catalog_files import PUBLISHED
 
 _RELEASES = f"""\
 EP-*, ES-*, EE-*  36 models of 440 MB each, from {PUBLISHED.name} at {PUBLISHED.revision[:7]}

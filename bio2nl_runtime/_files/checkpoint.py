@@ -11,12 +11,12 @@ from _pinrun.errors import FormatError, VerificationError
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors
 from _pinrun.files.shapes import check_shapes
 from _pinrun.files.watched import WatchedFile
-from bio2nl_runtime._files.weights import Weights
+from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.digests import config_digest, state_digest
 
 
-def read_checkpoint(file: WatchedFile, catalog: Catalog, model: ModelEntry) -> Weights:
+def read_checkpoint(file: WatchedFile, catalog: Catalog, model: ModelEntry) -> Gpt2Weights:
     name, claims, config = str(file.file), catalog.claims[model.id], catalog.config
     with file.open() as handle:
         payload = load_checkpoint(handle, name)
@@ -46,7 +46,7 @@ def read_checkpoint(file: WatchedFile, catalog: Catalog, model: ModelEntry) -> W
         digests = {part: pool.submit(_digest, tensors) for part, (tensors, _) in parts.items()}
     for part, (_, pinned) in parts.items():
         _expect(name, f"the digest of the {part}", digests[part].result(), pinned)
-    return Weights(config, backbone, state[head])
+    return Gpt2Weights(config, backbone, state[head])
 
 
 def _check_description(

@@ -10,9 +10,9 @@ import numpy as np
 from _pinrun.checks import StrPath, is_named_series, require_iterable, short_repr
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.text_files import read_lines, source_name
-from bio2nl_runtime._files.pair_tables import Row, example_of
+from bio2nl_runtime._files.pair_tables import ExampleRow, example_of
+from bio2nl_runtime._files.spool import spooled
 from bio2nl_runtime._pure.pairs import MAX_CHARACTERS, Pair, as_id, require_sentence
-from bio2nl_runtime._pure.streams import spooled
 
 _COMMENT_MARKS = (";", "#", "!", "//", "%")
 
@@ -61,7 +61,7 @@ def fasta_pairs(queries: StrPath, database: StrPath | None = None) -> Iterator[P
 
 def fasta_rows(
     queries: StrPath, database: StrPath | None, *, both_ways: bool = False
-) -> Iterator[Row]:
+) -> Iterator[ExampleRow]:
     """A row for each pair, with an error where either of its proteins is bad.
 
     With no database, `both_ways` pairs each query with the earlier ones as well as the later.
@@ -83,7 +83,7 @@ def fasta_rows(
                 else Pair(query.residues, other.residues, id1=query.id, id2=other.id)
             )
             ids = {"id1": query.id, "id2": other.id}
-            yield Row(index, f"{query.id} with {other.id}", ids, example, number)
+            yield ExampleRow(index, f"{query.id} with {other.id}", ids, example, number)
 
 
 def named_sequences(name: str, source: object) -> Iterator[tuple[str | int, str]]:

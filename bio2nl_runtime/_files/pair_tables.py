@@ -36,7 +36,7 @@ _USUAL = {
 
 
 @attrs.frozen
-class Row:
+class ExampleRow:
     """A row of input, good or bad.
 
     Attributes:
@@ -53,7 +53,7 @@ class Row:
     known: Mapping[str, Json]
     example: Example | InputError
     query: int = 0
-    unchecked: "Row | None" = None
+    unchecked: "ExampleRow | None" = None
 
 
 class _Schema(Schema):
@@ -146,7 +146,7 @@ def examples_in(
     )
 
 
-def example_of(row: Row) -> Example:
+def example_of(row: ExampleRow) -> Example:
     if isinstance(row.example, InputError):
         raise row.example
     return row.example
@@ -158,7 +158,7 @@ def rows_of(
     labels: Labels | None = None,
     keep: Sequence[str] = (),
     advice: str = _HOW_TO_MAP,
-) -> Iterator[Row]:
+) -> Iterator[ExampleRow]:
     """`keep` names the columns that each result is to repeat; `advice` is for an unknown label."""
     meanings = None if labels is None else _meanings(labels)
     read_label = partial(_label, meanings=meanings, advice=advice)
@@ -176,7 +176,7 @@ def _meanings(labels: object) -> dict[str, int]:
     }
 
 
-def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> Row:
+def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> ExampleRow:
     kept = {header: _kept_cell(record, header) for header in keep}
     row = _read(record, read_label, kept)
     label, checked = _copied_label(record), row.known.get("label")
@@ -185,14 +185,14 @@ def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> Row:
     return attrs.evolve(row, unchecked=_read(record, lambda _: None, {"label": label} | kept))
 
 
-def _read(record: Record, read_label: _ReadLabel, kept: dict[str, Json]) -> Row:
+def _read(record: Record, read_label: _ReadLabel, kept: dict[str, Json]) -> ExampleRow:
     example = record.error or _example(record, read_label)
     if isinstance(example, InputError):
         ids = {key: record.fields.get(key) for key in _IDS}
         known = {key: value for key, value in ids.items() if type(value) in (str, int)}
     else:
         known = {key: value for key, value in example.to_dict().items() if "sentence" not in key}
-    return Row(record.index, record.where, known | kept, example)
+    return ExampleRow(record.index, record.where, known | kept, example)
 
 
 def _example(record: Record, read_label: _ReadLabel) -> Example | InputError:

@@ -15,11 +15,11 @@ from _pinrun.files.shards import has_weights, weight_paths
 from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import Encoder
-from bio2nl_runtime._pure.layout import Layout
 from bio2nl_runtime._pure.pairs import each
+from bio2nl_runtime._pure.token_layout import TokenLayout
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._files.weights import Weights
+    from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
@@ -68,7 +68,7 @@ def name_folders(folders: Iterable[StrPath] | Mapping[str, StrPath]) -> dict[str
     }
 
 
-class Folder:
+class TransformersFolder:
     """Without `artifacts`, each file is trusted as it is when it is first read."""
 
     def __init__(self, folder: StrPath, artifacts: Iterable[Artifact] | None) -> None:
@@ -123,7 +123,7 @@ class Folder:
         return paths
 
     def pair_encoder(self, layout: object, *, quiet: bool = False) -> Encoder:
-        if not isinstance(layout, Layout):
+        if not isinstance(layout, TokenLayout):
             raise InputTypeError(f"layout must be a PairLayout, not {short_repr(layout)}")
         saved = self._tokenizer(with_settings=layout.like_transformers)
         padding = self._token_setting("pad_token_id")
@@ -132,7 +132,7 @@ class Folder:
         )
         encoder.require_room(self._config.positions)
         if not quiet:
-            self._doubt(layout, saved, padding)
+            self._warn_of_template(layout, saved, padding)
         return encoder
 
     def text_encoder(self) -> Encoder:
@@ -140,7 +140,9 @@ class Folder:
         saved = self._tokenizer(with_settings=True)
         index = self._token_setting("eos_token_id")
         end = None if index is None else saved.special_tokens.get(index)
-        layout = Layout(separator=None, end=end, first_cap=1, second_cap=1, like_transformers=True)
+        layout = TokenLayout(
+            separator=None, end=end, first_cap=1, second_cap=1, like_transformers=True
+        )
         return Encoder(saved.tokenizer, layout, reserved=saved.special_tokens, lossless=False)
 
     def _tokenizer(self, *, with_settings: bool) -> SavedTokenizer:
@@ -158,7 +160,9 @@ class Folder:
         value = self._settings.raw.get(key)
         return value if isinstance(value, int) else None
 
-    def _doubt(self, layout: Layout, saved: SavedTokenizer, padding: int | None) -> None:
+    def _warn_of_template(
+        self, layout: TokenLayout, saved: SavedTokenizer, padding: int | None
+    ) -> None:
         """Warn where a layout is not what the folder suggests that the model was trained on."""
         skipped = "" if padding is None else saved.special_tokens.get(padding, "")
         if layout.end == skipped and not layout.like_transformers:
@@ -182,13 +186,13 @@ class Folder:
                 "use PairLayout.from_tokenizer or --max-length"
             )
 
-    def classifier_weights(self) -> Weights:
+    def classifier_weights(self) -> Gpt2Weights:
         from bio2nl_runtime._files.transformers_weights import classifier_weights, read_state
 
         state = read_state(self._files, self._weight_paths())
         return classifier_weights(state, self._config, self._settings, str(self.path))
 
-    def language_weights(self) -> Weights:
+    def language_weights(self) -> Gpt2Weights:
         from bio2nl_runtime._files.transformers_weights import language_weights, read_state
 
         state = read_state(self._files, self._weight_paths())

@@ -12,7 +12,7 @@ from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensor
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.files.shapes import check_shapes
 from _pinrun.strict_json import Fields
-from bio2nl_runtime._files.weights import Weights
+from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 from bio2nl_runtime._pure.config import Gpt2Config
 
 _PREFIX, _LABELS, _TOKENS = "transformer.", "score.weight", "lm_head.weight"
@@ -40,7 +40,7 @@ def _tensors(files: PinnedFiles, path: str) -> dict[str, Tensor]:
 
 def classifier_weights(
     state: Mapping[str, Tensor], config: Gpt2Config, settings: Fields, name: str
-) -> Weights:
+) -> Gpt2Weights:
     if _LABELS not in state or state[_LABELS].ndim != 2 or not len(state[_LABELS]):
         raise FormatError(
             f"{name} has no {_LABELS}, so it is no GPT2ForSequenceClassification; "
@@ -57,12 +57,12 @@ def classifier_weights(
         )
     backbone = _backbone(state, config, {_LABELS: (outputs, config.width)}, name)
     multi_label = problem == "multi_label_classification" and outputs > 1
-    return Weights(config, backbone, state[_LABELS].float(), multi_label)
+    return Gpt2Weights(config, backbone, state[_LABELS].float(), multi_label)
 
 
 def language_weights(
     state: Mapping[str, Tensor], config: Gpt2Config, settings: Fields, name: str
-) -> Weights:
+) -> Gpt2Weights:
     if _LABELS in state:
         raise FormatError(f"{name} holds a classifier; it loads as a PairClassifier")
     is_tied = settings.raw.get("tie_word_embeddings") is not False
@@ -71,8 +71,8 @@ def language_weights(
     backbone = _backbone(state, config, head, name)
     embedding = backbone["wte.weight"]
     if has_head and not (own := state[_TOKENS].float()).equal(embedding):
-        return Weights(config, backbone, own)
-    return Weights(config, backbone, embedding)
+        return Gpt2Weights(config, backbone, own)
+    return Gpt2Weights(config, backbone, embedding)
 
 
 def _backbone(

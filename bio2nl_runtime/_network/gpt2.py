@@ -1,6 +1,7 @@
-"""GPT-2 for inference, on inputs packed end to end.
+"""GPT-2 for inference on a packed batch. Attributes have the names of the checkpoint's modules.
 
-The last layer computes keys and values for every token, and the rest only for those that are read.
+A layer norm is fused into the matmul after it, as in `ln_2_c_fc`, and a residual sum into the
+matmul before it, as `plus`.
 """
 
 from collections.abc import Sequence
@@ -8,54 +9,74 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from _pinrun.batch import Block, SequenceGroup
+from _pinrun.batch import SequenceGroup
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.embedding import Embedding
-from _pinrun.kernels.ops.linear import Linear, linear, normed
+from _pinrun.kernels.ops.linear import linear, normed
 from _pinrun.kernels.ops.norm import Norm
-from bio2nl_runtime._files.weights import Weights
-from bio2nl_runtime._pure.packing import Segment
+from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 
 
-def _norm(weights: Weights, name: str, engine: Engine) -> Norm:
+def _layer_norm(weights: Gpt2Weights, name: str, engine: Engine) -> Norm:
     scale, bias = (weights.backbone[f"{name}.{part}"] for part in ("weight", "bias"))
     return Norm(engine, scale, bias, weights.config.epsilon)
 
 
-class Layer:
-    def __init__(self, weights: Weights, layer: int, engine: Engine) -> None:
+def _conv1d(weights: Gpt2Weights, name: str) -> tuple[Tensor, Tensor]:
+    """The weight as [out, in], and the bias. They are taken out, so that none is held twice."""
+    return weights.backbone.pop(f"{name}.weight").T, weights.backbone.pop(f"{name}.bias")
+
+
+class SelfAttention:
+    """The last layer needs the keys and values of every token, and queries of the wanted only."""
+
+    def __init__(self, weights: Gpt2Weights, layer: int, engine: Engine) -> None:
         config, width = weights.config, weights.config.width
+        self._head_shape = config.heads, width // config.heads
+        ln_1 = _layer_norm(weights, f"h.{layer}.ln_1", engine)
+        scale = config.attention_scale(layer)  # folded into the queries' weights
+        qkv = _conv1d(weights, f"h.{layer}.attn.c_attn")
+        weight, bias = (torch.cat([x[:width] * scale, x[width:]]) for x in qkv)
+        self.ln_1_q_attn = None
+        if layer == config.layers - 1:
+            self.ln_1_q_attn = normed(ln_1, linear(engine, weight[:width], bias[:width]))
+            weight, bias = weight[width:], bias[width:]
+        self.ln_1_c_attn = normed(ln_1, linear(engine, weight, bias))
+        self.c_proj = linear(engine, *_conv1d(weights, f"h.{layer}.attn.c_proj"))
 
-        def take(name: str) -> tuple[Tensor, Tensor]:
-            weight = weights.backbone.pop(f"h.{layer}.{name}.weight")
-            return weight.T, weights.backbone.pop(f"h.{layer}.{name}.bias")
+    def __call__(self, x: Tensor, attention: Attention, *, plus: Tensor) -> Tensor:
+        """`plus` is `x` at the tokens that are queries."""
+        if self.ln_1_q_attn is None:
+            q, k, v = self._split_heads(self.ln_1_c_attn(x))
+        else:
+            k, v = self._split_heads(self.ln_1_c_attn(x))
+            [q] = self._split_heads(self.ln_1_q_attn(plus))
+        return self.c_proj(attention(q, k, v).flatten(1), plus=plus)
 
-        def norm(name: str, then: Linear) -> Linear:
-            return normed(_norm(weights, f"h.{layer}.{name}", engine), then)
+    def _split_heads(self, x: Tensor) -> tuple[Tensor, ...]:
+        return torch.unflatten(x, 1, (-1, *self._head_shape)).unbind(1)
 
-        self._head_size = width // config.heads
-        self._heads = config.heads
-        (weight, bias), scale = take("attn.c_attn"), config.attention_scale(layer)
-        weight, bias = (torch.cat([x[:width] * scale, x[width:]]) for x in (weight, bias))
-        self._query, first = None, 0
-        if layer == config.layers - 1:  # its queries are of fewer rows
-            self._query, first = norm("ln_1", linear(engine, weight[:width], bias[:width])), width
-        self._input = norm("ln_1", linear(engine, weight[first:], bias[first:]))
-        self._attention_out = linear(engine, *take("attn.c_proj"))
-        self._up = norm("ln_2", linear(engine, *take("mlp.c_fc"), config.activation))
-        self._down = linear(engine, *take("mlp.c_proj"))
+
+class Mlp:
+    def __init__(self, weights: Gpt2Weights, layer: int, engine: Engine) -> None:
+        c_fc = linear(engine, *_conv1d(weights, f"h.{layer}.mlp.c_fc"), weights.config.activation)
+        self.ln_2_c_fc = normed(_layer_norm(weights, f"h.{layer}.ln_2", engine), c_fc)
+        self.c_proj = linear(engine, *_conv1d(weights, f"h.{layer}.mlp.c_proj"))
+
+    def __call__(self, x: Tensor, *, plus: Tensor) -> Tensor:
+        return self.c_proj(self.ln_2_c_fc(x), plus=plus)
+
+
+class Gpt2Block:
+    def __init__(self, weights: Gpt2Weights, layer: int, engine: Engine) -> None:
+        self.attn = SelfAttention(weights, layer, engine)
+        self.mlp = Mlp(weights, layer, engine)
 
     def __call__(self, x: Tensor, attention: Attention) -> Tensor:
-        parts, x = self._in_heads(self._input(x)), attention.narrowed(x)
-        if self._query:
-            parts = self._in_heads(self._query(x)) + parts
-        x = self._attention_out(attention(*parts).flatten(1), plus=x)
-        return self._down(self._up(x), plus=x)
-
-    def _in_heads(self, x: Tensor) -> tuple[Tensor, ...]:
-        return torch.unflatten(x, 1, (-1, self._heads, self._head_size)).unbind(1)
+        x = self.attn(x, attention, plus=attention.narrowed(x))  # x + attn(ln_1(x))
+        return self.mlp(x, plus=x)  # x + mlp(ln_2(x))
 
 
 class Gpt2:
@@ -65,30 +86,20 @@ class Gpt2:
         batch_tokens: On a CPU, enough for full speed. Elsewhere, 256 of the longest pairs.
     """
 
-    def __init__(self, weights: Weights, engine: Engine) -> None:
+    def __init__(self, weights: Gpt2Weights, engine: Engine) -> None:
         self._engine = engine
         self.batch_tokens = 256 * 512 if engine.few_shapes else 4096
-        self._tokens = Embedding(engine.exact(), weights.backbone["wte.weight"])
-        self._positions = Embedding(engine.exact(), weights.backbone["wpe.weight"])
-        self._layers = [Layer(weights, layer, engine) for layer in range(weights.config.layers)]
-        self._norm = _norm(weights, "ln_f", engine)
+        self.wte = Embedding(engine.exact(), weights.backbone["wte.weight"])
+        self.wpe = Embedding(engine.exact(), weights.backbone["wpe.weight"])
+        self.h = [Gpt2Block(weights, layer, engine) for layer in range(weights.config.layers)]
+        self.ln_f = _layer_norm(weights, "ln_f", engine)
 
-    def __call__(self, batch: Sequence[Segment]) -> Tensor:
-        """The final states of the tokens that are read, and then any spare rows of the engine's."""
-        packing = DeviceBatch(self._engine, _groups(batch))
-        x = self._tokens(packing.on_device(packing.input_ids))
-        x += self._positions(packing.on_device(packing.positions))
-        attention = Attention(packing, causal=True)
-        for layer in self._layers[:-1]:
-            x = layer(x, attention)
-        return self._norm(self._layers[-1](x, Attention(packing, causal=True, only_wanted=True)))
-
-
-def _groups(batch: Sequence[Segment]) -> list[SequenceGroup]:
-    runs: list[list[Block]] = []
-    for segment in batch:
-        length = len(segment.ids)
-        if not segment.start:
-            runs.append([])
-        runs[-1].append(Block(segment.ids, range(length - segment.outputs, length)))
-    return [SequenceGroup(prefix, suffixes) for prefix, *suffixes in runs]
+    def __call__(self, groups: Sequence[SequenceGroup]) -> Tensor:
+        """The hidden states of the wanted tokens, and then any rows of padding."""
+        batch = DeviceBatch(self._engine, groups)
+        x = self.wte(batch.on_device(batch.input_ids))
+        x += self.wpe(batch.on_device(batch.positions))
+        attention = Attention(batch, causal=True)
+        for block in self.h[:-1]:
+            x = block(x, attention)
+        return self.ln_f(self.h[-1](x, Attention(batch, causal=True, only_wanted=True)))

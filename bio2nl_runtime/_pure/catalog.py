@@ -14,7 +14,7 @@ from _pinrun.files.artifacts import Artifact, artifact_from, require_digest
 from _pinrun.strict_json import Fields, Json
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.digests import config_digest
-from bio2nl_runtime._pure.layout import Layout
+from bio2nl_runtime._pure.token_layout import TokenLayout
 
 PUBLISHED_ID = "bio2nl-2026-10-02-models-v1"
 
@@ -54,7 +54,7 @@ class ModelEntry:
         return attrs.asdict(self)
 
 
-def lineage(model_id: str) -> tuple[str, int, int] | None:
+def mix_and_seeds(model_id: str) -> tuple[str, int, int] | None:
     """The mix, pretraining seed and fine-tuning seed in an id of the form `MIX-ptN-ftN`."""
     found = _CLASSIFIER_ID.fullmatch(model_id)
     return (found[1], int(found[2]), int(found[3])) if found else None
@@ -79,7 +79,7 @@ class Catalog:
     config_sha256: str
     tokenizer: Artifact
     special_tokens: tuple[str, ...]
-    layout: Layout
+    layout: TokenLayout
     models: Mapping[str, ModelEntry]
     claims: Mapping[str, Claims]
 
@@ -102,7 +102,7 @@ class Catalog:
             config_sha256=config_digest(top.raw["config"]),
             tokenizer=artifact_from(top.child("tokenizer")),
             special_tokens=special_tokens,
-            layout=Layout(
+            layout=TokenLayout(
                 separator=special_tokens[2], end=special_tokens[1], first_cap=cap, second_cap=cap
             ),
             models={entry.text("id"): _model(entry) for entry in entries},

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from _pinrun.checks import short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.tokenizer import Tokenizer
-from bio2nl_runtime._pure.layout import Layout, kept_lengths
 from bio2nl_runtime._pure.pairs import Example, texts_of
 from bio2nl_runtime._pure.predictions import PairPrediction, log_probabilities
 from bio2nl_runtime._pure.sequences import Oddity, oddity
+from bio2nl_runtime._pure.token_layout import TokenLayout, kept_lengths
 
 Ids: TypeAlias = tuple[int, ...]
 
@@ -24,8 +24,8 @@ Ids: TypeAlias = tuple[int, ...]
 class EncodedPair:
     """A pair, or a single text, as the model reads it.
 
-    Each of `orders` is one input, in two parts: a beginning that other pairs may share, which may
-    be empty, and the rest, which is not. There are two inputs where both orders are averaged.
+    Each of `orders` is one input: a prefix that other pairs may share, which may be empty, and a
+    suffix, which is not. There are two inputs where both orders are averaged.
     """
 
     orders: tuple[tuple[Ids, Ids], ...]
@@ -53,7 +53,7 @@ class Encoder:
     def __init__(
         self,
         tokenizer: Tokenizer,
-        layout: Layout,
+        layout: TokenLayout,
         *,
         reserved: Iterable[int],
         lossless: bool,
@@ -65,12 +65,12 @@ class Encoder:
         self._reserved = frozenset(reserved)
         self._lossless = lossless
         self._skipped = padding if layout.like_transformers else None
-        self.start: Ids = self.marker("start", layout.start)
-        self.separator: Ids = self.marker("separator", layout.separator)
-        self.end: Ids = self.marker("end", layout.end)
-        self._single = [self.marker("token", token) for token in layout.single or ()]
+        self.start: Ids = self.token_ids("start", layout.start)
+        self.separator: Ids = self.token_ids("separator", layout.separator)
+        self.end: Ids = self.token_ids("end", layout.end)
+        self._single = [self.token_ids("token", token) for token in layout.single or ()]
 
-    def marker(self, name: str, spelling: str | None) -> Ids:
+    def token_ids(self, name: str, spelling: str | None) -> Ids:
         """The id of one token, or those of several special tokens in a row."""
         if spelling is None:
             return ()
@@ -89,11 +89,11 @@ class Encoder:
         return {index: token for token, index in vocabulary.items() if index in self._reserved}
 
     def require_room(self, positions: int) -> None:
-        layout, markers = self.layout, len(self.start + self.separator + self.end)
+        layout, special = self.layout, len(self.start + self.separator + self.end)
         around_one = sum(map(len, self._single))
-        longest = max(layout.first_cap + layout.second_cap + markers, layout.first_cap + around_one)
+        longest = max(layout.first_cap + layout.second_cap + special, layout.first_cap + around_one)
         if layout.max_length is not None:
-            if layout.max_length < (least := max(markers + 2, around_one + 1)):
+            if layout.max_length < (least := max(special + 2, around_one + 1)):
                 raise InputError(f"max_length must be at least {least}, to leave room for text")
             longest = min(longest, layout.max_length)
         if longest > positions:
@@ -135,18 +135,18 @@ class Encoder:
         else:
             raise InputError("this model's layout is for pairs, and this is a single text")
         kept = kept_lengths(self.layout, len(first), len(second), len(start + separator + end))
-        beginning = start + self._cut(first, kept[0]) + separator
-        ids = beginning + self._cut(second, kept[1]) + end
+        prefix = start + self._cut(first, kept[0]) + separator
+        ids = prefix + self._cut(second, kept[1]) + end
         # The head reads the last token that is not padding, and nothing after that can reach it.
         length = next((n for n in range(len(ids), 1, -1) if ids[n - 1] != self._skipped), 1)
-        split = len(beginning) if second and len(beginning) < length else 0
+        split = len(prefix) if second and len(prefix) < length else 0
         return (ids[:split], ids[split:length]), (kept[0] < len(first), kept[1] < len(second))
 
     def _cut(self, ids: Ids, kept: int) -> Ids:
         return ids[:kept] if self.layout.truncation_side == "right" else ids[len(ids) - kept :]
 
     def examples(
-        self, named: Iterable[tuple[str, Example]], tally: "Tally", *, both_orders: bool
+        self, named: Iterable[tuple[str, Example]], tally: "InputWarnings", *, both_orders: bool
     ) -> Iterator[EncodedPair]:
         for name, example in named:
             try:
@@ -156,7 +156,7 @@ class Encoder:
             yield tally.count_pair(encoded)
 
 
-class Tally:
+class InputWarnings:
     """Counts what the user should know about a call's inputs, to say it once."""
 
     def __init__(self) -> None:

@@ -14,7 +14,7 @@ from _pinrun.errors import InputError
 from _pinrun.stats import metrics
 from _pinrun.stats.metrics import Estimate, Floats, Integers
 from _pinrun.strict_json import Json
-from bio2nl_runtime._pure.catalog import lineage
+from bio2nl_runtime._pure.catalog import mix_and_seeds
 
 _TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auroc": "AUROC"}
 
@@ -75,7 +75,7 @@ def by_seed(names: Iterable[str]) -> dict[str, dict[int, list[str]]]:
     """For each mix, the ids of its classifiers by their pretraining seed."""
     mixes: dict[str, dict[int, list[str]]] = {}
     for name in names:
-        if found := lineage(name):
+        if found := mix_and_seeds(name):
             mixes.setdefault(found[0], {}).setdefault(found[1], []).append(name)
     return mixes
 

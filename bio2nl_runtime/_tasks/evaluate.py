@@ -19,7 +19,7 @@ from _pinrun.stats.metrics import Estimate, Floats, Integers
 from _pinrun.stats.plots import figure
 from _pinrun.strict_json import Json
 from bio2nl_runtime._files.pair_tables import examples_in
-from bio2nl_runtime._pure.catalog import lineage
+from bio2nl_runtime._pure.catalog import mix_and_seeds
 from bio2nl_runtime._pure.pairs import Example, Pair, Text, texts_of
 from bio2nl_runtime._tasks.baselines import cross_fitted_predictions, majority_predictions, overlaps
 from bio2nl_runtime._tasks.difference import Difference, Sample, by_seed, difference
@@ -159,7 +159,7 @@ class Evaluation:
         """Draw the ROC curves, a colour for each mix, to a PNG, SVG or PDF (`plot` extra)."""
         groups = defaultdict[str, list[Scores]](list)
         for name, scores in self.models.items():
-            groups[found[0] if (found := lineage(name)) else name].append(scores)
+            groups[found[0] if (found := mix_and_seeds(name)) else name].append(scores)
         with figure(path) as (panel,):
             for colour, (name, members) in enumerate(groups.items()):
                 auroc = (

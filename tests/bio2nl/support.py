@@ -8,7 +8,7 @@ import pytest
 
 from bio2nl_runtime import PairClassifier
 from bio2nl_runtime._cli import main
-from bio2nl_runtime._files.release import DEMO
+from bio2nl_runtime._files.catalog_files import DEMO
 from tests.support import DATA
 
 TINY = DATA / "bio2nl"

@@ -9,8 +9,7 @@ from Bio.Seq import Seq
 from Bio.SeqRecord import SeqRecord
 
 from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction, Study, Text
-from bio2nl_runtime._network import heads
-from bio2nl_runtime._pure import packing as _packing
+from bio2nl_runtime._network import batching, heads
 from tests.bio2nl.support import PAIRS, TOLERANCE, assert_same_row, load, quiet
 
 QUERY = PAIRS[4][0]
@@ -22,7 +21,7 @@ def batches(monkeypatch):
     seen = []
 
     def spy(*arguments):
-        for batch in _packing.batches(*arguments):
+        for batch in batching.batches(*arguments):
             seen.append(batch)
             yield batch
 
@@ -48,7 +47,7 @@ def test_compare_equals_predict_pair_by_pair(query, both_orders, engine_kind):
 def test_compare_computes_the_query_once_for_many(classifier, batches):
     results = classifier.compare(QUERY, [PAIRS[4][1]] * 100)
     query, candidate = results[0].original_content_tokens
-    lengths = [len(segment.ids) for batch in batches for segment in batch]
+    lengths = [len(b.tokens) for batch in batches for group in batch for b in group.blocks]
     assert 1 < (readings := len(lengths) - 100) < 10
     assert sum(lengths) == readings * (query + 1) + 100 * (candidate + 1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bio2nl_runtime import LanguageModel, PairClassifier, read_pairs
-from bio2nl_runtime._files.release import DEMO
+from bio2nl_runtime._files.catalog_files import DEMO
 from tests.bio2nl.support import HELD_OUT
 
 PAIRS = list(read_pairs(HELD_OUT))

@@ -82,7 +82,9 @@ def test_pickled_studies_open_without_their_files_and_run_with_them(release, mon
 
     monkeypatch.chdir(TINY)
     hub.publish("dnagpt/bio2nl-models", "9fdd0794820ef4534b7f97fcd2c7a2893aba7a9d", TINY)
-    monkeypatch.setattr("bio2nl_runtime._files.release.PUBLISHED_SHA256", CASES["catalog_sha256"])
+    monkeypatch.setattr(
+        "bio2nl_runtime._files.catalog_files.PUBLISHED_SHA256", CASES["catalog_sha256"]
+    )
     expected = load(model_id="EP-pt0-ft1").margins(FEW).tolist()
     for name in ("disk", "hub"):
         assert studies[name].margins(FEW)["EP-pt0-ft1"].tolist() == expected

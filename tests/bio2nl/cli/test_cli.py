@@ -12,7 +12,7 @@ import pytest
 
 from _pinrun.rows.records import Record
 from bio2nl_runtime import InputError
-from bio2nl_runtime._files.release import Release
+from bio2nl_runtime._files.catalog_files import CatalogFiles
 from bio2nl_runtime._network.heads import Network
 from bio2nl_runtime._tasks.rows import score_records
 from tests.bio2nl.support import CASES, CLASSIFIER, HELD_OUT, INPUTS, PAIRS, TINY, flags, run
@@ -184,7 +184,12 @@ def test_an_interrupted_run_of_many_models_resumes(finished, messy, tmp_path, ca
     command = ["predict", *flags("EP-*"), "--pairs", messy]
     expected = rows_of(run(capsys, *command)[1])
     command += ["--out", tmp_path / "out.jsonl"]
-    classify, load, budget, loaded = Network.classify, Release.weights, iter(range(finished)), []
+    classify, load, budget, loaded = (
+        Network.classify,
+        CatalogFiles.weights,
+        iter(range(finished)),
+        [],
+    )
 
     def interrupted(*arguments):
         for prediction in classify(*arguments):
@@ -198,7 +203,7 @@ def test_an_interrupted_run_of_many_models_resumes(finished, messy, tmp_path, ca
     assert not (tmp_path / "out.jsonl").exists()
     assert "other input or options" in run(capsys, *command, "--both-orders")[2]
 
-    monkeypatch.setattr(Release, "weights", lambda *a: loaded.append(a[1].id) or load(*a))
+    monkeypatch.setattr(CatalogFiles, "weights", lambda *a: loaded.append(a[1].id) or load(*a))
     assert "6 of 10 rows failed" in run(capsys, *command)[2]
     assert_same_rows(rows_of((tmp_path / "out.jsonl").read_text()), expected)
     assert loaded == ["EP-pt0-ft0", "EP-pt0-ft1"][finished > 1 :]

@@ -148,7 +148,7 @@ def test_the_usual_headers_need_no_mapping(write, table, ids):
     assert list(read_pairs(write(table))) == [Pair("a", "b", id1=ids[0], id2=ids[1], label=1)]
 
 
-def test_headers_that_leave_a_doubt(write):
+def test_headers_that_leave_a_warn_of_template(write):
     with pytest.raises(InputError, match="given twice"):
         list(read_pairs(write("text_a,seq_a,text_b\na,b,c")))
     with pytest.warns(UserWarning, match="'quality' is not used"):

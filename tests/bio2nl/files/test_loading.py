@@ -20,7 +20,7 @@ from bio2nl_runtime import (
     VerificationError,
     download,
 )
-from bio2nl_runtime._files import release as _release
+from bio2nl_runtime._files import catalog_files
 from tests.bio2nl.support import (
     CASES,
     CLASSIFIER,
@@ -210,7 +210,7 @@ def test_options():
 def published_on(hub, monkeypatch):
     """The tiny release in the place of the published one."""
     hub.publish("dnagpt/bio2nl-models", "9fdd0794820ef4534b7f97fcd2c7a2893aba7a9d", TINY)
-    monkeypatch.setattr(_release, "PUBLISHED_SHA256", CASES["catalog_sha256"])
+    monkeypatch.setattr(catalog_files, "PUBLISHED_SHA256", CASES["catalog_sha256"])
     return hub
 
 
@@ -237,7 +237,7 @@ def test_a_download_is_verified(published_on, monkeypatch):
     published_on.files[url] = commit, data[:-1] + b"!"
     with pytest.raises(VerificationError, match=r"best\.pt"):
         PairClassifier.from_pretrained("EP-pt0-ft0")
-    monkeypatch.setattr(_release, "PUBLISHED_SHA256", OTHER)
+    monkeypatch.setattr(catalog_files, "PUBLISHED_SHA256", OTHER)
     with pytest.raises(VerificationError, match=r"model_catalog\.json"):
         PairClassifier.from_pretrained("EP-pt0-ft1")
 

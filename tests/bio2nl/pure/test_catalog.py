@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bio2nl_runtime import FormatError, InputError, PairClassifier, Study, VerificationError
-from bio2nl_runtime._files.release import MAX_CATALOG_BYTES, PUBLISHED_SHA256
+from bio2nl_runtime._files.catalog_files import MAX_CATALOG_BYTES, PUBLISHED_SHA256
 from bio2nl_runtime._pure.catalog import Catalog
 from bio2nl_runtime._pure.digests import config_digest, state_digest
 from tests.bio2nl.support import CASES, TINY, load, put, read_catalog, sha256

@@ -19,7 +19,7 @@ def _ends(value: tuple[str | None, str | None] | None) -> tuple[str | None, str 
 
 
 @attrs.frozen(kw_only=True)
-class Layout:
+class TokenLayout:
     """The fields and rules of `PairLayout`, which adds reading them from a folder."""
 
     separator: str | None
@@ -33,8 +33,8 @@ class Layout:
     like_transformers: bool = False
 
     def __attrs_post_init__(self) -> None:
-        markers = [("start", self.start), ("separator", self.separator), ("end", self.end)]
-        for name, token in [*markers, *(("single", token) for token in self.single or ())]:
+        special = [("start", self.start), ("separator", self.separator), ("end", self.end)]
+        for name, token in [*special, *(("single", token) for token in self.single or ())]:
             if token is not None:
                 require_sentence(name, token)
         for name in ["first_cap", "second_cap", *["max_length"] * (self.max_length is not None)]:
@@ -47,14 +47,14 @@ class Layout:
         return attrs.asdict(self, filter=lambda field, value: value != field.default)
 
 
-def kept_lengths(layout: Layout, first: int, second: int, markers: int) -> tuple[int, int]:
+def kept_lengths(layout: TokenLayout, first: int, second: int, special: int) -> tuple[int, int]:
     """How many tokens of each text the model reads.
 
     Under `max_length` the longer text gives way first. Where both must, an odd place goes to the
     longer, and between equals to the second: the rule of transformers' `truncation=True`.
     """
     if layout.max_length is not None:
-        room = layout.max_length - markers
+        room = layout.max_length - special
         shorter = min(first, second, room // 2)
         longer = min(max(first, second), room - shorter)
         first, second = (longer, shorter) if first > second else (shorter, longer)

@@ -7,11 +7,8 @@ from bio2nl_runtime._pure.config import Gpt2Config
 
 
 @attrs.frozen
-class Weights:
-    """Float32 tensors that have passed every check, and a head of shape [outputs, width].
-
-    A model takes the projections out of `backbone` as it packs them, so none is held twice.
-    """
+class Gpt2Weights:
+    """Float32 tensors that have passed every check, and a head of shape [outputs, width]."""
 
     config: Gpt2Config
     backbone: dict[str, Tensor]

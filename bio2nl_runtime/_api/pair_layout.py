@@ -8,11 +8,11 @@ from _pinrun.checks import StrPath, require_int
 from _pinrun.files.pinned import PinnedFiles
 from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer, Template
 from bio2nl_runtime._files.transformers_folder import require_folder
-from bio2nl_runtime._pure.layout import Layout
+from bio2nl_runtime._pure.token_layout import TokenLayout
 
 
 @attrs.frozen(kw_only=True)
-class PairLayout(Layout):
+class PairLayout(TokenLayout):
     """How a classifier was trained to read a pair: start, first text, separator, second text, end.
 
     The classifier decides at the last of these tokens. A model's folder does not record its

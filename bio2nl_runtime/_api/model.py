@@ -13,10 +13,10 @@ from _pinrun.checks import StrPath, require_bool, require_choice, require_path, 
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
-from bio2nl_runtime._files.release import Release
-from bio2nl_runtime._pure.encoding import Encoder, Ids, Tally
+from bio2nl_runtime._api.progress import with_progress
+from bio2nl_runtime._files.catalog_files import CatalogFiles
+from bio2nl_runtime._pure.encoding import Encoder, Ids, InputWarnings
 from bio2nl_runtime._pure.pairs import each, require_sentence
-from bio2nl_runtime._pure.streams import tracked
 
 if TYPE_CHECKING:
     from bio2nl_runtime._network.heads import Network
@@ -91,7 +91,7 @@ class Model:
             >>> PairClassifier.from_pretrained("demo")
             <PairClassifier demo-EP-pt0-ft0 on cpu in float32>
         """
-        release = Release.holding(model_id, cache_dir=cache_dir, offline=offline)
+        release = CatalogFiles.built_in(model_id, cache_dir=cache_dir, offline=offline)
         return cls._from_release(release, model_id, None, device, dtype)
 
     @classmethod
@@ -128,12 +128,17 @@ class Model:
             ... )
             <PairClassifier demo-EE-pt1-ft0 on cpu in float32>
         """
-        release = Release.on_disk(catalog, catalog_sha256, artifact_root)
+        release = CatalogFiles.on_disk(catalog, catalog_sha256, artifact_root)
         return cls._from_release(release, model_id, checkpoint, device, dtype)
 
     @classmethod
     def _from_release(
-        cls, release: Release, model_id: str, file: StrPath | None, device: Device, dtype: Dtype
+        cls,
+        release: CatalogFiles,
+        model_id: str,
+        file: StrPath | None,
+        device: Device,
+        dtype: Dtype,
     ) -> Self:
         from bio2nl_runtime._network.heads import Network
 
@@ -172,11 +177,11 @@ class Model:
         encoded = self._encode_texts(texts, self._network.config.positions, truncate)
         rows = self._network.embed(encoded, last_only=last_only)
         row_type = np.dtype((np.float32, (self._network.config.width,)))
-        return np.fromiter(tracked(rows, encoded, self.model_id, progress=progress), row_type)
+        return np.fromiter(with_progress(rows, encoded, self.model_id, progress=progress), row_type)
 
     def _encode_texts(self, texts: Iterable[str], room: int, truncate: bool) -> list[Ids]:
         require_bool("truncate", truncate)
-        encoded, cut, tally = [], 0, Tally()
+        encoded, cut, tally = [], 0, InputWarnings()
         for name, value in each("texts", texts):
             text = require_sentence(name, value)
             ids = self._encoder.text(name, text)

@@ -19,7 +19,7 @@ from bio2nl_runtime._pure.catalog import Catalog, ModelEntry
 from bio2nl_runtime._pure.encoding import Encoder
 
 if TYPE_CHECKING:
-    from bio2nl_runtime._files.weights import Weights
+    from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 
 MAX_CATALOG_BYTES = 8 << 20
 
@@ -34,7 +34,7 @@ _NOUN = {"causal_lm": "language model", "source_classifier": "classifier"}
 
 
 @attrs.frozen
-class Release:
+class CatalogFiles:
     """`arguments` are those with which `from_catalog` or `from_pretrained` finds it again."""
 
     catalog_file: Path
@@ -53,7 +53,7 @@ class Release:
         return cls._read(WatchedFile(file, sha256), PinnedFiles(folder), arguments)
 
     @classmethod
-    def holding(cls, model_id: str, *, cache_dir: StrPath | None, offline: bool) -> Self:
+    def built_in(cls, model_id: str, *, cache_dir: StrPath | None, offline: bool) -> Self:
         """The built-in release of an id or pattern. All ids of the demo begin with `demo`."""
         download = Download(PUBLISHED, cache_dir, require_bool("offline", offline))
         if require_text("model_id", model_id).startswith("demo"):
@@ -106,7 +106,7 @@ class Release:
         self.files.verify(artifact.path for artifact in [self.catalog.tokenizer, *checkpoints])
         return self.files.root
 
-    def weights(self, model: ModelEntry, checkpoint: Path | None = None) -> Weights:
+    def weights(self, model: ModelEntry, checkpoint: Path | None = None) -> Gpt2Weights:
         """Verify and read a model, from its place in the release or from `checkpoint`."""
         from bio2nl_runtime._files.checkpoint import read_checkpoint
 
