@@ -34,7 +34,7 @@ from benchmarks.harness import (
     watch_memory,
 )
 from dnaexport import DnaExporter, DnaRuntime, Sampling
-from dnaexport._files.model_files import DEMO_FILES
+from dnaexport._files.folder import DEMO_FILES
 from dnaexport._network.diskchat import DiskChat
 from dnaexport._network.loading import engine_for, load_model
 from dnaexport._network.replay import differences

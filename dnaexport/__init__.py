@@ -1,4 +1,4 @@
-"""Export DNA-DiskChat checkpoints to the DNA1 files of the C runtime, and run those files.
+"""Export DNA-DiskChat checkpoints to the C runtime's DNA1 files, and run DNA1 and DCR2 models.
 
 Examples:
     >>> from dnaexport import DnaExporter, DnaRuntime

@@ -12,16 +12,16 @@ from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact, read_document, require_digest
 from _pinrun.strict_json import Json
 from dnaexport._files.destination import check_destination
+from dnaexport._files.folder import DEMO, DEMO_CHECKPOINT_SHA256, DEMO_FILES, in_directory
 from dnaexport._files.manifest import (
+    CODON_TABLE,
     CONTROLLERS,
     MANIFEST,
     PROMPT,
-    TABLE,
     TOKENIZER,
     Layout,
     dump_manifest,
 )
-from dnaexport._files.model_files import DEMO, DEMO_CHECKPOINT_SHA256, DEMO_FILES, in_directory
 from dnaexport._files.replacement import replacing_export
 from dnaexport._pure.formats import Dimensions
 from dnaexport._pure.generation import Generation, generation_of
@@ -151,7 +151,7 @@ class DnaExporter:
         ids = dna_tokenizer.encode_prompt(prompt)
         contents: dict[str, Iterable[bytes | memoryview]] = {
             controller: self._checkpoint.controller_pieces(),
-            TABLE: self._checkpoint.table_pieces(),
+            CODON_TABLE: self._checkpoint.table_pieces(),
             PROMPT: [self._pack_prompt(ids)],
             TOKENIZER: [dna_tokenizer.data],
         }
@@ -159,7 +159,7 @@ class DnaExporter:
         with replacing_export(folder) as staged, self._checkpoint.unchanged():
             artifacts = write_files(staged, folder, contents, total if progress else None)
             (manifest,) = write_files(staged, folder, {MANIFEST: [dump_manifest(artifacts)]})
-            tokens = compare(self._checkpoint, staged / controller, staged / TABLE, ids)
+            tokens = compare(self._checkpoint, staged / controller, staged / CODON_TABLE, ids)
             sample = generation_of(tokens, dna_tokenizer)
         return ExportReport(self.dimensions, tuple(artifacts), manifest, sample)
 

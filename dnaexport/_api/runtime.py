@@ -1,4 +1,4 @@
-"""Text from an exported model."""
+"""Text from a DNA1 or DCR2 model."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, Self, TypedDict
@@ -19,15 +19,10 @@ from _pinrun.files.pinned import PinnedFiles
 from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Json
 from dnaexport._api.tokens import TokenModel
-from dnaexport._files.chat_file import keeping_chat
-from dnaexport._files.model_files import (
-    DEMO,
-    PUBLISHED_CONTROLLERS,
-    ModelFiles,
-    in_directory,
-    on_hub,
-)
-from dnaexport._files.saved_chat import dump_chat, parse_chat
+from dnaexport._files.folder import DEMO, in_directory
+from dnaexport._files.model_files import ModelFiles
+from dnaexport._files.published import PUBLISHED, on_hub
+from dnaexport._files.saved_chat import dump_chat, parse_chat, writing_chat
 from dnaexport._pure.formats import END_TOKEN, Dimensions
 from dnaexport._pure.generation import Generation, generation_of
 from dnaexport._pure.sampling import CONVERSATIONAL, GREEDY, Sampling
@@ -39,14 +34,14 @@ DEFAULT_REPLY_TOKENS = 256
 class _Pickled(TypedDict):
     version: int
     files: dict[str, Json]
-    paths: tuple[str, str, str]
+    paths: tuple[str, str, str, str | None]  # the last is absent from older pickles
     device: str
     dtype: str
     attributes: dict[str, object]
 
 
 class DnaRuntime:
-    """A model with its controller in memory and its codon table on disk.
+    """A model with its controller in memory and its table on disk.
 
     Build one with `from_directory` or `from_pretrained`. Threads can share it. It keeps the
     table open until `close` or the end of a `with` block. Its pickle holds no weights, but the
@@ -85,13 +80,14 @@ class DnaRuntime:
         device: Device = "cpu",
         dtype: Dtype = "float32",
     ) -> Self:
-        """Load an export, in either layout, after checking every file against its manifest.
+        """Load a DNA1 or DCR2 model, after checking every file against its manifest.
+
+        DCR2 is published without a manifest, so where it has none it loads with a warning.
 
         Args:
-            directory: The export's folder, or `"demo"`.
-            verify: Turn off for files without a manifest, such as the original exporter's once
-                `tokenizer.json` is copied beside them.
-                Their sizes are still checked against the header, and the weights for NaN.
+            directory: An export, the `model` folder of the MONKE app, or `"demo"`.
+            verify: Turn off for files without a manifest, such as a download. Their sizes are
+                still checked against the header, and the weights for NaN.
             manifest_sha256: The digest that the manifest must have. Without it, a manifest
                 reveals damage, but not someone who replaced both a file and its entry.
             device: A device that torch knows.
@@ -108,7 +104,7 @@ class DnaRuntime:
     @classmethod
     def from_pretrained(
         cls,
-        name: Literal["chat", "base", "demo"],
+        name: Literal["chat", "base", "0.5b-v2", "demo"],
         *,
         sha256: Mapping[str, str] | None = None,
         allow_unverified: bool = False,
@@ -118,14 +114,14 @@ class DnaRuntime:
         device: Device = "cpu",
         dtype: Dtype = "float32",
     ) -> Self:
-        """Load a published DNA-DiskChat-2B model from Hugging Face, or the demo.
+        """Load a published model from Hugging Face, or the demo.
 
         The publisher gives no digests, so either `sha256` or `allow_unverified` is required.
 
         Args:
-            name: The chat model, the base model, or the toy that comes with the package.
-            sha256: The digests of `controller.bin` (for the base model, `controller_base.bin`),
-                `codons.u8` and `tokenizer.json`, by those names.
+            name: DNA-DiskChat-2B's chat or base model, the DCR2 model of the MONKE app, or the
+                toy that comes with the package.
+            sha256: The digest of each of the model's files, by its name without a folder.
             allow_unverified: Trust the download. A warning gives the digests to pin next time.
             revision: A branch, tag or commit of the repository.
             cache_dir: The download cache, if not Hugging Face's own.
@@ -137,7 +133,7 @@ class DnaRuntime:
             >>> DnaRuntime.from_pretrained("demo").dimensions.layers
             3
         """
-        require_choice("name", name, [*PUBLISHED_CONTROLLERS, DEMO])
+        require_choice("name", name, [*PUBLISHED, DEMO])
         if name == DEMO:
             if sha256 is not None:
                 raise InputError("the demo is pinned by the package; drop sha256=")
@@ -221,7 +217,7 @@ class DnaRuntime:
         return chat
 
     def close(self) -> None:
-        """Close the codon table, so that its drive can be removed."""
+        """Close the table, so that its drive can be removed."""
         self._model.close()
 
     def __enter__(self) -> Self:
@@ -236,7 +232,7 @@ class DnaRuntime:
         return {
             "version": 1,
             "files": files.pinned.description(),
-            "paths": (files.controller, files.table, files.tokenizer),
+            "paths": (files.controller, files.table, files.tokenizer, files.scale),
             "device": self.device,
             "dtype": self.dtype,
             "attributes": {key: value for key, value in vars(self).items() if key not in loaded},
@@ -301,7 +297,7 @@ class Chat:
         turns. It replaces an earlier saved chat as a whole, and no file of any other kind.
         """
         file = require_path("path", path)
-        with keeping_chat(file), atomic_write(file) as handle:
+        with writing_chat(file), atomic_write(file) as handle:
             handle.write(self._saved())
 
     def __getstate__(self) -> tuple[DnaRuntime, bytes]:

@@ -19,7 +19,7 @@ _DEFAULT = "(default: %(default)s)"
 def build_parser() -> ArgumentParser:
     parser = Parser(
         "dnaexport",
-        description="Export DNA-DiskChat checkpoints to DNA1 files, check them, and run them.",
+        description="Export DNA-DiskChat checkpoints to DNA1 files; check and run DNA1 and DCR2.",
     )
     subcommands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -55,7 +55,9 @@ def build_parser() -> ArgumentParser:
     )
     _add_writing(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
 
-    add(commands.inspect).add_argument("directory", metavar="DIR", help="an export, or 'demo'")
+    add(commands.inspect).add_argument(
+        "directory", metavar="DIR", help="a model's folder, or 'demo'"
+    )
 
     parity = add(commands.parity)
     _add_directory(parity)
@@ -84,9 +86,14 @@ def build_serve_parser() -> Parser:
 
 
 def _add_serving(command: ArgumentParser) -> None:
-    command.add_argument("controller", metavar="CONTROLLER", help="a DNA1 file, or 'demo'")
-    command.add_argument("codons", metavar="CODONS", nargs="?", help="the table; not for the demo")
-    command.add_argument("ignored", metavar="IGNORED", nargs="?", help="as in the C runtime")
+    command.add_argument("controller", metavar="CONTROLLER", help="a DNA1 or DCR2 file, or 'demo'")
+    command.add_argument("table", metavar="TABLE", nargs="?", help="codons.u8 or mem.i8")
+    command.add_argument(
+        "scale",
+        metavar="SCALE",
+        nargs="?",
+        help="for DCR2 (default: from scale.txt); DNA1 skips it",
+    )
     command.add_argument("threads", metavar="THREADS", nargs="?", type=positive_int)
     _add_sampling(command, GREEDY)
     _add_placement(command)
@@ -116,7 +123,7 @@ def _add_count(command: ArgumentParser, flag: str, default: int, meaning: str) -
 
 
 def _add_directory(command: ArgumentParser) -> None:
-    command.add_argument("directory", metavar="DIR", help="an export, or 'demo'")
+    command.add_argument("directory", metavar="DIR", help="a model's folder, or 'demo'")
     trust = command.add_mutually_exclusive_group()
     trust.add_argument("--no-verify", action="store_true", help="for files without a manifest")
     trust.add_argument("--manifest-sha256", metavar="DIGEST", help="as printed by export")

@@ -14,7 +14,8 @@ from _pinrun.rows.text_files import Line, scan, whole_lines
 from dnaexport._api.exporter import DnaExporter, check_paths
 from dnaexport._api.runtime import DnaRuntime
 from dnaexport._api.tokens import TokenModel
-from dnaexport._files.chat_file import has_content, keeping_chat
+from dnaexport._files.reader import has_content
+from dnaexport._files.saved_chat import writing_chat
 from dnaexport._pure.sampling import GREEDY, Sampling
 from dnaexport._tasks.inspection import findings
 from dnaexport._tasks.line_server import Server
@@ -55,7 +56,7 @@ def chat(arguments: Namespace) -> int:
     file = None if arguments.session is None else require_path("--session", arguments.session)
     with ExitStack() as stack:
         if file:
-            stack.enter_context(keeping_chat(file))
+            stack.enter_context(writing_chat(file))
         runtime = stack.enter_context(_runtime(arguments))
         if file and has_content(file):
             conversation = runtime.resume(file, sampling=sampling)
@@ -79,7 +80,7 @@ def chat(arguments: Namespace) -> int:
 
 
 def inspect(arguments: Namespace) -> int:
-    """Show an export's dimensions and sizes, and whether it matches its manifest."""
+    """Show a model's dimensions and sizes, and whether it matches its manifest."""
     for subject, finding in findings(arguments.directory):
         print(f"{subject:<12}{finding}", flush=True)
     return 0
@@ -114,8 +115,8 @@ def serve(arguments: Namespace) -> int:
         raise InputError("standard input is closed, and the requests come from there")
     sampling = _sampling(arguments)
     use_threads(arguments.threads)
-    model = TokenModel.from_files(
-        arguments.controller, arguments.codons, arguments.device, arguments.dtype
+    model = TokenModel.from_arguments(
+        arguments.controller, arguments.table, arguments.scale, arguments.device, arguments.dtype
     )
     with closing(model):
         for reply in Server(model, sampling).replies(sys.stdin.buffer):

@@ -3,12 +3,22 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from _pinrun.errors import FileAccessError, FormatError, InputError, file_access
 from _pinrun.files.artifacts import read_document
-from dnaexport._files.manifest import CONTROLLERS, FORMAT, MANIFEST, TOKENIZER
-from dnaexport._files.reader import refuse_other_family
+from dnaexport._files.folder import read_manifest
+from dnaexport._files.manifest import (
+    BASE_CONTROLLER,
+    CODON_TABLE,
+    CONTROLLERS,
+    INT8_TABLE,
+    MANIFEST,
+    PROMPT,
+    TOKENIZER,
+)
+from dnaexport._files.reader import has_content, read_dimensions
 from dnaexport._files.replacement import NAMES, WORK, locate
 
 
@@ -53,28 +63,30 @@ def _protect_inputs(folder: Path, inputs: Mapping[str, Path | None]) -> None:
 
 
 def _protect_other_files(folder: Path, controller: str, tokenizer: Path) -> None:
-    """A file may have one of an export's names and yet belong to something else."""
-    file = locate(folder, MANIFEST)
-    manifest = read_document(file) if file.is_file() else b""
-    if manifest and FORMAT.encode() not in manifest:
-        raise InputError(f"{file} is not the manifest of an export; move it, or export elsewhere")
-    present = {key: name for key, name in CONTROLLERS.items() if locate(folder, name).exists()}
-    for layout, name in present.items():
-        try:
-            refuse_other_family(locate(folder, name))
-        except FormatError as error:
-            raise InputError(f"{error}. Export to a folder of its own") from None
-        if name != controller and name.encode() not in manifest:
+    """A file may have one of an export's names, or need one of them, and yet be no export's."""
+    exported = _previous_export(folder, controller)
+    for name in (MANIFEST, *CONTROLLERS.values(), BASE_CONTROLLER, INT8_TABLE, *NAMES):
+        file = locate(folder, name)
+        if name in exported or not has_content(file):
+            continue
+        if name != TOKENIZER or read_document(file) != read_document(tokenizer):
             raise InputError(
-                f"{folder / name} would not fit the new table; move it, or replace it with "
-                f"layout={layout!r} (--layout {layout})"
+                f"{file} is no part of an earlier export, and this one would replace it or the "
+                "files that it needs; move it, or export to another folder"
             )
-    other = locate(folder, TOKENIZER)
-    alone = other.is_file() and not manifest and not present
-    if alone and read_document(other) != read_document(tokenizer):
-        raise InputError(
-            f"{other} is another tokenizer, and no part of an export; move it, or export elsewhere"
-        )
+
+
+def _previous_export(folder: Path, controller: str) -> set[str]:
+    """What a manifest of ours lists. The original exporter wrote none, but a prompt too."""
+    with suppress(FormatError):
+        if has_content(locate(folder, MANIFEST)):
+            listed = read_manifest(folder)
+            return {MANIFEST, *listed} if PROMPT in listed else set()
+        file = locate(folder, controller)
+        has_both = file.exists() and locate(folder, PROMPT).exists()
+        if has_both and read_dimensions(file).format == "DNA1":
+            return {controller, CODON_TABLE, PROMPT}
+    return set()
 
 
 def _same_file(one: Path, other: Path) -> bool:

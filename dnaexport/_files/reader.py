@@ -1,11 +1,11 @@
-"""Reading the controller and the codon table. No size is trusted before it is checked."""
+"""Reading the controller and the table. No size is trusted before it is checked."""
 
 import hashlib
 import math
 import os
 import threading
 import weakref
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,7 +20,6 @@ from dnaexport._pure.formats import (
     HEADER,
     PAGE_BYTES,
     Dimensions,
-    check_family,
     check_size,
     parse_header,
     table_shape,
@@ -28,11 +27,15 @@ from dnaexport._pure.formats import (
 )
 
 
-def refuse_other_family(controller: Path) -> None:
-    with file_access("read", controller):
-        if controller.is_file():
-            with controller.open("rb") as handle:
-                check_family(handle.read(HEADER.size), str(controller))
+def read_dimensions(controller: Path) -> Dimensions:
+    with closing(ControllerFile(controller)) as file:
+        return file.dimensions
+
+
+def has_content(file: Path) -> bool:
+    """An empty file, such as `mktemp` leaves, holds nothing to read and nothing to lose."""
+    with file_access("read", file):
+        return file.exists() and (not file.is_file() or file.stat().st_size > 0)
 
 
 def _open(file: Path) -> BinaryIO:
@@ -80,9 +83,9 @@ class ControllerFile:
 
 
 class TableFile:
-    """The codon table, left on disk and read in whole pages. Threads and forks can share it.
+    """The table, left on disk and read in whole pages. Threads and forks can share it.
 
-    It is hashed only before it is opened, so every read is followed by a look for later writes.
+    It is hashed only before it is opened, so each read checks that it has not been written since.
     """
 
     def __init__(self, file: Path, dimensions: Dimensions, sha256: str | None = None) -> None:

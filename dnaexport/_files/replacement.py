@@ -22,10 +22,10 @@ from pathlib import Path
 
 from _pinrun.errors import file_access
 from _pinrun.files.lock import only_writer
-from dnaexport._files.manifest import CONTROLLERS, MANIFEST, PROMPT, TABLE, TOKENIZER
+from dnaexport._files.manifest import CODON_TABLE, CONTROLLERS, MANIFEST, PROMPT, TOKENIZER
 
 WORK = ".dnaexport"
-NAMES = (TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())  # in the order of arrival
+NAMES = (CODON_TABLE, PROMPT, TOKENIZER, MANIFEST, *CONTROLLERS.values())  # in the order of arrival
 
 
 def locate(folder: Path, name: str) -> Path:

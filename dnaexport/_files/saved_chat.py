@@ -1,29 +1,48 @@
 """The file in which a chat is kept between runs."""
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.errors import FormatError, InputError
-from _pinrun.files.artifacts import require_digest
+from _pinrun.files.artifacts import read_document, require_digest
+from _pinrun.files.lock import only_writer
 from _pinrun.strict_json import Fields, Json, dump_json, require_json
+from dnaexport._files.reader import has_content
 from dnaexport._pure.decoder_state import DecoderState, rng_from
 from dnaexport._pure.formats import FLOAT, FLOAT_BYTES, Dimensions
 from dnaexport._pure.sampling import Sampling
 
-FORMAT = "dnaexport-chat"
+_FORMAT = "dnaexport-chat"
 _VERSION = 1
 _FIELDS = ("format", "version", "controller_sha256", "sampling", "pending", "state", "draws")
 
 _WORD = np.dtype("<u4")
 
 
+@contextmanager
+def writing_chat(file: Path) -> Iterator[None]:
+    """Be the only writer of `file`, which must be new, empty or a saved chat."""
+    with only_writer(file):
+        try:
+            if has_content(file):
+                _fields(read_document(file), str(file))
+        except FormatError as error:
+            raise InputError(
+                f"{file} is not a saved chat, so it is not replaced ({error})"
+            ) from None
+        yield
+
+
 def dump_chat(progress: DecoderState, sampling: Sampling, controller_sha256: str) -> bytes:
     draws = progress.rng_state
     document: dict[str, Json] = {
-        "format": FORMAT,
+        "format": _FORMAT,
         "version": _VERSION,
         "controller_sha256": controller_sha256,
         "sampling": sampling.to_dict(),
@@ -38,10 +57,7 @@ def parse_chat(
     data: bytes, where: str, dimensions: Dimensions, controller_sha256: str
 ) -> tuple[DecoderState, Sampling]:
     """A chat that was saved from this very controller: under another, its state means nothing."""
-    fields = Fields.parse(data, where)
-    fields.choice("format", FORMAT)
-    fields.choice("version", _VERSION)
-    fields.only(_FIELDS)
+    fields = _fields(data, where)
     try:
         saved_from = require_digest("controller_sha256", fields.text("controller_sha256"))
         sampling = _sampling(fields.child("sampling"))
@@ -58,6 +74,14 @@ def parse_chat(
         None if sampling.seed is None else _rng_state(fields),
     )
     return progress, sampling
+
+
+def _fields(data: bytes, where: str) -> Fields:
+    fields = Fields.parse(data, where)
+    fields.choice("format", _FORMAT)
+    fields.choice("version", _VERSION)
+    fields.only(_FIELDS)
+    return fields
 
 
 def _sampling(fields: Fields) -> Sampling:

@@ -8,12 +8,14 @@ import attrs
 import torch
 from torch import Tensor
 
+from _pinrun.errors import FormatError
 from _pinrun.kernels.device.choice import choose_engine
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.options import Device
 from dnaexport._files.reader import ControllerFile, TableFile
 from dnaexport._network.builder import ModuleBuilder
-from dnaexport._network.diskchat import DiskChat, Table
+from dnaexport._network.diskchat import DiskChat
+from dnaexport._network.memory import Table
 from dnaexport._pure.formats import Dimensions
 
 
@@ -24,13 +26,22 @@ def engine_for(device: Device, dtype: str) -> Engine:
 
 
 def load_model(
-    controller: Path, table: Path, engine: Engine, table_sha256: str | None = None
+    controller: Path,
+    table: Path,
+    engine: Engine,
+    table_sha256: str | None = None,
+    scale: float | None = None,
 ) -> tuple[DiskChat, TableFile]:
     """Read the controller a tensor at a time into its fastest form; the caller closes the table."""
     with closing(ControllerFile(controller)) as file:
+        wanted = "DNA1" if scale is None else "DCR2"
+        if (found := file.dimensions.format) != wanted:
+            raise FormatError(
+                f"{controller} is {found}, but it is listed with the files of {wanted}"
+            )
         rows = TableFile(table, file.dimensions, table_sha256)
         build = ModuleBuilder(engine, lambda key: torch.from_numpy(file.read(key)))
-        return DiskChat(file.dimensions, build, rows), rows
+        return DiskChat(file.dimensions, build, rows, scale), rows
 
 
 def unpacked_model(dimensions: Dimensions, read: Callable[[str], Tensor], table: Table) -> DiskChat:

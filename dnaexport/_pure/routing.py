@@ -1,4 +1,4 @@
-"""Which two rows of the codon table a token reads."""
+"""Which two rows of the table a token reads."""
 
 import itertools
 import math

@@ -27,7 +27,9 @@ class DnaTokenizer:
             )
         self._start = self._control("<s>")
         if (end := self._control("</s>")) != END_TOKEN:
-            raise FormatError(f"{name} gives </s> the id {end}, but DNA1 models end at {END_TOKEN}")
+            raise FormatError(
+                f"{name} gives </s> the id {end}, but these models end at {END_TOKEN}"
+            )
 
     def encode_prompt(self, text: str) -> list[int]:
         """As in the original exporter, a control token typed here becomes its id."""

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from _pinrun.errors import PinrunError
-from dnaexport._files.model_files import DEMO, ModelFiles, folder_of, has_manifest, in_directory
+from dnaexport._files.folder import DEMO, folder_of, has_manifest, in_directory
+from dnaexport._files.model_files import ModelFiles
 from dnaexport._files.reader import ControllerFile, TableFile
 from dnaexport._pure.formats import c_runtime_fault, tensor_shapes
 
@@ -41,9 +42,14 @@ def _contents(files: ModelFiles) -> Iterator[tuple[str, str]]:
         yield "dimensions", str(dimensions)
         for key in tensor_shapes(dimensions):
             file.read(key)
-    yield "controller", f"{controller.name}, {dimensions.controller_bytes:,} bytes"
+    yield (
+        "controller",
+        f"{controller.name}, {dimensions.controller_bytes:,} bytes, {dimensions.format}",
+    )
     TableFile(table, dimensions).close()
     yield "table", f"{table.name}, {dimensions.table_bytes:,} bytes"
+    if scale := files.load_scale():
+        yield "scale", str(scale)
     if tokenizer.exists():
         size = len(files.load_tokenizer(dimensions.vocabulary).data)
         yield "tokenizer", f"{tokenizer.name}, {size:,} bytes"

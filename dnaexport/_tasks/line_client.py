@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, TypeVar
 
 from _pinrun.errors import PinrunError, file_access
-from dnaexport._pure.formats import END_TOKEN, Dimensions
+from dnaexport._pure.formats import END_TOKEN, Dimensions, header_numbers
 
 _IDS_PER_LINE = 512  # the C runtime silently cuts a line at 64 KiB
 _MAX_REPLY_BYTES = 1000
@@ -39,7 +39,7 @@ class Client:
         self._vocabulary = dimensions.vocabulary
         self._timeout = timeout
         self._asked = "starting"
-        self._expect(" ".join(map(str, ["READY", *dimensions.to_dict().values()])))
+        self._expect(" ".join(map(str, ["READY", *header_numbers(dimensions)])))
 
     def prompt(self, ids: Sequence[int]) -> int:
         """Clear the state, feed the ids, and return the greedy next token."""

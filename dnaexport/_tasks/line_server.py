@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import attrs
-
 from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
 from dnaexport._api.tokens import TokenModel
-from dnaexport._pure.formats import END_TOKEN
+from dnaexport._pure.formats import END_TOKEN, header_numbers
 from dnaexport._pure.sampling import PENALTY_WINDOW, Sampling
 
 MAX_LINE_BYTES = 8 << 20
@@ -29,7 +27,7 @@ class Server:
 
     def replies(self, requests: BinaryIO) -> Iterator[str]:
         """Each line of output as soon as it is known, until the requests end."""
-        yield " ".join(map(str, ["READY", *attrs.astuple(self._model.dimensions)]))
+        yield " ".join(map(str, ["READY", *header_numbers(self._model.dimensions)]))
         while line := requests.readline(MAX_LINE_BYTES + 1):
             if len(line) > MAX_LINE_BYTES:
                 while line and not line.endswith(b"\n"):

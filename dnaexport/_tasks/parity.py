@@ -36,7 +36,7 @@ def check_parity(
     timeout: float,
 ) -> Iterator[Outcome]:
     """One outcome for each prompt. A program that has failed is started again for the next."""
-    tokenizer, command = model.load_tokenizer(), [*program, *map(str, model.paths)]
+    tokenizer, command = model.load_tokenizer(), [*program, *model.arguments()]
     client = None
     with ExitStack() as processes:
         for prompt in prompts:

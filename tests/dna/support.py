@@ -15,6 +15,7 @@ CHECKPOINT = DATA / "dna" / "checkpoint.pt"
 TOKENIZER = DATA / "dna" / "tokenizer.json"
 VECTORS = json.loads((DATA / "dna" / "cases.json").read_text(encoding="utf-8"))
 CASES = VECTORS["cases"]
+DCR2 = DATA / "dcr2"
 VERSION_1 = DATA / "formats" / "dnaexport-manifest-v1.json"
 
 
@@ -82,7 +83,8 @@ def edited_tokenizer(file, edit):
 class Twin:
     """One token at a time, in float64."""
 
-    def __init__(self, state):
+    def __init__(self, state, scale=None):
+        self.scale = scale
         self.w = {key: tensor.double().numpy() for key, tensor in state.items()}
         self.states = {key.removesuffix("decay"): 0 for key in state if key.endswith("decay")}
 
@@ -106,14 +108,16 @@ class Twin:
         scores = np.add.outer(w["ra.weight"] @ x, w["rb.weight"] @ x)
         rows = np.argsort(-scores, axis=None)[:2]
         shares = np.exp(scores.flat[rows] - scores.max())
-        memory = sum(
-            share * np.ravel([w["codebook"][j % 4, int(n)] for j, n in enumerate(w["codons"][row])])
-            for row, share in zip(rows, shares / shares.sum(), strict=True)
-        )
+        shares /= shares.sum()
+        if self.scale:
+            memory = self.scale * shares @ w["mem"][rows]
+        else:
+            codons = w["codons"][rows].astype(int)
+            decoded = [np.ravel([w["codebook"][j % 4, n] for j, n in enumerate(c)]) for c in codons]
+            wide = w["expand.weight"] @ (shares @ decoded)
+            memory = w["contract.weight"] @ (wide * sigmoid(wide))
         a, b = divmod(rows[0], scores.shape[1])
-        wide = w["expand.weight"] @ memory
-        x = x + w["contract.weight"] @ (wide * sigmoid(wide)) + w["ca"][a] + w["cb"][b]
-        return w["embed.weight"] @ self.norm(x, "norm")
+        return w["embed.weight"] @ self.norm(x + memory + w["ca"][a] + w["cb"][b], "norm")
 
     def feed(self, ids):
         return [self.step(token) for token in ids][-1]

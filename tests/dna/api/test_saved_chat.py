@@ -69,6 +69,11 @@ def test_a_chat_is_never_stamped_with_weights_that_came_later(folder, tmp_path):
 
 
 def test_saving_replaces_only_a_saved_chat(folder):
+    saved = VERSION_1.read_text()
+    (folder / "notes.txt").write_text('Its files have "format": "dnaexport-chat".')
+    (folder / "notes.json").write_text(saved.replace('"version"', '"mine": 1, "version"'))
+    (folder / "chats.jsonl").write_text(saved * 2)
+    (folder / "newer.json").write_text(saved.replace('"version": 1', '"version": 2'))
     chat, before = DnaRuntime.from_directory(folder).chat(), contents(folder)
     for name in before:
         with pytest.raises(InputError, match="not a saved chat"):

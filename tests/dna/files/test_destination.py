@@ -6,15 +6,31 @@ import shutil
 import pytest
 
 from dnaexport import DnaExporter, FileAccessError, InputError
+from dnaexport._files.replacement import NAMES
 from tests.dna.support import CHECKPOINT, TOKENIZER, contents
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "controller.bin", "tokenizer.json"])
-def test_a_file_that_no_export_wrote_is_left_alone(tmp_path, name):
-    (tmp_path / name).write_bytes(b"mine")
-    with pytest.raises(InputError, match=name):
-        DnaExporter.from_checkpoint("demo").export(tmp_path)
-    assert contents(tmp_path) == {name: b"mine"}
+@pytest.mark.parametrize("layout", ["export", "drive"])
+@pytest.mark.parametrize("name", [*NAMES, "controller_base.bin", "mem.i8"])
+def test_a_file_that_no_export_wrote_is_left_alone(tmp_path, name, layout):
+    notes = b'{"notes": "on the dnaexport-manifest, ctrl_dna.bin and controller.bin"}'
+    (tmp_path / name).write_bytes(notes)
+    with pytest.raises(InputError, match=f"{name} is no part of an earlier export"):
+        DnaExporter.from_checkpoint("demo").export(tmp_path, layout=layout)
+    assert contents(tmp_path) == {name: notes}
+
+
+def test_the_original_exporters_files_are_replaced_but_not_a_download(folder, exported):
+    exporter = DnaExporter.from_checkpoint(CHECKPOINT)
+    (folder / "manifest.json").unlink()
+    (folder / "codons.u8").write_bytes(b"stale")
+    exporter.export(folder, tokenizer=TOKENIZER)
+    assert contents(folder) == contents(exported)
+    for name in ("manifest.json", "prompt.u16"):
+        (folder / name).unlink()
+    (folder / "ctrl_dna.bin").rename(folder / "controller.bin")
+    with pytest.raises(InputError, match="controller.bin is no part"):
+        exporter.export(folder, tokenizer=TOKENIZER, layout="drive")
 
 
 def test_a_folder_in_the_place_of_a_file_is_left_alone(tmp_path):

@@ -21,8 +21,8 @@ from dnaexport import (
     PinrunError,
     VerificationError,
 )
+from dnaexport._files.folder import DEMO_FILES
 from dnaexport._files.manifest import parse_manifest
-from dnaexport._files.model_files import DEMO_FILES
 from dnaexport._files.reader import ControllerFile, TableFile
 from dnaexport._network import loading
 from tests.dna.support import (
@@ -134,20 +134,13 @@ def test_a_git_lfs_pointer_is_named(folder, name, verify):
         DnaRuntime.from_directory(folder, verify=verify)
 
 
-def test_monkes_default_model_is_named_as_another_family(command, tmp_path):
-    files = {"controller.bin": b"DCR2" + SMALL[4:], "mem.i8": bytes(512), "tokenizer.json": b"{}"}
-    for name, data in files.items():
-        (tmp_path / name).write_bytes(data)
-    for arguments in [
-        ["generate", tmp_path, "a"],
-        ["generate", tmp_path, "a", "--no-verify"],
-        ["inspect", tmp_path],
-        ["serve", tmp_path / "controller.bin", tmp_path / "mem.i8"],
-        ["export", "demo", "--out", tmp_path, "--layout", "drive"],
-    ]:
-        status, _, err = command(*arguments)
-        assert (status, "DCR2" in err, "another model family" in err) == (1, True, True), arguments
-    assert contents(tmp_path) == files
+@pytest.mark.parametrize("beside", [None, "controller.bin", "ctrl_dna.bin"])
+def test_the_base_model_loads_unless_it_lies_beside_another(folder, beside):
+    (folder / "manifest.json").unlink()
+    (folder / "ctrl_dna.bin").rename(folder / (beside or "controller_base.bin"))
+    if beside:
+        (folder / "controller_base.bin").write_bytes(SMALL)
+    assert works(DnaRuntime.from_directory(folder, verify=False))
 
 
 @pytest.mark.parametrize("time", ["new", "put back"])

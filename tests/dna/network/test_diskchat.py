@@ -52,7 +52,7 @@ def test_logits_keys_and_tokens_are_the_c_runtimes(exported, engine_kind):
     "dimensions", [(3, 4, 1, 1, 2, 2), (700, 96, 2, 130, 5, 77), (512, 256, 1, 128, 3, 2)], ids=str
 )
 def test_other_shapes_against_the_twin(tmp_path, engine_kind, monkeypatch, dimensions):
-    monkeypatch.setattr(diskchat, "CHUNK", 16)
+    monkeypatch.setattr(diskchat, "PREFILL_CHUNK", 16)
     twin, model = Twin(written(tmp_path, *dimensions)), load(tmp_path)
     state, rng = model.blank, np.random.default_rng(0)
     for length in (1, 2, 15, 16, 17, 1, 37):
@@ -67,7 +67,7 @@ def test_the_last_outputs_span_chunks(exported, monkeypatch, last):
     one_by_one = torch.cat(
         [model.forward(model.blank, ids[: n + 1])[1] for n in range(40 - last, 40)]
     )
-    monkeypatch.setattr(diskchat, "CHUNK", 16)
+    monkeypatch.setattr(diskchat, "PREFILL_CHUNK", 16)
     torch.testing.assert_close(
         model.forward(model.blank, ids, last)[1], one_by_one, atol=1e-4, rtol=0
     )
@@ -123,7 +123,7 @@ def test_the_hosts_settings_do_not_matter(tmp_path, engine_kind, setting):
 def test_an_accelerator_meets_few_shapes(exported, monkeypatch):
     files, rows = (exported / "ctrl_dna.bin", exported / "codons.u8"), set()
     model, _ = load_model(*files, make_engine("accelerator"))
-    monkeypatch.setattr(model, "_layers", lambda x, state, _: rows.add(len(x)) or (x[-1:], state))
+    monkeypatch.setattr(model, "blocks", lambda x, state, _: rows.add(len(x)) or (x[-1:], state))
     for length in range(1, 1100, 13):
         model.forward(model.blank, [5] * length)
     assert rows == {2**power for power in range(10)}

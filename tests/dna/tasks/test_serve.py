@@ -134,6 +134,16 @@ def test_a_flag_overrides_the_environment(monkeypatch, capsys, variable, flags, 
     assert capsys.readouterr().err.count("is given again") == warnings
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
+def test_a_link_or_a_copy_of_the_controller_does_not_escape_the_manifest(command, folder):
+    (folder / "codons.u8").write_bytes(bytes(12288))
+    (folder / "copy.bin").write_bytes((folder / "ctrl_dna.bin").read_bytes())
+    (folder.parent / "link.bin").symlink_to(folder / "ctrl_dna.bin")
+    for controller in (folder / "copy.bin", folder.parent / "link.bin"):
+        status, _, err = command("serve", controller, folder / "codons.u8")
+        assert (status, "codons.u8 has SHA-256" in err) == (1, True)
+
+
 def test_files_are_verified_if_a_manifest_lists_them(command, folder):
     controller, other = (
         folder / "ctrl_dna.bin",
