@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -20,42 +20,12 @@ PIPE_CLOSED = 141
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser with `--version`, that takes no abbreviations and warns of an overridden flag.
-
-    Attributes:
-        presets: The words that lead the arguments and are there to be overridden.
-    """
+    """A parser with `--version`, that takes no abbreviations."""
 
     def __init__(self, prog: str, **options: Any) -> None:
         super().__init__(prog, **{"allow_abbrev": False, **options})
-        self.presets: Sequence[str] = ()
-        for name in (None, "store"):
-            self.register("action", name, _Last)
         version = f"{prog.split()[0]} (pinrun {__version__}; CPU kernels: {variants.describe()})"
         self.add_argument("--version", action="version", version=version)
-
-    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
-        self.given: dict[str, list[object]] = {}
-        return super().parse_known_args(*arguments, **options)
-
-
-class _Last(argparse.Action):
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        assert isinstance(parser, Parser)
-        earlier = parser.given.setdefault(self.dest, [])
-        presets = sum(word.partition("=")[0] in self.option_strings for word in parser.presets)
-        if len(earlier) not in (0, presets) and earlier[-1] != values:
-            # Without the values, since one may be a key.
-            program = parser.prog.split()[0]
-            tell(f"{program}: warning: {option_string} is given again; the last counts")
-        earlier.append(values)
-        setattr(namespace, self.dest, values)
 
 
 def tell(message: str) -> None:

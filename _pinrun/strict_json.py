@@ -5,8 +5,9 @@ import dataclasses
 import datetime
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from contextlib import contextmanager
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -38,45 +39,58 @@ class NonFiniteNumberError(InputError):
     """NaN, an infinity, or a number too large for a float."""
 
 
-def _object(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    members: dict[str, Json] = {}
-    for key, value in pairs:
-        if key in members:
-            raise InputError(f"the key {short_repr(key)} appears twice in one object; keep one")
-        members[key] = value
-    return members
+class RepeatedKeys(dict[str, Json]):
+    """An object that had a key twice. It keeps every value, and `require_json` refuses it."""
+
+    def __init__(self, pairs: Sequence[tuple[str, Json]]) -> None:
+        keys, values = zip(*pairs, strict=True)
+        super().__init__(zip(distinct(keys), values, strict=True))
+        self.repeated = {key for key, count in collections.Counter(keys).items() if count > 1}
+
+    def refuse(self, name: str) -> NoReturn:
+        key = short_repr(min(self.repeated))
+        raise InputError(f"{name}: the key {key} appears twice in one object; keep one")
 
 
-def _refuse_number(text: str) -> NoReturn:
-    raise NonFiniteNumberError(f"{short_repr(text)} is not a finite number, so it is not JSON")
+def members(pairs: Sequence[tuple[str, Json]]) -> dict[str, Json]:
+    """An `object_pairs_hook`: `json` itself would keep only the last value of a repeated key."""
+    return unique if len(unique := dict(pairs)) == len(pairs) else RepeatedKeys(pairs)
 
 
-def _float(text: str) -> float:
-    return number if math.isfinite(number := float(text)) else _refuse_number(text)
+def distinct(names: Sequence[str]) -> list[str]:
+    """A name that comes again gets a number, as in pandas: `note`, `note.1`."""
+    taken, counts = set(names), dict.fromkeys(names, 0)
+    numbered = []
+    for name in names:
+        new = name
+        while counts[name] and new in taken:
+            new = f"{name}.{counts[name]}"
+            counts[name] += new in taken
+        counts[name] += 1
+        taken.add(new)
+        numbered.append(new)
+    return numbered
 
 
-def _int(text: str) -> int:
-    _float(text)
-    return int(text)
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=_float, parse_int=_int, parse_constant=_refuse_number
-)
+@contextmanager
+def decoding(name: str, max_depth: int = MAX_DEPTH) -> Iterator[None]:
+    """Turn the errors of `json` into ours."""
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in error.doc.rstrip() else ""
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"{name} is not JSON: {cause} at {line}column {error.colno}") from None
+    except ValueError:  # Python's limit on the digits of an integer
+        raise NonFiniteNumberError(f"{name} has a huge integer, not a finite number") from None
+    except RecursionError:
+        raise NestingError(f"{name} is nested more than {max_depth} levels deep") from None
 
 
 def parse_json(text: str, name: str = "the JSON text", *, max_depth: int = MAX_DEPTH) -> Json:
     """Parse, refusing repeated keys, non-finite numbers, lone surrogates and deep nesting."""
-    try:
-        value: Json = _DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        line = f"line {error.lineno}, " if "\n" in text.rstrip() else ""
-        cause = error.msg.removesuffix(" at")
-        raise InputError(f"{name} is not JSON: {cause} at {line}column {error.colno}") from None
-    except RecursionError:
-        raise NestingError(f"{name} is nested more than {max_depth} levels deep") from None
-    except InputError as error:
-        raise type(error)(f"{name}: {error}") from None
+    with decoding(name, max_depth):
+        value = json.loads(text, object_pairs_hook=members)
     return require_json(name, value, max_depth=max_depth)
 
 
@@ -125,7 +139,7 @@ def _foreign_form(value: Any) -> object:
 def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Json:
     """A copy of a value in its `json_form`, made of lists and dicts. `{}` has depth 1."""
 
-    def copy(item: object, where: str, room: int) -> Json:
+    def copy(item: object, where: str, depth_left: int) -> Json:
         if isinstance(item := json_form(item), str):
             return require_text(where, item)
         if item is None or isinstance(item, bool):
@@ -133,20 +147,23 @@ def require_json(name: str, value: object, *, max_depth: int = MAX_DEPTH) -> Jso
         if isinstance(item, int | float):
             if abs(item) <= 1.7976931348623157e308:  # false for NaN; exact for huge integers
                 return item
-            raise NonFiniteNumberError(f"{where} is {short_repr(item)}, which JSON cannot hold")
+            raise NonFiniteNumberError(f"{where} is {short_repr(item)}, not a finite number")
         if is_missing(item):
             raise InputError(f"{where} is missing ({short_repr(item)}); write it as None")
         if not isinstance(item, list | tuple | Mapping):
             raise InputTypeError(f"{where} is of type {type(item).__name__}, which is not JSON")
-        if room == 0:
+        if depth_left == 0:
             raise NestingError(f"{name} is nested more than {max_depth} levels deep")
         if not isinstance(item, Mapping):
-            return [copy(member, f"{where}[{i}]", room - 1) for i, member in enumerate(item)]
-        keys = [require_text(f"a key of {where}", json_form(key)) for key in item]
-        members = zip(keys, item.values(), strict=True)
-        return _object(
-            [(key, copy(each, f"{where}.{key[:40]}", room - 1)) for key, each in members]
-        )
+            return [copy(member, f"{where}[{i}]", depth_left - 1) for i, member in enumerate(item)]
+        if not isinstance(item, RepeatedKeys):  # two keys of a dict may have one JSON form
+            keys = (require_text(f"a key of {where}", json_form(key)) for key in item)
+            item = members(list(zip(keys, item.values(), strict=True)))
+        if isinstance(item, RepeatedKeys):
+            item.refuse(name)
+        return {
+            key: copy(each, f"{where}.{key[:40]}", depth_left - 1) for key, each in item.items()
+        }
 
     return copy(value, name, max_depth)
 

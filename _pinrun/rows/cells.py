@@ -3,8 +3,11 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Self
+
+import attrs
 
 from _pinrun import checks
 from _pinrun.errors import InputError
@@ -24,6 +27,44 @@ _TOKEN = re.compile(
 _AS_JSON = {"c(": "[", "(": "[", ")": "]", "True": "true", "False": "false"}
 _AS_JSON |= dict.fromkeys(["None", "nan", "NaN", "NA"], "null")
 _ODD_ESCAPE = re.compile(r"""\\[^\\'"nrtxuU]""")
+
+# A spreadsheet runs a cell that starts with one of -+=@, but for a dash or a signed number.
+_HARMLESS = r"(-|[+-][0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)\s*\Z"
+_FORMULA = re.compile(rf"[\t\r]|\s*+(?!{_HARMLESS})[-+=@\uff0d\uff0b\uff1d\uff20]")
+
+
+@attrs.frozen
+class BadCell:
+    """A cell that has no value to read. It spoils its row only if it is used."""
+
+    text: str
+    fault: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class ClassName(str):
+    """The name of a label that is stored as a code, with the names of all its column's codes."""
+
+    __slots__ = ("code", "names")
+    code: int
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, code: int, names: Sequence[str]) -> Self:
+        name = cls(names[code])
+        name.code, name.names = code, names
+        return name
+
+
+def escape_formula(text: str) -> str:
+    """A cell for a CSV or TSV file. After an apostrophe, a spreadsheet takes it as text."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
 def is_null(value: object) -> bool:
@@ -47,16 +88,16 @@ def plain(value: object) -> object:
         return value
 
 
-def _plain(value: object, room: int) -> object:
-    if type(value) in (str, int, bool):
+def _plain(value: object, depth: int) -> object:
+    if type(value) in (str, int, bool, BadCell):
         return value
-    if room < 0:
+    if depth < 0:
         raise NestingError
     match value := json_form(value):
         case Mapping():
-            return {key: _plain(member, room - 1) for key, member in value.items()}
+            return {key: _plain(member, depth - 1) for key, member in value.items()}
         case list() | tuple():
-            return [_plain(member, room - 1) for member in value]
+            return [_plain(member, depth - 1) for member in value]
     return None if is_null(value) else value
 
 

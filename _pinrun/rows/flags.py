@@ -1,13 +1,16 @@
 """The flags of every command that reads rows."""
 
 import argparse
+from typing import cast
 
-from _pinrun.rows.tables import QUOTINGS, split_cells
+from _pinrun.rows.records import TableOptions
+from _pinrun.rows.tables import QUOTINGS, split_line
 
 
 def add_table_arguments(parser: argparse.ArgumentParser, *, example: str) -> None:
-    """Give `arguments.columns` and `arguments.quoting`, as `Schema` and `read_table` take them."""
-    add = parser.add_argument_group("reading a table").add_argument
+    """Give `arguments.columns`, for a `Schema`, and the flags of `table_options`."""
+    group = parser.add_argument_group("reading a table")
+    add = group.add_argument
     add(
         "--column",
         dest="columns",
@@ -21,6 +24,25 @@ def add_table_arguments(parser: argparse.ArgumentParser, *, example: str) -> Non
         default="auto",
         help="whether quote marks enclose cells (csv) or are text (none); default: by the rows",
     )
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, if several could be meant")
+    add_encoding_argument(group)
+
+
+def add_encoding_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--encoding",
+        metavar="NAME",
+        help="of a text file without a byte-order mark, such as cp1252; default: UTF-8",
+    )
+
+
+def table_options(arguments: argparse.Namespace) -> TableOptions:
+    """The options of `read_table` that were given."""
+    defaults = {"quoting": "auto", "encoding": None, "sheet": None}
+    given = {name: getattr(arguments, name) for name in defaults}
+    return cast(
+        TableOptions, {name: each for name, each in given.items() if each != defaults[name]}
+    )
 
 
 class _Column(argparse.Action):
@@ -32,7 +54,7 @@ class _Column(argparse.Action):
         option_string: str | None = None,
     ) -> None:
         field, _, listed = str(values).partition("=")
-        headers = [cell.text for cell in split_cells(listed, ",") or ()]
+        headers = split_line(listed.replace("\n", " "), ",")
         if not (field and headers and all(headers)):
             raise argparse.ArgumentError(
                 self, f'must be FIELD=HEADER or FIELD=HEADER,"OTHER, HEADER", not {values!r}'

@@ -1,14 +1,20 @@
 """Rows of tables whose columns have types: data frames, and Parquet and Arrow files."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from _pinrun.checks import StrPath, short_repr
+import numpy as np
+
+from _pinrun.checks import StrPath, plain, short_repr
 from _pinrun.errors import InputError, PinrunError, file_access, needs_extra
+from _pinrun.rows.cells import BadCell
+from _pinrun.rows.class_labels import class_names, with_names
 from _pinrun.rows.schema import Record, Schema
-from _pinrun.rows.sources import Watch, is_regular
+from _pinrun.rows.sources import Watch, first_bytes
 
 if TYPE_CHECKING:
     import narwhals as nw
@@ -41,16 +47,65 @@ def frame_records(frame: "nw.DataFrame[Any]", schema: Schema) -> Iterator[Record
     frame = frame[:, [header.index(key) for key in used]]
     types = dict(zip(used, frame.schema.dtypes(), strict=True))
     _refuse_structs(schema, found, {key for key in used if "Struct" in str(types[key])})
-    for index, row in enumerate(frame.iter_rows()):
-        yield schema.record(dict(zip(used, row, strict=True)), index, f"row {index}", tabular=True)
+    parts = (frame[start : start + _BATCH_ROWS] for start in range(0, len(frame), _BATCH_ROWS))
+    rows = (row for part in parts for row in _frame_rows(part, used))
+    for index, row in enumerate(rows):
+        yield schema.record(row, index, f"row {index}", tabular=True)
+
+
+def _frame_rows(frame: "nw.DataFrame[Any]", names: Sequence[str]) -> list[dict[str, object]]:
+    if frame.implementation.is_pyarrow():
+        return arrow_rows(frame.to_native())
+    return _rows(names, (_cells(column, _frame_values) for column in frame.iter_columns()))
+
+
+def _frame_values(column: "nw.Series[Any]") -> list[object]:
+    import narwhals as nw
+
+    if column.implementation.is_polars() and column.dtype in (nw.Date, nw.Datetime):
+        years = column.drop_nulls().dt.year().fill_null(0)
+        if not years.is_between(1, 9999).all():  # Polars would panic
+            raise OverflowError("the date is out of range")
+    return _shortest(column.to_list()) if column.dtype == nw.Float32 else column.to_list()
+
+
+def _arrow_values(column: Any) -> list[object]:
+    values: list[object] = column.to_pylist(maps_as_pydicts="strict")
+    return _shortest(values) if str(column.type) == "float" else values
+
+
+def _shortest(values: Iterable[Any]) -> list[object]:
+    """float32's 0.1 is 0.1, as in a CSV file, and not 0.10000000149."""
+    return [plain(np.float32(each)) if isinstance(each, float) else each for each in values]
+
+
+def _cells(column: Any, values: Callable[[Any], list[object]]) -> list[object]:
+    """A column's cells. One that Python cannot hold, such as the year 10000, is a `BadCell`."""
+    try:
+        return values(column)
+    except BaseException as error:
+        is_panic = type(error).__name__ == "PanicException"  # of Polars, and no `Exception`
+        if not (is_panic or isinstance(error, KeyError | ValueError | OverflowError)):
+            raise
+        fault = "a map has the same key twice" if isinstance(error, KeyError) else str(error)
+    if len(column) > 1:
+        return [cell for i in range(len(column)) for cell in _cells(column[i : i + 1], values)]
+    return [BadCell(_arrow_text(column) if values is _arrow_values else "", fault)]
+
+
+def _arrow_text(column: Any) -> str:
+    with suppress(NotImplementedError, ValueError):
+        return str(column.cast("string")[0])
+    return " ".join(str(column).split())
+
+
+def _rows(names: Sequence[str], columns: Iterable[Sequence[object]]) -> list[dict[str, object]]:
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def is_arrow_file(source: StrPath) -> bool:
     """Whether a file is Parquet or Arrow's own format, which is also called Feather."""
-    if not is_regular(source):
-        return False
-    with file_access("read", source), Path(source).open("rb") as file:
-        head = file.read(len(_ARROW))
+    head = first_bytes(source)
     # A Parquet file goes on with a byte that is no text, unlike a table whose header is PAR1.
     return head.startswith((_ARROW, _ARROW_STREAM)) or (
         head.startswith(_PARQUET) and not head[4:].decode("latin-1").isprintable()
@@ -111,27 +166,28 @@ def arrow_file_records(source: StrPath, schema: Schema) -> Iterator[Record]:
     with open_arrow_file(source) as (types, batches):
         if len(set(types.names)) < len(types.names):
             raise InputError(f"{source} has two columns of one name: {short_repr(types.names)}")
-        found = schema.read_header(types.names, str(source))
+        ranges = _named_range(types)
+        found = schema.read_header([*ranges, *types.names], str(source))
         _refuse_structs(schema, found, {field.name for field in types if has_struct(field.type)})
         rows = (row for batch in batches for row in arrow_rows(batch))
         for index, row in enumerate(rows):
-            yield arrow_record(row, index, f"{source}, row {index}", schema)
+            own = {name: next(values) for name, values in ranges.items()} | row
+            yield schema.record(own, index, f"{source}, row {index}", tabular=True)
 
 
-def arrow_rows(batch: Any) -> list[dict[str, object] | str]:
-    """Each row of a batch, or why Python cannot hold it."""
-    try:
-        return list(batch.to_pylist(maps_as_pydicts="strict"))
-    except (KeyError, ValueError, OverflowError) as error:
-        if batch.num_rows > 1:
-            return [row for i in range(batch.num_rows) for row in arrow_rows(batch.slice(i, 1))]
-        return ["a map has the same key twice" if isinstance(error, KeyError) else str(error)]
+def _named_range(types: Any) -> dict[str, Iterator[int]]:
+    """pandas stores a `RangeIndex` as its start and step, and not as a column."""
+    with suppress(LookupError, TypeError, ValueError):  # no such index
+        [index] = json.loads(types.metadata[b"pandas"])["index_columns"]
+        if index["name"] is not None and index["name"] not in types.names:
+            return {str(index["name"]): count(index["start"], index["step"])}
+    return {}
 
 
-def arrow_record(row: dict[str, object] | str, index: int, where: str, schema: Schema) -> Record:
-    if isinstance(row, str):
-        return Record(index, where, error=InputError(f"{where}: {row}"), tabular=True)
-    return schema.record(row, index, where, tabular=True)
+def arrow_rows(batch: Any) -> list[dict[str, object]]:
+    rows = _rows(batch.column_names, (_cells(column, _arrow_values) for column in batch.columns))
+    names = class_names(batch.schema)
+    return [with_names(row, names) for row in rows] if names else rows
 
 
 def has_struct(kind: Any) -> bool:

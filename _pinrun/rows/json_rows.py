@@ -1,111 +1,86 @@
-"""Cutting a JSON array into the texts of its rows: it streams, and a bad row stays alone."""
+"""The rows of JSON Lines, and of a JSON document. Only the cells that are used must be sound."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+import attrs
 
 from _pinrun.errors import InputError
-from _pinrun.rows.text_files import MAX_ROW_CHARACTERS, Line, too_long
+from _pinrun.rows.schema import Record, Schema
+from _pinrun.rows.text_files import Line, TextFile
+from _pinrun.strict_json import Json, RepeatedKeys, decoding, members, require_json
 
-_STRUCTURE = re.compile(r'[][{},"]')
-_STRING_BODY = re.compile(r'(?:[^"\\\n]++|\\.)*+')
-_OPEN_STRING = '"'
+MAX_DOCUMENT_CHARACTERS = 256 << 20
+
+# NaN is how `json.dumps` writes pandas' missing values.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=members, parse_constant=lambda name: None if name == "NaN" else float(name)
+)
+_GAP = re.compile(r"[\s,\ufeff]*")
 
 
-def split_json(pieces: Iterator[Line], name: str, *, array: bool) -> Iterator[Line]:
-    """The members of an array; or, with `array` off, objects that each span several lines."""
-    row = _Row()
-    depth, row_depth = 0, int(array)
-    closed = False
-    for piece, text, mark in _marks(pieces):
-        if closed:
-            if (text + mark).strip():
-                raise InputError(f"{name}, line {piece.number}: there is more after the array")
-            continue
-        if row.is_given_up_at(piece):
-            depth = row_depth
-            yield from row.take()
-        row.add(piece, text)
-        opens, closes = mark in ("[", "{"), mark in ("]", "}")
-        if mark == _OPEN_STRING:
-            row.broken_on = piece.number
-        elif depth < row_depth and opens:
-            depth += 1
-        elif depth == row_depth and (mark == "," or (array and mark == "]")):
-            closed = mark == "]"
-            yield from row.take()
-        else:
-            row.add(piece, mark)
-            depth = max(depth + opens - closes, row_depth) if opens or closes else depth
-            if closes and depth == 0:
-                yield from row.take()
-    if array and not closed:
+def starts_document(text: str) -> bool:
+    """Whether a first line opens an array of objects, or an object that spans several lines."""
+    return bool(re.match(r"\s*(\[\s*([]{]|$)|\{\s*$)", text))
+
+
+def line_record(line: Line, index: int, where: str, schema: Schema) -> Record:
+    try:
+        if line.fault:
+            raise InputError(line.fault)
+        with decoding("the row"):
+            row = _DECODER.decode(line.text)
+    except InputError as error:
+        cells = {"unparsed": line.text.rstrip("\r\n")}
+        return Record(index, where, error=InputError(f"{where}: {error}"), cells=cells)
+    return _record(row, index, where, schema)
+
+
+def document_records(first: Line, file: TextFile, schema: Schema) -> Iterator[Record]:
+    """An array, or indented objects one after another as jq prints them. Neither streams."""
+    text = "\n" * (first.number - 1) + first.text + file.rest(MAX_DOCUMENT_CHARACTERS)
+    if len(text) > MAX_DOCUMENT_CHARACTERS:
         raise InputError(
-            f"{name}, line {row.first_line or piece.number}: the array never ends; a quote or a "
-            "bracket is missing from here on, or the file is cut"
+            f"{file.name} is JSON of more than {MAX_DOCUMENT_CHARACTERS:,} characters; "
+            "save it as JSON Lines, with one object on each line"
         )
-    yield from row.take()
+    for number, line in enumerate(text.split("\n"), 1) if file.undecodable(text) else ():
+        if fault := file.undecodable(line):
+            raise InputError(f"{file.name}, line {number}: {fault}")
+    index = end = 0
+    while (gap := _GAP.match(text, end)) and gap.end() < len(text):
+        with decoding(file.name):
+            value, end = _DECODER.raw_decode(text, gap.end())
+        for row in value if isinstance(value, list) else [value]:
+            yield _record(row, index, f"{file.name}, row {index}", schema)
+            index += 1
 
 
-def _marks(pieces: Iterator[Line]) -> Iterator[tuple[Line, str, str]]:
-    """Each bracket or comma outside strings, with the text before it.
-
-    The rest of a piece is marked "", or `_OPEN_STRING` if its line ends inside a string.
-    """
-    in_string = False
-    carried = ""  # a backslash that a cut parted from what it escapes
-    for piece in pieces:
-        text, carried, last = carried + piece.text, "", ""
-        start = position = 0
-        while position < len(text):
-            if in_string:
-                body = _STRING_BODY.match(text, position)
-                position = body.end() if body else position
-                if text[position:] == "\\":
-                    text, carried = text[:position], "\\"
-                in_string = position == len(text)
-                if not in_string and text[position] != '"':
-                    last = _OPEN_STRING
-                position += 1
-            elif found := _STRUCTURE.search(text, position):
-                position = found.end()
-                in_string = found[0] == '"'
-                if not in_string:
-                    yield piece, text[start : found.start()], found[0]
-                    start = position
-            else:
-                break
-        yield piece, text[start:], last
+def _record(row: Json, index: int, where: str, schema: Schema) -> Record:
+    record = schema.record(row, index, where)
+    used = {key: cell for key, cell in record.cells.items() if key not in record.unused}
+    try:
+        if index == 0 and (form := _whole_table(row)):
+            raise InputError(f"this is a whole table {form}; save it with orient='records'")
+        if isinstance(row, RepeatedKeys) and row.repeated & used.keys():
+            row.refuse("the row")
+        if isinstance(row, Mapping):
+            require_json("the row", used)
+    except InputError as error:
+        return attrs.evolve(record, fields={}, error=InputError(f"{where}: {error}"))
+    return record
 
 
-class _Row:
-    """The text of one row as it arrives, dropped as soon as it is known to be bad."""
-
-    def __init__(self) -> None:
-        self._clear()
-
-    def _clear(self) -> None:
-        self._parts: list[str] = []
-        self._size = self.first_line = self.broken_on = self._indent = 0
-        self._fault: str | None = None
-
-    def add(self, piece: Line, text: str) -> None:
-        if not self.first_line:
-            if not text.strip():
-                return
-            self.first_line, self._indent = piece.number, piece.text.find("{", 0, 100)
-        self._size += len(text)
-        self._fault = too_long() if self._size > MAX_ROW_CHARACTERS else self._fault or piece.fault
-        if not self._fault:
-            self._parts.append(text)
-
-    def is_given_up_at(self, piece: Line) -> bool:
-        """After a lost quote the brackets mean nothing, so the layout says where rows start."""
-        if not 0 < self.broken_on < piece.number:
-            return False
-        start = piece.text[: self._indent + 1].lstrip()
-        return start == "{" or start.rstrip() == "]"
-
-    def take(self) -> Iterator[Line]:
-        if self.first_line:
-            yield Line(self.first_line, "".join(self._parts), self._fault)
-        self._clear()
+def _whole_table(row: Json) -> str | None:
+    """Which of the forms of pandas' `to_json` a row is, if it is not one of its records."""
+    if not (isinstance(row, Mapping) and row):
+        return None
+    if set(row) in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
+        return "with its header apart"
+    keys = [list(member) if isinstance(member, Mapping) else [] for member in row.values()]
+    if not all(each and each == keys[0] for each in keys):
+        return None
+    if all(map(str.isdigit, row)):
+        return "by its index"
+    return "by columns" if len(keys) > 1 and all(map(str.isdigit, keys[0])) else None

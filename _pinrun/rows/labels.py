@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
-from _pinrun.rows.cells import is_missing, number_in, plain
+from _pinrun.rows.cells import ClassName, is_missing, number_in, plain, unescape_formula
 
 # How GLUE and Hugging Face's data sets say that a test row's label is withheld.
 _WITHHELD = -1
@@ -21,8 +21,10 @@ def option_label(label: object, positions: Mapping[str, int]) -> int | None:
     label = plain(label)
     if label is None:
         return None
+    if isinstance(label, ClassName) and _is_only_coded(label, positions):
+        return positions[str(label.code)]
     number = number_in(label)
-    for spelling in (str(label), str(label if number is None else number)):
+    for spelling in (str(label), unescape_formula(str(label if number is None else number))):
         if spelling in positions:
             return positions[spelling]
     folded = str(label).strip().casefold()
@@ -34,6 +36,13 @@ def option_label(label: object, positions: Mapping[str, int]) -> int | None:
     raise InputError(
         f"the label {short_repr(label)} is unknown; {suggestion(str(label), positions)}"
     )
+
+
+def _is_only_coded(label: ClassName, positions: Mapping[str, int]) -> bool:
+    """Whether none of its column's names is an option and every code is, as in MRPC."""
+    codes = map(str, range(len(label.names)))
+    options = set(map(str.casefold, positions))
+    return options.issuperset(codes) and options.isdisjoint(map(str.casefold, label.names))
 
 
 def binary_label(label: object) -> int | None:

@@ -1,13 +1,15 @@
 """Running a package's "records in, rows out" function on Ray Data actors."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import attrs
 
 from _pinrun.checks import require_float, require_int, short_repr
 from _pinrun.errors import InputError, InputTypeError, needs_extra
-from _pinrun.rows.frames import arrow_record, arrow_rows, has_struct
+from _pinrun.rows.frames import arrow_rows, has_struct
+from _pinrun.rows.json_rows import line_record
+from _pinrun.rows.saving import storable
 from _pinrun.rows.schema import Record, Schema
 from _pinrun.rows.text_files import Line
 from _pinrun.strict_json import Json, dump_json
@@ -73,13 +75,13 @@ class Worker(Generic[_Model]):
 
 def _from_lines(lines: Sequence[str], schema: Schema) -> list[Record]:
     return [
-        schema.parse(Line(index + 1, text.lstrip("\ufeff")), index, "JSON Lines")
+        line_record(Line(index + 1, text.lstrip("\ufeff")), index, "JSON Lines", schema)
         for index, text in enumerate(lines)
     ]
 
 
 def _id_text(record: Record) -> str | None:
-    value = record.fields.get("id", cast(Json, record.cells.get("id")))
+    value = storable(record.fields.get("id", record.cells.get("id")))
     return value if value is None or isinstance(value, str) else dump_json(value)
 
 
@@ -97,4 +99,4 @@ def _from_columns(batch: Any, schema: Schema) -> list[Record]:
         if field.name not in used.column_names and "string" in str(field.type).partition("<")[0]:
             used = used.append_column(field, batch[field.name])
     rows = enumerate(arrow_rows(used))
-    return [arrow_record(row, index, "the dataset", schema) for index, row in rows]
+    return [schema.record(row, index, "the dataset", tabular=True) for index, row in rows]

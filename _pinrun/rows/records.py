@@ -2,24 +2,23 @@
 
 import io
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypedDict
 
-from _pinrun.checks import StrPath, fold, require_choice, short_repr, suggestion
+from _pinrun.checks import StrPath, require_choice, require_text, short_repr
 from _pinrun.errors import InputError, InputTypeError
+from _pinrun.rows.class_labels import class_names, with_names
 from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
-from _pinrun.rows.json_rows import split_json
+from _pinrun.rows.json_rows import document_records, line_record, starts_document
+from _pinrun.rows.schema import Header
 from _pinrun.rows.schema import Record as Record
 from _pinrun.rows.schema import Schema as Schema
-from _pinrun.rows.schema import how_to_map
 from _pinrun.rows.sources import is_regular
-from _pinrun.rows.table_records import table_records
-from _pinrun.rows.tables import DELIMITERS, QUOTINGS, Quoting, TableText, split_cells, width_of
-from _pinrun.rows.text_files import Line, scan, source_name, whole_lines
-
-MAX_LINES_BEFORE_HEADER = 50
+from _pinrun.rows.table_records import MAX_ROWS_BEFORE_HEADER, no_header, table_records
+from _pinrun.rows.tables import DELIMITERS, QUOTINGS, Quoting, split_line, split_rows
+from _pinrun.rows.text_files import Line, TextFile, open_text, require_encoding
+from _pinrun.rows.workbooks import is_workbook, workbook_records
 
 
 class Frame(Protocol):
@@ -35,8 +34,22 @@ class Frame(Protocol):
 Table: TypeAlias = StrPath | Frame | Iterable[Mapping[str, object]]
 
 
+class TableOptions(TypedDict, total=False):
+    """How a file is read: what public functions pass on to `read_table`."""
+
+    quoting: Quoting
+    encoding: str | None
+    sheet: str | None
+
+
 def read_table(
-    table: Table, schema: Schema, *, quoting: Quoting = "auto", comments: bool = False
+    table: Table,
+    schema: Schema,
+    *,
+    quoting: Quoting = "auto",
+    encoding: str | None = None,
+    sheet: str | None = None,
+    comments: bool = False,
 ) -> Iterator[Record]:
     """Stream the rows of a file, of standard input for `-`, of a data frame, or of dicts.
 
@@ -44,8 +57,20 @@ def read_table(
     raised. With `comments`, JSON Lines may have lines that start with `#`.
     """
     require_choice("quoting", quoting, QUOTINGS)
-    if isinstance(table, str | os.PathLike):
-        return _file_records(table, schema, quoting, comments)
+    require_encoding(encoding)
+    path = table if isinstance(table, str | os.PathLike) else None
+    if path is not None and is_workbook(path):
+        _refuse_option("encoding", encoding, "a text file")
+        return workbook_records(
+            path, schema, None if sheet is None else require_text("sheet", sheet)
+        )
+    if path is None or os.path.exists(path) or path == "-":  # noqa: PTH110  # this one never raises
+        _refuse_option("sheet", sheet, "a workbook")
+    if path is not None and not is_arrow_file(path):
+        return _text_records(path, schema, quoting, encoding, comments)
+    _refuse_option("encoding", encoding, "a text file")
+    if path is not None:
+        return arrow_file_records(path, schema)
     if (frame := as_frame(table)) is not None:
         return frame_records(frame, schema)
     if isinstance(table, Mapping | bytes | io.IOBase) or not isinstance(table, Iterable):
@@ -53,7 +78,11 @@ def read_table(
             "the table must be a path, a data frame or an iterable of rows, each a dict, "
             f"not {short_repr(table)}"
         )
-    return (schema.record(row, index, f"row {index}") for index, row in enumerate(table))
+    rows: Iterable[object] = table
+    if hasattr(features := getattr(table, "features", None), "arrow_schema"):  # of `datasets`
+        names = class_names(features.arrow_schema)
+        rows = (with_names(row, names) for row in table)
+    return (schema.record(row, index, f"row {index}") for index, row in enumerate(rows))
 
 
 def known_length(table: object) -> int | None:
@@ -61,89 +90,61 @@ def known_length(table: object) -> int | None:
     return len(table) if isinstance(table, Sized) and not isinstance(table, str) else None
 
 
-def _file_records(
-    source: StrPath, schema: Schema, quoting: Quoting, comments: bool
+def _refuse_option(name: str, value: object, kind: str) -> None:
+    if value is not None:
+        raise InputError(f"--{name} (or {name}=) is for {kind}, and this table is not one")
+
+
+def _text_records(
+    source: StrPath, schema: Schema, quoting: Quoting, encoding: str | None, comments: bool
 ) -> Iterator[Record]:
-    name = source_name(source)
-    if is_arrow_file(source):
-        yield from arrow_file_records(source, schema)
-        return
-    pieces = scan(source)
-    seen: list[Line] = []
-    # The first line that only one form can hold decides. What is above it is a title or a bad row.
-    for piece in pieces:
-        start = piece.text.strip()
-        if not start or (comments and start.startswith("#")):
-            continue
-        seen.append(piece)
-        if len(seen) == 1 and (start == "{" or re.match(r'\[\s*([][{"]|\d+\s*,|$)', start)):
-            if not _is_a_line_of_its_own(seen, pieces):
-                rows = split_json(chain(seen, pieces), name, array=start != "{")
-                yield from (_json_record(row, i, name, schema) for i, row in enumerate(rows))
+    """The first line that only one format can hold decides. Above it are titles or bad rows."""
+
+    def has_content(line: Line) -> bool:
+        return bool(start := line.text.lstrip()) and not (comments and start.startswith("#"))
+
+    with open_text(source, encoding) as file:
+        lines, name = iter(file), file.name
+        seen: list[Line] = []
+        for line in filter(has_content, lines):
+            if not seen and starts_document(line.text):
+                yield from document_records(line, file, schema)
                 return
-        elif delimiter := _header_delimiter(piece, schema, quoting):
-            lines = whole_lines(chain([piece], pieces))
-            text = TableText(lines, delimiter, name, quoting, look_ahead=is_regular(source))
-            yield from table_records(text, delimiter, name, schema)
-            return
-        elif not start.startswith("{"):
-            if len(seen) > MAX_LINES_BEFORE_HEADER or piece.is_cut:
+            seen.append(line)
+            if line.text.lstrip().startswith("{"):
+                for row in chain(seen, filter(has_content, lines)):
+                    yield line_record(row, row.number - 1, f"{name}, line {row.number}", schema)
+                return
+            if header := _header(line, file, schema):
+                if quoting == "auto" and header.encoding != "utf-8":
+                    quoting = "csv"  # UTF-16 is Excel's "Unicode text"
+                text = chain([line], lines)
+                rows = split_rows(
+                    text, header.delimiter, name, quoting, look_ahead=is_regular(source)
+                )
+                yield from table_records(rows, header, name, schema)
+                return
+            if len(seen) > MAX_ROWS_BEFORE_HEADER or (line.fault and not line.is_undecodable):
                 break
-            continue
-        for line in whole_lines(chain(seen, pieces)):
-            if line.text.strip() and not (comments and line.text.lstrip().startswith("#")):
-                yield _json_record(line, line.number - 1, name, schema)
-        return
+    if bad := next((line for line in seen if line.fault), None):
+        raise InputError(f"{name}, line {bad.number}: {bad.fault}")
     if seen:
-        raise _no_header(name, seen, schema)
-
-
-def _no_header(name: str, seen: Sequence[Line], schema: Schema) -> InputError:
-    wanted = schema.wanted()
-    problem = f"{name} is neither JSON nor a table with a header that names "
-    problem += " and ".join(map(repr, wanted))
-    if seen[0].fault:
-        return InputError(f"{problem} (line {seen[0].number}: {seen[0].fault})")
-    if schema.is_header(word.strip('"') for word in seen[0].text.split()):
-        return InputError(
-            f"{problem} (line {seen[0].number} is parted by spaces); save it with commas or tabs"
+        splits = (
+            (f"line {line.number}", split_line(line.text, delimiter))
+            for line in seen[:5]
+            for delimiter in DELIMITERS
         )
-    splits = (
-        (line, split_cells(line.text[:10_000], delimiter) or [])
-        for line in seen[:5]
-        for delimiter in DELIMITERS
-    )
-    line, cells = max(splits, key=lambda split: width_of(split[1]))
-    titles = [cell.text[:40] for cell in cells[:20]]
-    absent = [field for field in schema.required if field not in schema.find(titles)]
-    lacking = [header for header in wanted if fold(header) not in map(fold, titles)]
-    if absent and absent[0] in wanted:
-        advice = how_to_map(absent[0])
-    else:
-        advice = suggestion(lacking[0], titles) if lacking else "check its quotes"
-    return InputError(f"{problem} (line {line.number} has {titles}); {advice}")
+        raise no_header(f"{name} is neither JSON nor a table with", splits, schema)
 
 
-def _is_a_line_of_its_own(seen: list[Line], pieces: Iterator[Line]) -> bool:
-    """Tell JSON Lines whose first row is wrongly an array from a file that is one array."""
-    if seen[0].is_cut or not seen[0].text.rstrip().endswith("]"):
-        return False
-    following = next((piece for piece in pieces if piece.text.strip()), None)
-    if following:
-        seen.append(following)
-    return following is not None and following.text.lstrip().startswith(("{", "["))
-
-
-def _json_record(row: Line, index: int, name: str, schema: Schema) -> Record:
-    return schema.parse(row, index, f"{name}, line {row.number}")
-
-
-def _header_delimiter(line: Line, schema: Schema, quoting: Quoting) -> str | None:
-    if line.is_cut or line.text.lstrip().startswith("{"):
+def _header(line: Line, file: TextFile, schema: Schema) -> Header | None:
+    """If the line names the fields. Its delimiter is the one that cuts it into the most cells."""
+    splits = {delimiter: split_line(line.text, delimiter) for delimiter in DELIMITERS}
+    if not (fitting := [key for key, cells in splits.items() if schema.is_header(cells)]):
         return None
-    splits = {
-        delimiter: split_cells(line.text, delimiter, quotes=quoting != "none") or []
-        for delimiter in DELIMITERS
-    }
-    fitting = [key for key, cells in splits.items() if schema.is_header(c.text for c in cells)]
-    return max(fitting, key=lambda delimiter: len(splits[delimiter]), default=None)
+    return Header(
+        delimiter=max(fitting, key=lambda key: len(splits[key])),
+        encoding=file.encoding if file.encoding.startswith("utf-16-") else "utf-8",
+        # A code page comes back as UTF-8, which Excel recognises only by the mark.
+        has_mark=file.has_mark or not file.encoding.startswith("utf-8"),
+    )

@@ -9,19 +9,26 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import attrs
+
 from _pinrun.checks import StrPath
 from _pinrun.errors import InputError, needs_extra
 from _pinrun.rows.batches import batches
-from _pinrun.rows.cells import plain
+from _pinrun.rows.cells import BadCell, escape_formula, plain
 from _pinrun.rows.frames import arrow_type, is_arrow_file, open_arrow_file
 from _pinrun.rows.results import Row
+from _pinrun.rows.schema import Header
 from _pinrun.strict_json import Json, dump_json
 
 Rows = Callable[[], Iterator[Row]]
 
-_DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_SUFFIXES = (*_DELIMITERS, ".jsonl", ".ndjson", ".json", ".parquet")
+_DELIMITED = (".csv", ".tsv", ".txt")
+_SUFFIXES = (*_DELIMITED, ".jsonl", ".ndjson", ".json", ".parquet")
 _GROUP_ROWS = 16_384
+
+
+class _LongInteger(int):
+    """One that an int64 holds, and a float would round."""
 
 
 class TableFile:
@@ -42,9 +49,12 @@ class TableFile:
         self._source = source
         self.needs_cells = not (self._suffix == ".parquet" and is_arrow_file(source))
 
-    def save(self, rows: Rows, file: BinaryIO, *, new: Mapping[str, type]) -> None:
-        if self._suffix in _DELIMITERS:
-            _save_delimited(rows, file, new, _DELIMITERS[self._suffix])
+    def save(
+        self, rows: Rows, file: BinaryIO, *, new: Mapping[str, type], header: Header | None = None
+    ) -> None:
+        """`new` has the type of each added column, and `header` is the source's own."""
+        if self._suffix in _DELIMITED:
+            _save_delimited(rows, file, new, self._dialect(header))
         elif self._suffix == ".json":
             file.write(b"[")
             for index, row in enumerate(rows()):
@@ -57,12 +67,23 @@ class TableFile:
         else:
             _extend_parquet(self._source, rows(), file, new)
 
+    def _dialect(self, header: Header | None) -> Header:
+        """Text comes back as it was saved, unless it is to change between CSV and TSV."""
+        if header is None or header.sheet is not None:
+            # Whoever has a workbook has Excel, which recognises UTF-8 only by the mark.
+            header = Header(has_mark=header is not None)
+        if self._suffix == ".tsv":
+            return attrs.evolve(header, delimiter="\t")
+        if header.delimiter == "\t" and Path(self._source).suffix.lower() in (".tsv", ".tab"):
+            return attrs.evolve(header, delimiter=",")
+        return header
+
 
 def storable(value: object) -> Json:
     """A user's cell as JSON can hold it. Bytes become Base64, and other strangers their text."""
     match value := plain(value):
-        case str():
-            return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        case str() | BadCell():
+            return str(value).encode(errors="backslashreplace").decode()
         case None | int():
             return value
         case float() if abs(value) != float("inf"):
@@ -81,34 +102,41 @@ def _own_columns(rows: Rows, new: Mapping[str, type]) -> dict[str, set[type]]:
     kinds: defaultdict[str, set[type]] = defaultdict(set)
     for row in rows():
         for name, value in row.items():
-            is_huge = isinstance(value, int) and abs(value) >= 2**63
-            kinds[name].add(object if is_huge else type(value))
+            kinds[name].add(_kind(value))
     return {name: found - {type(None)} for name, found in kinds.items() if name not in new}
+
+
+def _kind(value: Json) -> type:
+    if type(value) is not int or abs(value) <= 2**53:
+        return type(value)
+    return _LongInteger if abs(value) < 2**63 else str
 
 
 def _as_text(value: Json) -> str | None:
     return value if value is None or isinstance(value, str) else dump_json(value)
 
 
-def _save_delimited(rows: Rows, file: BinaryIO, new: Mapping[str, type], delimiter: str) -> None:
+def _save_delimited(rows: Rows, file: BinaryIO, new: Mapping[str, type], dialect: Header) -> None:
     header = [*_own_columns(rows, new), *new]
-    text = io.TextIOWrapper(file, "utf-8", newline="")
+    text = io.TextIOWrapper(file, dialect.encoding, newline="")
     try:
-        writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow(header)
-        writer.writerows([_as_text(row.get(name)) for name in header] for row in rows())
+        text.write("\ufeff" * dialect.has_mark)
+        writer = csv.writer(text, delimiter=dialect.delimiter)
+        writer.writerow(map(escape_formula, header))
+        for row in rows():
+            writer.writerow(escape_formula(_as_text(row.get(name)) or "") for name in header)
     finally:
         text.detach()
 
 
 def _save_parquet(rows: Rows, file: BinaryIO, new: Mapping[str, type]) -> None:
-    """A column that is not all numbers or all booleans is stored as text."""
+    """A column that is not all booleans, or all numbers that one type holds, is stored as text."""
     import pyarrow as pa
     from pyarrow import parquet
 
     def common(kinds: set[type]) -> type:
-        fitting = ({bool}, bool), ({int}, int), ({float}, float), ({int, float}, float)
-        return next((kind for allowed, kind in fitting if kinds == allowed), str)
+        fitting = ({bool}, bool), ({int, _LongInteger}, int), ({int, float}, float)
+        return next((kind for allowed, kind in fitting if kinds and kinds <= allowed), str)
 
     types = {name: common(kinds) for name, kinds in _own_columns(rows, new).items()} | dict(new)
     schema = pa.schema({name: arrow_type(kind) for name, kind in types.items()})

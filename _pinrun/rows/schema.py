@@ -1,6 +1,5 @@
 """Which of a row's columns are which of our fields, and the record that a row becomes."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias, cast
 
@@ -8,14 +7,33 @@ import attrs
 
 from _pinrun.checks import fold, misspelling, require_text, short_repr, suggestion, warn
 from _pinrun.errors import InputError, InputTypeError
-from _pinrun.rows.cells import is_missing, plain
-from _pinrun.rows.text_files import Line
-from _pinrun.strict_json import Json, NonFiniteNumberError, parse_json
+from _pinrun.rows.cells import BadCell, is_missing, plain
+from _pinrun.rows.spelling import as_member, as_text
+from _pinrun.strict_json import Json
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
 _MAX_WARNINGS = 10
-_STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|NaN')
+
+
+@attrs.frozen
+class Header:
+    """The header of a table in a file, and what is needed to write the table back.
+
+    Attributes:
+        line: Its line, or its row in a sheet, from 1.
+        columns: The name of each column, from the first, and no name twice.
+        sheet: The name of its sheet. `None` in delimited text, which has the attributes below.
+        encoding: UTF-8 or UTF-16.
+        has_mark: Whether the text is to start with a byte-order mark.
+    """
+
+    line: int = 0
+    columns: tuple[str, ...] = ()
+    sheet: str | None = None
+    delimiter: str = ","
+    encoding: str = "utf-8"
+    has_mark: bool = False
 
 
 @attrs.frozen
@@ -31,6 +49,7 @@ class Record:
         cells: The whole row as the user has it, under their names.
         unused: The names in `cells` that are no field.
         blank: The fields that it has a place for, and no value.
+        line: Under a `header`, its first line or its row in the sheet, from 1.
     """
 
     index: int
@@ -41,6 +60,8 @@ class Record:
     cells: Mapping[str, object] = attrs.field(factory=dict)
     unused: tuple[str, ...] = ()
     blank: tuple[str, ...] = ()
+    line: int = 0
+    header: Header | None = None
 
 
 class Schema:
@@ -58,6 +79,7 @@ class Schema:
             of their own.
         carry: Whether other columns are expected. If not, each gets a warning, and one that looks
             like a misspelt field is an error.
+        canonical: Whether the cells of `text` get one spelling, whatever kind of table has them.
     """
 
     def __init__(
@@ -70,6 +92,7 @@ class Schema:
         text: Collection[str] = (),
         exact: Collection[str] = (),
         carry: bool = False,
+        canonical: bool = False,
     ) -> None:
         self.required = tuple(required)
         self.text = frozenset(text)
@@ -78,6 +101,7 @@ class Schema:
         self._usual = {name: set(map(fold, others)) for name, others in (usual or {}).items()}
         self._exact = frozenset(exact)
         self._carry = carry
+        self._canonical = canonical
         self.warns_of_unused = not carry
         self._warned: set[tuple[str, str]] = set()
         self._latest: tuple[tuple[str, ...], dict[str, list[str]]] | None = None
@@ -124,39 +148,27 @@ class Schema:
         """The headers that a table must have, for messages."""
         return [header for name in self.required for header in self._columns.get(name, [name])]
 
-    def parse(self, row: Line, index: int, where: str) -> Record:
-        """Check the text of one JSON row."""
-        try:
-            if row.fault:
-                raise InputError(row.fault)
-            try:
-                value = parse_json(row.text, "the row")
-            except NonFiniteNumberError:  # NaN is how `json.dumps` writes pandas' missing values
-                nulled = _STRING_OR_NAN.sub(lambda found: found[1] or "null", row.text)
-                value = parse_json(nulled, "the row")
-            if index == 0 and (form := _whole_table(value)):
-                raise InputError(f"this is a whole table {form}; save it with orient='records'")
-        except InputError as error:
-            return Record(index, where, error=InputError(f"{where}: {error}"))
-        return self.record(value, index, where)
-
     def record(self, row: object, index: int, where: str, *, tabular: bool = False) -> Record:
         """Check one parsed row."""
         if not (isinstance(row, Mapping) and all(isinstance(key, str) for key in row)):
             error = InputError(
                 f"{where}: a row must be a JSON object, whose keys are text, not {short_repr(row)}"
             )
-            return Record(index, where, {}, error, tabular, row if isinstance(row, Mapping) else {})
+            cells = row if isinstance(row, Mapping) else {"unparsed": row}
+            return Record(index, where, {}, error, tabular, cells, tuple(cells))
         fault = None
         try:
             found = self._checked(tuple(row), where)
         except InputError as error:
             found, fault = self.find(row), str(error)
         fields = self._fields(row, found, where, tabular)
+        used = [key for keys in found.values() for key in keys]
+        for key in used:
+            if isinstance(cell := row[key], BadCell):
+                fault = fault or f"{where}: in {short_repr(key)}, {cell.fault}"
         if absent := [name for name in self.required if name not in fields]:
             described = (self._describe(name) for name in absent)
             fault = fault or f"{where}: the row has no {' and no '.join(described)}"
-        used = {key for keys in found.values() for key in keys}
         unused = tuple(key for key in row if key not in used)
         blank = tuple(name for name in found if name not in fields)
         problem = InputError(fault) if fault else None
@@ -169,7 +181,9 @@ class Schema:
         for name, keys in found.items():
             headers = self._columns.get(name, ())
             is_object = len(headers) > 1
-            cells = {key: plain(row[key]) for key in keys}
+            cells = {key: plain(row[key]) for key in keys if not isinstance(row[key], BadCell)}
+            if name in self.text:
+                cells = {key: self._spelt(cell, is_object, tabular) for key, cell in cells.items()}
             filled = {
                 key: value
                 for key, value in cells.items()
@@ -186,6 +200,13 @@ class Schema:
             elif filled:
                 fields[name] = next(iter(filled.values()))
         return cast("dict[str, Json]", fields)  # each field's reader checks its type
+
+    def _spelt(self, cell: object, is_object: bool, tabular: bool) -> object:
+        if is_object:
+            return as_member(cell)
+        # A sheet or a frame holds the sentence "42" as a number.
+        is_number = tabular and isinstance(cell, int | float)
+        return as_text(cell) if self._canonical or is_number else cell
 
     def _is_kept(self, name: str, key: str, value: object, where: str) -> bool:
         if name in self._exact or not is_missing(value):
@@ -243,20 +264,6 @@ class Schema:
         if subject not in self._warned and alike < _MAX_WARNINGS:
             self._warned.add(subject)
             warn(message)
-
-
-def _whole_table(row: Json) -> str | None:
-    """Which of the forms of pandas' `to_json` a row is, if it is not one of its records."""
-    if not (isinstance(row, Mapping) and row):
-        return None
-    if set(row) in ({"columns", "data"}, {"columns", "index", "data"}, {"schema", "data"}):
-        return "with its header apart"
-    keys = [list(member) if isinstance(member, Mapping) else [] for member in row.values()]
-    if not all(each and each == keys[0] for each in keys):
-        return None
-    if all(map(str.isdigit, row)):
-        return "by its index"
-    return "by columns" if len(keys) > 1 and all(map(str.isdigit, keys[0])) else None
 
 
 def how_to_map(field: str) -> str:

@@ -5,12 +5,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from _pinrun.checks import StrPath
+from _pinrun.errors import file_access
 from _pinrun.files.watched import WatchedFile
 
 
 def is_regular(source: StrPath) -> bool:
     """Whether it is a file, which can be read again, and not standard input or a pipe."""
     return source != "-" and os.path.isfile(source)  # noqa: PTH113  # this one never raises
+
+
+def first_bytes(source: StrPath) -> bytes:
+    """The start of a file, which tells its format. Of a pipe, nothing."""
+    if not is_regular(source):
+        return b""
+    with file_access("read", source), Path(source).open("rb") as file:
+        return file.read(8)
 
 
 def is_pipe(source: StrPath) -> bool:

@@ -1,150 +1,125 @@
-"""From the rows of delimited text to records: its headers, and what tools print around it."""
+"""From the rows of a table, delimited text or a sheet, to records."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 import attrs
 
-from _pinrun.checks import fold, short_repr, warn
+from _pinrun.checks import fold, suggestion
 from _pinrun.errors import InputError
-from _pinrun.rows.schema import Record, Schema
-from _pinrun.rows.tables import Cell, TableText, has_width, width_of
+from _pinrun.rows.schema import Header, Record, Schema, how_to_map
+from _pinrun.strict_json import distinct
 
-# As Markdown and the shells of databases draw a table, and count its rows.
-_RULE = re.compile(r"[+:]?---[-+:]*")
-_COUNT = re.compile(r"\(\d+ rows?( affected)?\)")
+MAX_ROWS_BEFORE_HEADER = 50
 
-
-@attrs.define
-class _SpareCell:
-    """Whether the rows have one cell more than their header, as those that R names do.
-
-    An empty last cell could also be a stray delimiter, so the rows around it decide: one as long
-    as the header speaks against, and one whose spare cell is filled speaks for.
-    """
-
-    text: TableText
-    titles: int = 0
-    is_used: bool | None = None
-    has_looked: bool = False
-
-    def see(self, cells: Sequence[Cell], where: str) -> None:
-        if len(cells) == self.titles:
-            self.is_used = False
-        elif self.is_used is None:
-            self.is_used = self._verdict(cells)
-        if self.is_used is None and len(cells) == self.titles + 1 and not self.has_looked:
-            self.has_looked = True
-            verdicts = (self._verdict(row) for row in self.text.ahead())
-            self.is_used = next((each for each in verdicts if each is not None), None)
-            if self.is_used is None and cells[0].text == "1" and not cells[0].is_quoted:
-                warn(
-                    f"{where}: the row's last cell is empty and has no header, so it is dropped; "
-                    "if the first is R's row name, save the table with row.names=FALSE"
-                )
-
-    def _verdict(self, cells: Sequence[Cell]) -> bool | None:
-        if len(cells) == self.titles + 1 and cells[-1].text:
-            return True
-        return False if len(cells) == self.titles and width_of(cells) else None
+_RULE = re.compile(r"[-+:| ,\t]*---[-+:| ,\t]*")  # as Markdown and database shells underline
 
 
-def table_records(text: TableText, delimiter: str, name: str, schema: Schema) -> Iterator[Record]:
-    header: list[str] = []
+class Row(NamedTuple):
+    """A row's cells, its number or that of its first line, and the text that it was cut from."""
+
+    number: int
+    cells: Sequence[object]
+    fault: str | None = None
+    text: str = ""
+
+    def texts(self) -> list[str]:
+        """The cells as names, up to the last that is filled."""
+        texts = ["" if cell is None else str(cell).strip() for cell in self.cells]
+        while texts and not texts[-1]:
+            texts.pop()
+        return texts
+
+
+def table_records(
+    rows: Iterable[Row], header: Header, name: str, schema: Schema
+) -> Iterator[Record]:
+    """The first row is the header. `header` has what is known of the file before that."""
+    unit = "line" if header.sheet is None else "row"
     titles: list[str] = []
     telling: set[str] = set()
-    index = named_width = 0
-    quoted_header = False  # until the row below it is seen
-    spare = _SpareCell(text)
-    for number, cells, fault in text:
-        where, values = f"{name}, line {number}", [cell.text for cell in cells]
-        if not header or (not fault and _is_another_header(values, titles, telling, schema)):
-            text.width = width_of(cells)
-            titles = values[: text.width]
+    index = width = 0
+    for row in rows:
+        where, texts = f"{name}, {unit} {row.number}", row.texts()
+        if not titles or (not row.fault and _is_another_header(texts, titles, telling, schema)):
+            titles, width = texts, len(row.cells)
             found = schema.read_header(titles, where)
-            header = _distinct(titles)
             telling = {fold(title) for field in schema.required for title in found[field]}
-            named_width = 0
-            spare = _SpareCell(text, len(cells))
-            quoted_header = all(cell.is_quoted for cell in cells)
+            header = attrs.evolve(header, line=row.number, columns=tuple(distinct(titles)))
             continue
-        if not fault and _is_no_row(cells, text.width, is_first=index == 0):
+        is_rule = row.number == header.line + 1 and width > 1 and _RULE.fullmatch(row.text.strip())
+        if is_rule or not (texts or row.fault):
             continue
-        if not (fault or named_width):
-            spare.see(cells, where)
-        if quoted_header and not fault and _has_row_name(cells, spare):
-            named_width = len(cells)
-            if values[0] != "1":
-                warn(
-                    f"{where}: {short_repr(values[0])} has no header, and is taken for R's row name"
-                )
-        quoted_header = False
-        if len(cells) == named_width:
-            cells, values = cells[1:], values[1:]
-        is_shifted = spare.is_used and len(cells) == spare.titles + 1
-        if not fault and (is_shifted or not has_width(cells, text.width)):
-            fault = _wrong_width(values, text.width, delimiter, index)
+        values = {
+            column: _unpadded(cell, row.text)
+            for column, cell in zip_longest(header.columns, row.cells[: len(titles)])
+        }
+        fault = row.fault
+        if header.sheet is None and not len(titles) <= len(row.cells) <= width:
+            fault = fault or _wrong_width(row, width, header.delimiter, index)
         if fault:
             record = Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
         else:
-            record = schema.record(
-                dict(zip(header, values, strict=False)), index, where, tabular=True
-            )
-        written = dict.fromkeys(header, "") | {
-            title: cell.written for title, cell in zip(header, cells, strict=False)
-        }
-        yield attrs.evolve(record, cells=written)
+            record = schema.record(values, index, where, tabular=True)
+        yield attrs.evolve(
+            record, cells=_cells(row, len(texts), header), line=row.number, header=header
+        )
         index += 1
 
 
-def _wrong_width(values: Sequence[str], width: int, delimiter: str, index: int) -> str:
-    fault = f"the row has {len(values)} cell{'s' * (len(values) > 1)} and the header {width}"
-    if len(values) > width:
+def _cells(row: Row, filled: int, header: Header) -> dict[str, object]:
+    """All that the user wrote. Cells beyond the header are named by their place."""
+    names: Sequence[str] = header.columns
+    if filled > len(names):
+        names = distinct([*names, *(f"column {n + 1}" for n in range(len(names), filled))])
+    empty = "" if header.sheet is None else None
+    return dict(zip_longest(names, row.cells[: len(names)], fillvalue=empty))
+
+
+def _unpadded(cell: object, text: str) -> object:
+    """Spaces around a cell are padding, unless they are inside its quotes."""
+    if not isinstance(cell, str) or cell == (bare := cell.strip()):
+        return cell
+    return cell if '"{}"'.format(cell.replace('"', '""')) in text else bare
+
+
+def _wrong_width(row: Row, width: int, delimiter: str, index: int) -> str:
+    count = len(row.cells)
+    fault = f"the row has {count} cell{'s' * (count > 1)} and the header {width}"
+    if count > width:
         fault += f"; a cell that holds {delimiter!r} needs quotes around it"
-    if len(values) == width + 1 and values[0] == str(index + 1):
+    if count == width + 1 and row.cells[0] == str(index + 1):
         fault += ", and R's row names need a header, or row.names=FALSE"
     return fault
 
 
-def _is_no_row(cells: Sequence[Cell], width: int, *, is_first: bool) -> bool:
-    """Empty, or decoration. A full row of dashes is that only under the header."""
-    filled = [cell for cell in cells if cell.text]
-    if width > 1 and (is_first or len(cells) < width):
-        return all(
-            not cell.is_quoted and (_RULE.fullmatch(cell.text) or _COUNT.fullmatch(cell.text))
-            for cell in filled
-        )
-    return not filled
-
-
-def _has_row_name(cells: Sequence[Cell], spare: _SpareCell) -> bool:
-    """R's `write.table` quotes all text, and gives its first column, the rows' names, no title."""
-    named = len(cells) == spare.titles + 1 and cells[0].is_quoted
-    # An empty last cell may be a stray delimiter, unless the name is R's own for a first row.
-    return named and (spare.is_used or cells[0].text == "1")
-
-
 def _is_another_header(
-    values: Sequence[str], titles: Sequence[str], telling: set[str], schema: Schema
+    texts: Sequence[str], titles: Sequence[str], telling: set[str], schema: Schema
 ) -> bool:
     """A later header starts a second file, joined to the first. One cell cannot show that."""
-    folded = {fold(value) for value in values if len(value) <= 100}
+    folded = {fold(text) for text in texts if len(text) <= 100}
     if not telling <= folded:
         return False
     is_same = folded | {""} == {"", *map(fold, titles)}
-    return is_same or sum(map(len, schema.find(values).values())) >= 2
+    return is_same or sum(map(len, schema.find(texts).values())) >= 2
 
 
-def _distinct(titles: Sequence[str]) -> list[str]:
-    """Where a title comes again it gets a number, as in pandas, so that no column is lost."""
-    taken, counts = set(titles), dict.fromkeys(titles, 0)
-    names = []
-    for title in titles:
-        name = title
-        while counts[title] and name in taken:
-            name = f"{title}.{counts[title]}"
-            counts[title] += name in taken
-        counts[title] += 1
-        taken.add(name)
-        names.append(name)
-    return names
+def no_header(
+    problem: str, candidates: Iterable[tuple[str, Sequence[str]]], schema: Schema
+) -> InputError:
+    """Of the rows that could have been the header, each with its place, the widest is named."""
+    wanted = schema.wanted()
+    problem += f" a header that names {' and '.join(map(repr, wanted))}"
+    where, texts = max(candidates, key=lambda each: sum(map(bool, each[1])), default=("it", []))
+    titles = [text[:40] for text in texts[:20]]
+    absent = [field for field in schema.required if field not in schema.find(titles)]
+    lacking = [header for header in wanted if fold(header) not in map(fold, titles)]
+    if len(titles) == 1 and schema.is_header(word.strip('"') for word in texts[0].split()):
+        return InputError(f"{problem} ({where} is parted by spaces); save it with commas or tabs")
+    if absent and absent[0] in wanted:
+        advice = how_to_map(absent[0])
+    else:
+        advice = suggestion(lacking[0], titles) if lacking and titles else "check its quotes"
+    return InputError(f"{problem} ({where} has {titles}); {advice}")

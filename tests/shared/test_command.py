@@ -4,7 +4,7 @@ import pytest
 
 from _pinrun import __version__
 from _pinrun.command import Parser, run_command
-from _pinrun.rows.flags import add_table_arguments
+from _pinrun.rows.flags import add_table_arguments, table_options
 
 
 @pytest.fixture
@@ -21,12 +21,10 @@ def test_columns_add_up(parser):
     assert parser.parse_args([]).columns is None
 
 
-def test_the_last_value_of_a_flag_counts(parser, capsys):
-    assert parser.parse_args(["--model", "a", "--model", "a"]).model == "a"
-    assert parser.parse_args(["--model", "b"]).model == "b"
-    assert not capsys.readouterr().err
-    assert parser.parse_args(["--model", "a", "--model=b"]).model == "b"
-    assert capsys.readouterr() == ("", "demo: warning: --model is given again; the last counts\n")
+def test_only_the_options_that_were_given_are_passed_on(parser):
+    assert table_options(parser.parse_args([])) == {}
+    given = parser.parse_args(["--sheet", "March", "--encoding", "cp1250"])
+    assert table_options(given) == {"sheet": "March", "encoding": "cp1250"}
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_agrees_with_the_standard_library_on_valid_json(value):
     ("text", "cause"),
     [
         ('{"a": 1, "b": {"c": 1, "c": 2}}', "'c' appears twice"),
-        ('{"a": NaN}', "'NaN' is not a finite"),
+        ('{"a": NaN}', "row.a is nan, not a finite"),
         ("[-Infinity]", "not a finite"),
         ("1e999", "not a finite"),
         ("9" * 401, "not a finite"),

@@ -15,9 +15,7 @@ from _pinrun.rows import json_rows, tables, text_files
 from _pinrun.rows.records import Schema, read_table
 from tests.support import DATA
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(is not used|Windows-1252|quotes join|read as text)"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not used|quotes span|read as text)")
 
 ROWS = [{"left": 'Où, é; "x"', "right": "two\nlines"}, {"left": "NA", "right": "007"}]
 GOOD = '{"left": "a", "right": "b"}'
@@ -62,17 +60,50 @@ FORMS = {
 def test_files_as_people_saved_them(file):
     wanted = json.loads((DATA / "inputs/pairs-clean.json").read_bytes())
     fields = ["sentence1", "sentence2"]
-    assert outcomes(read_table(file, Schema(fields, text=fields))) == wanted
+    encoding = "windows-1252" if "semicolon" in file.name else None
+    assert outcomes(read_table(file, Schema(fields, text=fields), encoding=encoding)) == wanted
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_encoding_and_line_end(read, form):
-    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]:
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252", "mac_roman"]:
+        named = {} if encoding in ("utf-8", "utf-8-sig", "utf-16") else {"encoding": encoding}
         for end in ["\n", "\r\n", "\r"]:
             data = FORMS[form](ROWS).replace("\n", end).encode(encoding)
             inside = "\n" if "\\n" in FORMS[form](ROWS) else end  # JSON escapes it
             wanted = [ROWS[0] | {"right": f"two{inside}lines"}, ROWS[1]]
-            assert outcomes(read(data)) == outcomes(read(gzip.compress(data))) == wanted
+            assert outcomes(read(data, **named)) == wanted
+            assert outcomes(read(gzip.compress(data), **named)) == wanted
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "indented objects"])
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Przesyłka się", "cp1250"), ("café", "cp1252"), ("遅延", "cp932"), ("a", "utf-16-le")],
+)
+def test_no_encoding_is_guessed(read, form, text, encoding):
+    rows = [{"left": text, "right": "b"}]
+    data = FORMS[form](rows).encode(encoding)
+    with pytest.raises(InputError, match=r"line \d: .*encoding="):
+        raise read(data)[0].error  # in JSON Lines, which only that row spoils
+    assert outcomes(read(data, encoding=encoding)) == rows
+
+
+def test_a_byte_order_mark_outranks_the_option(read):
+    assert outcomes(read(as_table(ROWS).encode("utf-8-sig"), encoding="cp1250")) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"encoding": "ansi?"}, "encoding must be"),
+        ({"encoding": "hex"}, "encoding must be"),
+        ({"sheet": "March"}, "is for a workbook"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(read, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(GOOD, **options)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -102,21 +133,19 @@ def test_any_bytes_give_records_or_an_input_error(read, parts):
         "[draft] pairs\nleft,right\na,b",
         ",left,right\n0,a,b\n",
         '{"Left": "a", " right": "b", "idx": 1}',
-        f"[\n{GOOD},\n]",
     ],
 )
 def test_headers_titles_and_padding(read, text):
     assert outcomes(read(text)) == [{"left": "a", "right": "b"}]
 
 
-@pytest.mark.parametrize("array", [False, True])
 @pytest.mark.parametrize("position", [0, 1])
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
         ('{"left": "a", "left": "c", "right": "b"}', "appears twice"),
         ('{"left": "a", "LEFT": "c", "right": "b"}', "given twice"),
-        ('{"left": Infinity, "right": "b"}', "Infinity"),
+        ('{"left": Infinity, "right": "b"}', "not a finite number"),
         ('{"left": "\\ud800", "right": "b"}', "lone surrogate"),
         ('{"left": "a", "rigth": "b"}', "did you mean 'right'"),
         ('{"left": "a"}', "no 'right'"),
@@ -126,20 +155,58 @@ def test_headers_titles_and_padding(read, text):
         ('{"left": "a", "right": "b}', "not JSON"),
         ('{"left": "a", "right": "5" disk"}', "not JSON"),
         ('{"left": ' + "[" * 2000 + "]" * 2000 + "}", "nested"),
-        ('{"left": "é\udce9", "right": "b"}', "0xE9 is not UTF-8"),
-        ('{"left": "\udcef\udcf0\udce8\udce2", "right": "b"}', "unknown encoding"),
+        ('{"left": "é\udce9", "right": "b"}', "0xE9 is not utf-8"),
+        ('{"left": {"a": 1, "a": 2}, "right": "b"}', "appears twice"),
     ],
     ids=lambda value: ascii(value[:24]),
 )
-def test_a_bad_json_row_costs_only_itself(read, row, cause, position, array):
+def test_a_bad_json_row_costs_only_itself(read, row, cause, position):
     rows = [GOOD, GOOD]
     rows.insert(position, row)
-    text = "[\n" + ",\n".join(rows) + "]" if array else "\n".join(rows)
+    text = "\n".join(rows)
     found = outcomes(read(text.encode(errors="surrogateescape")))
     error = found.pop(position)
     assert cause in error
-    assert f"line {position + 1 + array}:" in error
+    assert f"line {position + 1}:" in error
     assert found == [json.loads(GOOD)] * 2
+
+
+def test_a_bad_row_of_an_array_costs_only_itself(read):
+    good, *errors = outcomes(read(f'[{GOOD}, 7, {{"left": 1e999, "right": 1}}]'))
+    assert good == json.loads(GOOD)
+    assert ["row 1: a row must be" in errors[0], "row 2: the row.left" in errors[1]] == [True] * 2
+
+
+@pytest.mark.parametrize(
+    ("unused", "cells"),
+    [
+        ('"x": "cut \\ud83d"', {"x": "cut \ud83d"}),
+        ('"x": -Infinity', {"x": float("-inf")}),
+        ('"x": 1, "x": 2', {"x": 1, "x.1": 2}),
+        ('"x": {"k": 1, "k": 2}', {"x": {"k": 1, "k.1": 2}}),
+    ],
+)
+def test_a_bad_cell_that_is_not_used_spoils_nothing(read, unused, cells):
+    for text in (row := f"{GOOD[:-1]}, {unused}}}", f"[{row}]"):
+        (record,) = read(text)
+        assert (record.error, record.cells) == (None, json.loads(GOOD) | cells)
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("left,right\nLate, very late,a@b\n", ["Late", " very late", "a@b"]),
+        ("left,right\nLate, very late,\n", ["Late", " very late"]),
+        ('left,right\n"a,b,c\n', ['"a', "b", "c"]),
+        ("left,right\na\n", ["a", ""]),
+        ('{"left": "a", "right": "b\n', ['{"left": "a", "right": "b']),
+        ('{"left": "\\ud83d", "right": 1}', ["\ud83d", 1]),
+        (f"[1, 2]\n{GOOD}", [[1, 2]]),
+    ],
+)
+def test_a_bad_row_keeps_all_that_was_written(read, text, cells):
+    record = read(text)[0]
+    assert (bool(record.error), list(record.cells.values())) == (True, cells)
 
 
 @pytest.mark.parametrize(
@@ -159,10 +226,10 @@ def test_a_bad_table_row_costs_only_itself(read, row, cause):
     assert rest == [{"left": "c", "right": "d"}, {"left": "e,", "right": '5" disk'}]
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", ["lines", "commas", "tabs"])
 @pytest.mark.parametrize("position", [0, 1])
 def test_a_row_over_the_limit_costs_only_itself(read, monkeypatch, form, position):
-    for module in (text_files, json_rows, tables):
+    for module in (text_files, tables):
         monkeypatch.setattr(module, "MAX_ROW_CHARACTERS", 70)
     rows = [{"left": "\\" * 7, "right": '"' * 7}] * 9
     rows.insert(position, {"left": "x\\" * 200, "right": "b"})
@@ -171,14 +238,17 @@ def test_a_row_over_the_limit_costs_only_itself(read, monkeypatch, form, positio
     assert found == rows[2:] + rows[-1:]
 
 
-def test_a_lost_quote_in_the_last_row_of_an_array(read):
-    good, error = outcomes(read(f'[\n  {GOOD},\n  {{"left": "a}}\n]\n'))
-    assert (good, "line 3:" in error) == (json.loads(GOOD), True)
+def test_an_array_has_a_limit_of_its_own(read, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_ROW_CHARACTERS", 70)
+    assert outcomes(read(json.dumps(ROWS * 9))) == ROWS * 9
+    monkeypatch.setattr(json_rows, "MAX_DOCUMENT_CHARACTERS", 500)
+    with pytest.raises(InputError, match="save it as JSON Lines"):
+        read(json.dumps(ROWS * 9))
 
 
 def test_a_row_that_starts_with_a_quotation_does_not_wait_for_more():
     lines = iter([text_files.Line(1, '"Hello" he said\tb\n'), text_files.Line(2, "a\tb\n")])
-    assert next(iter(tables.TableText(lines, "\t", "rows", "csv", False))).fault
+    assert next(tables.split_rows(lines, "\t", "rows", "csv", look_ahead=False)).fault
     assert next(lines).number == 2
 
 
@@ -190,8 +260,8 @@ def test_a_row_from_python_may_have_any_keys():
     ("content", "cause"),
     [
         ("a,b\n1,2\n", "header that names 'left' and 'right'"),
-        (f"[{GOOD},", "line 1: the array never ends"),
-        (f"[\n{GOOD}\n]\n[", "line 4: there is more after"),
+        (f"[{GOOD},", "not JSON: Expecting value at column 31"),
+        (f"[\n{GOOD}\n]\n[", "not JSON: Expecting value at line 4"),
         ("left,right,Left\n", "given twice"),
         (b"PAR1\x15\x04cut", "damaged Parquet"),
         (gzip.compress(b"PAR1\x15\x04", mtime=0), "only as a plain file"),
@@ -211,13 +281,9 @@ def test_json_lines_are_indexed_by_line_and_may_have_comments(read):
     assert [record.index for record in read(text) if record.error] == [0, 3]
 
 
-def test_nothing_is_ignored_or_guessed_in_silence(read):
-    with pytest.warns(UserWarning) as caught:
-        read("left,right,notes\né,b,c\né,b,c\n".encode("cp1252"))
-    assert [str(warning.message).partition("rows, ")[2] for warning in caught] == [
-        "line 1: the field 'notes' is not used",
-        "line 2: not UTF-8, so read as Windows-1252",
-    ]
+def test_a_column_is_not_ignored_in_silence(read):
+    with pytest.warns(UserWarning, match="line 1: the field 'notes' is not used"):
+        read("left,right,notes\na,b,c\n")
 
 
 def test_standard_input_is_read_row_by_row(monkeypatch):
@@ -234,8 +300,7 @@ def test_standard_input_is_read_row_by_row(monkeypatch):
 
 def test_a_tab_separated_file_without_quoting_keeps_its_rows_and_its_quote_marks(read):
     text = 'left\tright\n"We will,\ta\nRain.\tb\nBy June."\tc\n"Safe."\td\n"No," he said.\te\n'
-    with pytest.warns(UserWarning, match="--quoting"):
-        found = outcomes(read(text))
+    found = outcomes(read(text))
     assert found == list(csv.DictReader(io.StringIO(text), delimiter="\t", quoting=csv.QUOTE_NONE))
 
 

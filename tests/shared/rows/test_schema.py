@@ -6,6 +6,7 @@ import pytest
 from pyarrow import feather, parquet
 
 from _pinrun.errors import InputError
+from _pinrun.rows.json_rows import line_record
 from _pinrun.rows.records import read_table
 from _pinrun.rows.schema import Schema
 from _pinrun.rows.text_files import Line
@@ -38,7 +39,7 @@ def test_text_and_ids_keep_a_mark_and_only_text_is_warned_of():
 
 def test_nan_as_python_writes_it_in_json_is_null():
     text = '{"a": "NaN \\" NaN", "b": NaN, "c": [NaN]}'
-    found = Schema(["a"], ["b", "c"]).parse(Line(1, text), 0, "here")
+    found = line_record(Line(1, text), 0, "here", Schema(["a"], ["b", "c"]))
     assert found.fields == {"a": 'NaN " NaN', "c": [None]}
 
 
@@ -58,7 +59,7 @@ def test_an_object_of_columns_has_the_users_spelling_and_order():
 
 def test_a_whole_table_by_columns_is_not_taken_for_one_row():
     text = pd.DataFrame({"id": [7, 8], "state": ["a", "b"]}).to_json()
-    assert "orient='records'" in str(Schema(["state"]).parse(Line(1, text), 0, "here").error)
+    assert "orient='records'" in str(line_record(Line(1, text), 0, "here", Schema(["state"])).error)
 
 
 def test_usual_names_are_a_last_resort_and_never_a_guess():

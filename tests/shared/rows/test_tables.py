@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from _pinrun.rows import tables
-from _pinrun.rows.tables import TableText
+from _pinrun.rows.tables import split_rows
 from _pinrun.rows.text_files import Line
 
 HEADER = "id\tleft\tright\n"
@@ -19,12 +19,10 @@ BOTH = '2\t"Safe, at last."\tb\n'
 def split(text, delimiter="\t", quoting="auto", look_ahead=True):
     """The rows under the header, each a list of cells or its fault, and the warnings."""
     lines = (Line(number, line) for number, line in enumerate(io.StringIO(text, "\n"), 1))
-    table = TableText(lines, delimiter, "rows", quoting, look_ahead)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        rows = iter(table)
-        table.width = len(next(rows).cells)
-        found = [row.fault or [cell.written for cell in row.cells] for row in rows]
+        _, *rows = split_rows(lines, delimiter, "rows", quoting, look_ahead=look_ahead)
+    found = [row.fault or row.cells for row in rows]
     return found, [str(warning.message) for warning in caught]
 
 
@@ -38,7 +36,8 @@ def as_csv_reads(text, **options):
         (JOINS, False, True),
         (STARTS, False, False),
         (BOTH + STARTS * 2, False, False),
-        (BOTH * 2 + STARTS, False, True),
+        (BOTH * 2 + STARTS, False, False),
+        (BOTH + '3\tHe said "no".\tc\n', False, False),
         (BOTH, True, True),
         (BOTH + '3\t"a 5"" disk"\tc\n', True, False),
         (BOTH + '3\t"a\ttab"\tc\n', True, False),
@@ -76,7 +75,7 @@ def test_a_pipe_is_judged_by_its_rows_so_far():
 
 def test_commas_keep_their_quoting_but_joined_rows_are_named():
     rows, said = split('a,b\n1,"x\n2,y\n3,z"\n', ",")
-    assert (rows, "line 2: quotes join 3 lines" in said[0]) == ([["1", "x\n2,y\n3,z"]], True)
+    assert (rows, "line 2: quotes span 3 lines" in said[0]) == ([["1", "x\n2,y\n3,z"]], True)
 
 
 def test_stray_quotes_that_pair_into_no_row_cost_one_row():
