@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from _pinrun.errors import InputError
-from _pinrun.rows.schema import Record, Schema
+from _pinrun.rows.schema import UNPARSED, Record, Schema
 from _pinrun.rows.text_files import Line, TextFile
 from _pinrun.strict_json import Json, RepeatedKeys, decoding, members, require_json
 
@@ -32,7 +32,7 @@ def line_record(line: Line, index: int, where: str, schema: Schema) -> Record:
         with decoding("the row"):
             row = _DECODER.decode(line.text)
     except InputError as error:
-        cells = {"unparsed": line.text.rstrip("\r\n")}
+        cells = {UNPARSED: line.text.rstrip("\r\n")}
         return Record(index, where, error=InputError(f"{where}: {error}"), cells=cells)
     return _record(row, index, where, schema)
 

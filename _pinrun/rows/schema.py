@@ -13,6 +13,8 @@ from _pinrun.strict_json import Json
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
+UNPARSED = "unparsed"  # the one cell of a row that is not a JSON object
+
 _MAX_WARNINGS = 10
 
 
@@ -154,7 +156,7 @@ class Schema:
             error = InputError(
                 f"{where}: a row must be a JSON object, whose keys are text, not {short_repr(row)}"
             )
-            cells = row if isinstance(row, Mapping) else {"unparsed": row}
+            cells = row if isinstance(row, Mapping) else {UNPARSED: row}
             return Record(index, where, {}, error, tabular, cells, tuple(cells))
         fault = None
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from _pinrun.checks import fold, suggestion
+from _pinrun.checks import fold, misspelling, suggestion
 from _pinrun.errors import InputError
 from _pinrun.rows.schema import Header, Record, Schema, how_to_map
 from _pinrun.strict_json import distinct
@@ -50,18 +50,16 @@ def table_records(
             header = attrs.evolve(header, line=row.number, columns=tuple(distinct(titles)))
             continue
         is_rule = row.number == header.line + 1 and width > 1 and _RULE.fullmatch(row.text.strip())
-        if is_rule or not (texts or row.fault):
+        cells = [_unpadded(cell, row.text) for cell in row.cells]
+        if is_rule or not (row.fault or any(cell not in (None, "") for cell in cells)):
             continue
-        values = {
-            column: _unpadded(cell, row.text)
-            for column, cell in zip_longest(header.columns, row.cells[: len(titles)])
-        }
         fault = row.fault
         if header.sheet is None and not len(titles) <= len(row.cells) <= width:
             fault = fault or _wrong_width(row, width, header.delimiter, index)
         if fault:
             record = Record(index, where, error=InputError(f"{where}: {fault}"), tabular=True)
         else:
+            values = dict(zip_longest(header.columns, cells[: len(titles)]))
             record = schema.record(values, index, where, tabular=True)
         yield attrs.evolve(
             record, cells=_cells(row, len(texts), header), line=row.number, header=header
@@ -109,10 +107,14 @@ def _is_another_header(
 def no_header(
     problem: str, candidates: Iterable[tuple[str, Sequence[str]]], schema: Schema
 ) -> InputError:
-    """Of the rows that could have been the header, each with its place, the widest is named."""
+    """Of the rows that could have been the header, each with its place, the likeliest is named."""
     wanted = schema.wanted()
+
+    def likeness(texts: Sequence[str]) -> tuple[int, int]:
+        return sum(bool(misspelling(name, texts)) for name in wanted), sum(map(bool, texts))
+
     problem += f" a header that names {' and '.join(map(repr, wanted))}"
-    where, texts = max(candidates, key=lambda each: sum(map(bool, each[1])), default=("it", []))
+    where, texts = max(candidates, key=lambda each: likeness(each[1]), default=("it", []))
     titles = [text[:40] for text in texts[:20]]
     absent = [field for field in schema.required if field not in schema.find(titles)]
     lacking = [header for header in wanted if fold(header) not in map(fold, titles)]

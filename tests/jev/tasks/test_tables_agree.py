@@ -11,7 +11,7 @@ from jevstyle.testing import scripted
     [
         ("#,body,late\n1,One,yes\n#2,# Two,no\n", "body", ["One", "# Two"]),
         ("# of it\tlate\nOne\tyes\n", "# of it", ["One"]),
-        ("a;b;late\n1;;yes\n;007;no\n", ["a", "b"], ['{"a": "1"}', '{"b": "007"}']),
+        ("a;b;late\n1;;yes\n;007;no\n", ["a", "b"], ['{"a": 1}', '{"b": "007"}']),
         ('{"a": 1, "b": null, "late": true}\n', ["b", "a"], ['{"a": 1}']),
     ],
 )

@@ -260,7 +260,7 @@ def test_a_row_from_python_may_have_any_keys():
     ("content", "cause"),
     [
         ("a,b\n1,2\n", "header that names 'left' and 'right'"),
-        (f"[{GOOD},", "not JSON: Expecting value at column 31"),
+        (f"[{GOOD},", "not JSON: Expecting value at column 30"),
         (f"[\n{GOOD}\n]\n[", "not JSON: Expecting value at line 4"),
         ("left,right,Left\n", "given twice"),
         (b"PAR1\x15\x04cut", "damaged Parquet"),
