@@ -124,7 +124,11 @@ def dna(device: str) -> Iterator[Check]:
         model, table = load_model(folder / "ctrl_dna.bin", folder / "codons.u8", engine)
         with closing(table):
             logits = [
-                (name, model.step(model.blank, case["ids"], None)[1].tolist(), case["last_logits"])
+                (
+                    name,
+                    model.step(model.initial_state, case["ids"], None)[1].tolist(),
+                    case["last_logits"],
+                )
                 for name, case in cases.items()
             ]
         with DnaRuntime.from_directory(folder, device=device) as runtime:

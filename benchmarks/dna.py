@@ -78,7 +78,7 @@ def load(folder: Path, dtype: str) -> DiskChat:
 
 
 def decode(model: DiskChat, count: int) -> None:
-    state, token = model.blank, 1
+    state, token = model.initial_state, 1
     for _ in range(count):
         state, logits = model.step(state, [token], 1)
         token = int(logits.argmax())
@@ -112,7 +112,10 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
             rounds=5,
         )
         prompting = race(
-            {f"pinrun {dtype}": partial(m.step, m.blank, ids, 1) for dtype, m in models.items()}
+            {
+                f"pinrun {dtype}": partial(m.step, m.initial_state, ids, 1)
+                for dtype, m in models.items()
+            }
             | {name: partial(peer.prompt, ids[:PEER_PROMPT]) for name, peer in peers.items()}
             | {LIMIT: multiplying.run},
         )
@@ -206,9 +209,9 @@ def loading(report: Report, arguments: argparse.Namespace) -> None:
 def prompt_cost(folder: Path, tokens: int) -> tuple[float, float]:
     model, ids = load(folder, "float32"), random_ids(tokens)
     with watch_memory() as memory:
-        model.step(model.blank, ids[:PROMPT], 1)
+        model.step(model.initial_state, ids[:PROMPT], 1)
         start = time.perf_counter()
-        model.step(model.blank, ids, 1)
+        model.step(model.initial_state, ids, 1)
         return time.perf_counter() - start, memory.growth
 
 

@@ -44,7 +44,7 @@ def agreement(
     same, gaps = [], []
     for seed, prompt in enumerate(prompts):
         text = list(Decoder(exact, Sampling(temperature=1, seed=seed)).tokens(prompt, 64))
-        exact_state, reduced_state = exact.blank, reduced.blank
+        exact_state, reduced_state = exact.initial_state, reduced.initial_state
         for ids in [prompt, *([token] for token in text[:-1])]:
             exact_state, wanted = exact.step(exact_state, ids, None)
             reduced_state, found = reduced.step(reduced_state, ids, None)

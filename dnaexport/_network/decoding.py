@@ -26,7 +26,7 @@ class LanguageModel(Protocol):
     def step(self, state: State, ids: Sequence[int], count: int | None) -> tuple[State, Scores]: ...
 
 
-def initial_state(dimensions: Dimensions) -> State:
+def zero_state(dimensions: Dimensions) -> State:
     return np.zeros((dimensions.layers, dimensions.width), np.float32)
 
 
@@ -39,7 +39,7 @@ class Decoder:
         self.reset()
 
     def reset(self) -> None:
-        self.restore(DecoderState(initial_state(self._model.dimensions), (), None))
+        self.restore(DecoderState(zero_state(self._model.dimensions), (), None))
 
     def snapshot(self) -> DecoderState:
         rng_state = None if self.sampling.seed is None else self._rng.getstate()[1]

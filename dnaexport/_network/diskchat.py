@@ -8,7 +8,7 @@ from torch import Tensor
 
 from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
 from dnaexport._network.builder import ModuleBuilder
-from dnaexport._network.decoding import initial_state
+from dnaexport._network.decoding import zero_state
 from dnaexport._network.lm_head import require_finite
 from dnaexport._network.memory import CodonMemory, Int8Memory, Table
 from dnaexport._pure.decoder_state import State
@@ -22,11 +22,11 @@ PREFILL_CHUNK = 512
 
 def _layer(build: ModuleBuilder, name: str) -> RecurrentLayer:
     return RecurrentLayer(
-        norm1=build.norm(f"{name}.n1"),
-        project=build.linear(f"{name}.proj"),
+        n1=build.norm(f"{name}.n1"),
+        proj=build.linear(f"{name}.proj"),
         decay=build.tensor(f"{name}.decay").float(),
-        out=build.linear(f"{name}.o"),
-        norm2=build.norm(f"{name}.n2"),
+        o=build.linear(f"{name}.o"),
+        n2=build.norm(f"{name}.n2"),
         up=build.gated(f"{name}.up"),
         down=build.linear(f"{name}.down"),
     )
@@ -47,7 +47,7 @@ class DiskChat:
     ) -> None:
         self.dimensions: Dimensions = dimensions
         self.engine = build.engine
-        self.blank = initial_state(dimensions)
+        self.initial_state = zero_state(dimensions)
         float32 = build.float32()
         with self.engine.running():
             layers = [_layer(build, f"blocks.{index}") for index in range(dimensions.layers)]

@@ -28,7 +28,7 @@ def differences(model: DiskChat, prompt: Sequence[int], tokens: Sequence[int]) -
 def _differences(
     model: DiskChat, prompt: Sequence[int], tokens: Sequence[int]
 ) -> Iterator[Difference]:
-    _, outputs = model.forward(model.blank, [*prompt, *tokens[:-1]], last=len(tokens))
+    _, outputs = model.forward(model.initial_state, [*prompt, *tokens[:-1]], last=len(tokens))
     rows = torch.split(outputs, 1)
     scores = [model.key_scores(x) for x in rows]
     features = [

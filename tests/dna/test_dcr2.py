@@ -77,7 +77,7 @@ def test_logits_against_the_twin(tmp_path, engine_kind, dtype, atol):
     table = np.random.default_rng(0).integers(-128, 128, (5 * 77, 96), np.int8)
     table.tofile(tmp_path / "t")
     model, _ = load_model(tmp_path / "c", tmp_path / "t", engine_for("cpu", dtype), scale=0.02)
-    twin, past, gaps = Twin(state | {"mem": torch.from_numpy(table)}, 0.02), model.blank, []
+    twin, past, gaps = Twin(state | {"mem": torch.from_numpy(table)}, 0.02), model.initial_state, []
     for ids in [list(range(9)), *([token] for token in range(20))]:
         past, logits = model.step(past, ids, None)
         gaps.append(abs(logits - twin.feed(ids)).max())

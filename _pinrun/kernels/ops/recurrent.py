@@ -15,26 +15,30 @@ from _pinrun.kernels.ops.norm import Norm
 
 @attrs.frozen(eq=False)
 class RecurrentLayer:
-    """`up` is a gated layer, and the other three are plain. A state is one row."""
+    """A gated linear recurrence and a SwiGLU MLP, under the checkpoint's names.
 
-    norm1: Norm
-    project: Linear
+    `up` includes the gate: it gives `v * silu(w)`.
+    """
+
+    n1: Norm
+    proj: Linear
     decay: Tensor
-    out: Linear
-    norm2: Norm
+    o: Linear
+    n2: Norm
     up: Linear
     down: Linear
 
     def __call__(self, x: Tensor, state: Tensor, keep: int) -> tuple[Tensor, Tensor]:
         """The outputs of the last `keep` tokens, and the state after the last."""
-        candidate, update, read, forget = self.project(self.norm1(x)).float().chunk(4, 1)
-        states = blend(torch.sigmoid(forget + self.decay), torch.tanh(candidate), state)
-        gated = read[-keep:].sigmoid() * states[-keep:] * update[-keep:].sigmoid()
-        x = self.out(gated, plus=x[-keep:])
-        return self.down(self.up(self.norm2(x)), plus=x), states[-1].clone()
+        candidate, update, read, forget = self.proj(self.n1(x)).float().chunk(4, 1)
+        states = recurrence(torch.sigmoid(forget + self.decay), torch.tanh(candidate), state)
+        x, read, states, update = x[-keep:], read[-keep:], states[-keep:], update[-keep:]
+        x = x + self.o(read.sigmoid() * states * update.sigmoid())
+        x = x + self.down(self.up(self.n2(x)))
+        return x, states[-1].clone()
 
 
-def blend(forget: Tensor, candidates: Tensor, state: Tensor) -> Tensor:
+def recurrence(forget: Tensor, candidates: Tensor, state: Tensor) -> Tensor:
     """The state after each token: `forget * state + (1 - forget) * candidate`."""
     states = (1 - forget) * candidates
     states[0].addcmul_(forget[0], state)
@@ -82,15 +86,15 @@ class RecurrentStack:
 
 
 def _linears(layer: RecurrentLayer) -> tuple[Linear, ...]:
-    return layer.project, layer.out, layer.up, layer.down
+    return layer.proj, layer.o, layer.up, layer.down
 
 
 def _fields(layer: RecurrentLayer, width: int) -> Iterator[Field]:
     """The C struct `Layer`, once the sizes of its parts fit each other."""
-    project, out, up, down = (part for part in _linears(layer) if isinstance(part, NativeLinear))
-    sizes = [(part.inputs, part.outputs) for part in (project, out, up, down)]
+    proj, o, up, down = (part for part in _linears(layer) if isinstance(part, NativeLinear))
+    sizes = [(part.inputs, part.outputs) for part in (proj, o, up, down)]
     if sizes != [(width, 4 * width), (width, width), (width, up.outputs), (up.outputs, width)]:
         raise ValueError(f"matrices of sizes {sizes} do not make a layer of width {width}")
-    for part in (project.with_norm(layer.norm1), out, up.with_norm(layer.norm2), down):
+    for part in (proj.with_norm(layer.n1), o, up.with_norm(layer.n2), down):
         yield part.matrix
     yield checked(layer.decay, width)

@@ -36,10 +36,10 @@ def written(folder, *dimensions):
 def test_logits_keys_and_tokens_are_the_c_runtimes(exported, engine_kind):
     model, runtime = load(exported), DnaRuntime.from_directory(exported)
     for case in CASES:
-        _, logits = model.step(model.blank, case["ids"], None)
+        _, logits = model.step(model.initial_state, case["ids"], None)
         np.testing.assert_allclose(logits, case["last_logits"], rtol=0, atol=TOLERANCE)
         _, outputs = model.forward(
-            model.blank, case["ids"] + case["tokens"], len(case["tokens"]) + 1
+            model.initial_state, case["ids"] + case["tokens"], len(case["tokens"]) + 1
         )
         routes = [route(*model.key_scores(x)) for x in outputs.split(1)]
         assert [list(r.rows) for r in routes[: len(case["step_keys"])]] == case["step_keys"]
@@ -54,7 +54,7 @@ def test_logits_keys_and_tokens_are_the_c_runtimes(exported, engine_kind):
 def test_other_shapes_against_the_twin(tmp_path, engine_kind, monkeypatch, dimensions):
     monkeypatch.setattr(diskchat, "PREFILL_CHUNK", 16)
     twin, model = Twin(written(tmp_path, *dimensions)), load(tmp_path)
-    state, rng = model.blank, np.random.default_rng(0)
+    state, rng = model.initial_state, np.random.default_rng(0)
     for length in (1, 2, 15, 16, 17, 1, 37):
         ids = rng.integers(dimensions[0], size=length).tolist()
         state, logits = model.step(state, ids, None)
@@ -65,11 +65,11 @@ def test_other_shapes_against_the_twin(tmp_path, engine_kind, monkeypatch, dimen
 def test_the_last_outputs_span_chunks(exported, monkeypatch, last):
     model, ids = load(exported), list(range(40))
     one_by_one = torch.cat(
-        [model.forward(model.blank, ids[: n + 1])[1] for n in range(40 - last, 40)]
+        [model.forward(model.initial_state, ids[: n + 1])[1] for n in range(40 - last, 40)]
     )
     monkeypatch.setattr(diskchat, "PREFILL_CHUNK", 16)
     torch.testing.assert_close(
-        model.forward(model.blank, ids, last)[1], one_by_one, atol=1e-4, rtol=0
+        model.forward(model.initial_state, ids, last)[1], one_by_one, atol=1e-4, rtol=0
     )
 
 
@@ -115,7 +115,7 @@ def test_the_hosts_settings_do_not_matter(tmp_path, engine_kind, setting):
     with HOST_SETTINGS[setting]():
         report = DnaExporter.from_checkpoint(CHECKPOINT).export(tmp_path, tokenizer=TOKENIZER)
         model = load(tmp_path)
-        _, logits = model.step(model.blank, case["ids"], None)
+        _, logits = model.step(model.initial_state, case["ids"], None)
     assert list(report.sample.tokens) == case["tokens"]
     np.testing.assert_allclose(logits, case["last_logits"], rtol=0, atol=TOLERANCE)
 
@@ -125,5 +125,5 @@ def test_an_accelerator_meets_few_shapes(exported, monkeypatch):
     model, _ = load_model(*files, make_engine("accelerator"))
     monkeypatch.setattr(model, "blocks", lambda x, state, _: rows.add(len(x)) or (x[-1:], state))
     for length in range(1, 1100, 13):
-        model.forward(model.blank, [5] * length)
+        model.forward(model.initial_state, [5] * length)
     assert rows == {2**power for power in range(10)}

@@ -1,4 +1,4 @@
-"""The recurrent stack and the unpacked products, in every form, against plain float64."""
+"""The recurrent stack and the unpacked matmuls, in every form, against plain float64."""
 
 import attrs
 import numpy as np
@@ -120,7 +120,7 @@ def test_sizes_that_do_not_fit_never_reach_a_kernel():
     layer = built(engine, *random_layer(draw, 8, 5))
     stack = RecurrentStack(engine, [layer])
     for mistake in [
-        lambda: RecurrentStack(engine, [attrs.evolve(layer, down=layer.out)]),
+        lambda: RecurrentStack(engine, [attrs.evolve(layer, down=layer.o)]),
         lambda: stack(draw(2, 9), draw(1, 8), 1),
         lambda: stack(draw(2, 8), draw(2, 8), 1),
         lambda: stack(draw(2, 8), draw(1, 8), 3),
