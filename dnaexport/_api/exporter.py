@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_path, warn
+from _pinrun.checks import StrPath, require_bool, require_choice, require_path
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact, read_document, require_digest
 from _pinrun.strict_json import Json
@@ -90,12 +90,12 @@ class DnaExporter:
         The tensors stay on disk, so `export` stops if the file has changed since.
 
         Args:
-            path: A `torch.save` file with the state dict, alone or among other things, or `"demo"`.
+            path: A safetensors or `torch.save` file with the state dict, or `"demo"`.
             sha256: If given, the digest that the file must have before it is opened.
 
         Raises:
-            FormatError: A tensor is missing, misshapen or not finite, or the C runtime could not
-                read a model of this shape.
+            FormatError: A tensor is missing, unknown, misshapen or not finite, or the C runtime
+                could not read a model of this shape.
 
         Examples:
             >>> print(DnaExporter.from_checkpoint("demo").dimensions)
@@ -152,7 +152,7 @@ class DnaExporter:
         contents: dict[str, Iterable[bytes | memoryview]] = {
             controller: self._checkpoint.controller_pieces(),
             CODON_TABLE: self._checkpoint.table_pieces(),
-            PROMPT: [self._pack_prompt(ids)],
+            PROMPT: [_pack_prompt(ids)],
             TOKENIZER: [dna_tokenizer.data],
         }
         check_destination(folder, controller, self._checkpoint.file, tokenizer_file, size=total)
@@ -163,24 +163,20 @@ class DnaExporter:
             sample = generation_of(tokens, dna_tokenizer)
         return ExportReport(self.dimensions, tuple(artifacts), manifest, sample)
 
-    def _pack_prompt(self, ids: list[int]) -> bytes:
-        if max(ids) > _MAX_PROMPT_ID:
-            raise InputError(
-                f"the prompt has token {max(ids)}, but {PROMPT} holds none above {_MAX_PROMPT_ID}; "
-                "choose another prompt"
-            )
-        if self.dimensions.vocabulary - 1 > _MAX_PROMPT_ID:
-            warn(
-                f"the model has {self.dimensions.vocabulary:,} tokens, but {PROMPT} holds ids up "
-                f"to {_MAX_PROMPT_ID} only; send other prompts over the line protocol"
-            )
-        return struct.pack(f"<{len(ids)}H", *ids)
-
 
 def check_paths(checkpoint: str, out_dir: str, tokenizer: str | None, layout: Layout) -> None:
     """What `export` would refuse about its paths, found before the checkpoint is read."""
     inputs = _checkpoint_file(checkpoint), _tokenizer_file(tokenizer, is_demo=checkpoint == DEMO)
     check_destination(require_path("out_dir", out_dir), CONTROLLERS[layout], *inputs)
+
+
+def _pack_prompt(ids: list[int]) -> bytes:
+    if max(ids) > _MAX_PROMPT_ID:
+        raise InputError(
+            f"the prompt has token {max(ids)}, but {PROMPT} holds none above {_MAX_PROMPT_ID}; "
+            "choose another prompt"
+        )
+    return struct.pack(f"<{len(ids)}H", *ids)
 
 
 def _checkpoint_file(path: StrPath) -> Path:

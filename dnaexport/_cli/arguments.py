@@ -29,7 +29,9 @@ def build_parser() -> ArgumentParser:
         return command
 
     export = add(commands.export)
-    export.add_argument("checkpoint", metavar="CHECKPOINT", help="a torch.save file, or 'demo'")
+    export.add_argument(
+        "checkpoint", metavar="CHECKPOINT", help="a safetensors or torch.save file, or 'demo'"
+    )
     export.add_argument("--out", metavar="DIR", required=True, help="the folder to write to")
     export.add_argument("--tokenizer", metavar="FILE", help="required, except for the demo")
     export.add_argument("--prompt", metavar="TEXT", default=DEFAULT_PROMPT, help=_DEFAULT)

@@ -4,15 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 import attrs
 import numpy as np
+import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from _pinrun.checks import short_repr, warn
-from _pinrun.errors import FormatError, InputError
+from _pinrun.checks import short_repr
+from _pinrun.errors import FormatError, InputError, file_access
 from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
 from _pinrun.files.watched import WatchedFile, using
@@ -27,6 +29,7 @@ from dnaexport._pure.formats import (
 
 _CODONS = "codons"
 _CODON_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_ADAPTER = re.compile("(?<![a-z])(lora|adapter)", re.IGNORECASE)
 _PIECE_ELEMENTS = 1 << 20
 
 
@@ -81,9 +84,38 @@ def read_checkpoint(file: Path, sha256: str | None) -> Checkpoint:
     """Make every check that does not depend on the tokenizer."""
     source = WatchedFile(file.absolute(), sha256)
     with source.open() as handle:
-        payload = load_checkpoint(handle, str(file), mapped=True)
+        payload = _load(handle, file)
+        _refuse_adapters(payload, str(file))
         tensors = find_state_dict(payload, str(file), anchor="embed.weight")
         return attrs.evolve(_checked(tensors, str(file)), source=source)
+
+
+def _load(handle: BinaryIO, file: Path) -> Mapping[object, object]:
+    with file_access("read", file):
+        is_safetensors = handle.read(9)[8:] == b"{"  # a length, and then a JSON header
+        handle.seek(0)
+        if not is_safetensors:
+            return load_checkpoint(handle, str(file), mapped=True)
+        try:
+            return {**safetensors.torch.load_file(file)}
+        except safetensors.SafetensorError as error:
+            raise FormatError(f"{file} is a damaged safetensors file: {error}") from None
+
+
+def _refuse_adapters(payload: Mapping[object, object], name: str) -> None:
+    """Wherever they lie: a trainer may keep them beside the state dict as well as in it."""
+    places, seen = [("", payload)], {id(payload)}
+    for parent, place in places:
+        for key, value in place.items():
+            if isinstance(value, Mapping) and id(value) not in seen:
+                seen.add(id(value))
+                places.append((f"{key}/", value))
+            elif isinstance(value, Tensor) and _ADAPTER.search(path := f"{parent}{key}"):
+                raise FormatError(
+                    f"{name} holds an adapter such as LoRA ({path[:100]}), and DNA1 has no place "
+                    "for one; merge it into the weights, as PEFT's merge_and_unload() does, and "
+                    "save those alone"
+                )
 
 
 def _checked(tensors: Mapping[str, Tensor], name: str) -> Checkpoint:
@@ -145,15 +177,16 @@ def _check_codons(codons: Tensor, name: str) -> None:
 def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) -> None:
     """DNA1 has no place for these. A tied head loses nothing, and an untied one changes the model.
 
-    The model's class is not public, so any other tensor may be a harmless buffer of training.
+    The model's class is not public, so any other tensor may be a weight, unless it is a counter.
     """
     heads = [key for key in others if others[key].shape == embedding.shape]
     for key in heads:
         pieces = _pieces(others[key], torch.float32), _pieces(embedding, torch.float32)
         if not all(map(torch.equal, *pieces)):
             raise FormatError(f"{name}: {key} differs from embed.weight, but DNA1 ties the two")
-    if unknown := [key for key in others if key not in heads]:
-        warn(
-            f"{name}: DNA1 has no place for {len(unknown)} of its tensors, which are left out: "
-            f"{short_repr(unknown)}; if the model uses them, the export will not match it"
+    counters = [key for key, t in others.items() if t.ndim == 0 and not t.is_floating_point()]
+    if unknown := [key for key in others if key not in heads + counters]:
+        raise FormatError(
+            f"{name}: DNA1 has no place for {short_repr(unknown)}, so the export could be another "
+            "model; if they are only for training, delete them from the state dict and save it again"
         )

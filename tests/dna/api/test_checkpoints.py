@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from dnaexport import DnaExporter, FormatError, VerificationError
 from dnaexport._files import writer
@@ -30,9 +31,12 @@ def prefixed(prefix):
     ("payload", "protocol"),
     [
         (lambda: vector_state(), 2),
-        (lambda: {"model": prefixed("module.")}, 2),
+        (lambda: {"model": prefixed("module.") | {"module.step": torch.tensor(3)}}, 2),
         (lambda: {"state_dict": prefixed("model."), "epoch": 3}, 2),
-        (lambda: {"model": vector_state(), "args": argparse.Namespace(lr=0.1)}, 4),
+        (
+            lambda: {"model": vector_state(), "args": argparse.Namespace(lr=0.1), "lora": {"r": 0}},
+            4,
+        ),
     ],
     ids=["bare", "data parallel", "lightning", "beside its arguments"],
 )
@@ -42,6 +46,31 @@ def test_each_gives_the_same_export(tmp_path, exported, payload, protocol):
     exporter = DnaExporter.from_checkpoint(file, sha256=pinned(file.read_bytes())["sha256"])
     exporter.export(tmp_path / "out", tokenizer=TOKENIZER)
     assert contents(tmp_path / "out") == contents(exported)
+
+
+def test_safetensors_give_the_same_export(tmp_path, exported):
+    file = tmp_path / "blob"  # as in the hub's cache, with no suffix
+    save_file({key: t.contiguous() for key, t in prefixed("_orig_mod.").items()}, file)
+    DnaExporter.from_checkpoint(file).export(tmp_path / "out", tokenizer=TOKENIZER)
+    assert contents(tmp_path / "out") == contents(exported)
+    (tmp_path / "cut").write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(FormatError, match="cut is a damaged safetensors file"):
+        DnaExporter.from_checkpoint(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        lambda: {"model": vector_state(), "lora": {"blocks.0.o.A": torch.ones(2, 64)}},
+        lambda: {"model": vector_state(), "extra": {"peft": {"o.lora_A": torch.ones(2, 64)}}},
+        lambda: {"base_model.model.blocks.0.o.lora_A.weight": torch.ones(2, 64)},
+    ],
+    ids=["beside the model", "deeper", "alone"],
+)
+def test_an_adapter_is_never_left_out(tmp_path, payload):
+    torch.save(payload(), tmp_path / "c.pt")
+    with pytest.raises(FormatError, match="holds an adapter"):
+        DnaExporter.from_checkpoint(tmp_path / "c.pt")
 
 
 def test_a_tokenizer_that_was_saved_with_truncation(tmp_path, exported):

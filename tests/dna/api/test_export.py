@@ -119,6 +119,9 @@ def changed(key, value):
         (changed("codons", torch.ones(1024, 4)), "codons must hold integers"),
         (changed("lm_head.weight", torch.ones(400, 16)), "differs from embed.weight"),
         (changed("output.weight", torch.ones(400, 16)), "output.weight differs from embed"),
+        (changed("blocks.0.o.bias", torch.ones(16)), "no place for .'blocks.0.o.bias'"),
+        (changed("logit_scale", torch.tensor(2.0)), "no place for .'logit_scale'"),
+        (changed("blocks.0.o.lora_A.weight", torch.ones(2, 16)), "merge it into the weights"),
         (random_state(d=64, a=12, b=10), "1,920 bytes ends inside a 4 KiB page"),
         (random_state(d=96), "rows of 24 bytes would cross"),
         (random_state(d=18), "D must be a multiple of 4"),
@@ -131,11 +134,6 @@ def test_a_bad_checkpoint_is_refused_before_anything_is_written(tmp_path, state,
     with pytest.raises(FormatError, match=message):
         export_state(state, tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-def test_a_tensor_without_a_place_is_named(tmp_path):
-    with pytest.warns(UserWarning, match="blocks.0.o.bias"):
-        export_state(changed("blocks.0.o.bias", torch.ones(16)), tmp_path / "out")
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):
@@ -198,8 +196,7 @@ def test_ids_beyond_uint16(tmp_path):
     with pytest.raises(InputError, match="token 66399"):
         export_state(state, tmp_path / "out", tokenizer, prompt="Q")
     assert not (tmp_path / "out").exists()
-    with pytest.warns(UserWarning, match="66,400 tokens"):
-        export_state(state, tmp_path / "out", tokenizer, prompt="a")
+    assert export_state(state, tmp_path / "out", tokenizer, prompt="a").dimensions.width == 4
 
 
 def test_a_control_token_in_a_raw_prompt_becomes_its_id(tmp_path):
