@@ -135,8 +135,8 @@ class DnaRuntime:
         """
         require_choice("name", name, [*PUBLISHED, DEMO])
         if name == DEMO:
-            if sha256 is not None:
-                raise InputError("the demo is pinned by the package; drop sha256=")
+            if sha256 is not None or revision != "main":
+                raise InputError("the demo is pinned by the package; drop sha256= and revision=")
             return cls(in_directory(name), device, dtype)
         files = on_hub(
             name,

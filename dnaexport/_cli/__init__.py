@@ -21,8 +21,8 @@ def serve(argv: Sequence[str] | None = None) -> int:
     """
     parser = build_serve_parser()
     try:
-        parser.presets = shlex.split(os.environ.get(SERVE_FLAGS, ""))
+        presets = shlex.split(os.environ.get(SERVE_FLAGS, ""))
     except ValueError as error:
         parser.error(f"{SERVE_FLAGS} is not a list of flags: {error}")
-    arguments = parser.parse_args([*parser.presets, *(sys.argv[1:] if argv is None else argv)])
+    arguments = parser.parse_args([*presets, *(sys.argv[1:] if argv is None else argv)])
     return run_command(parser.prog, lambda: arguments.run(arguments))

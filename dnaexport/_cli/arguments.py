@@ -139,6 +139,11 @@ def _add_sampling(command: ArgumentParser, defaults: Sampling) -> None:
         ("--repetition-penalty", float, "above 1, recent tokens are less likely"),
         ("--seed", int, "makes the draws repeatable"),
     ]:
-        metavar = "N" if kind is int else "X"
-        command.add_argument(flag, metavar=metavar, type=kind, help=f"{meaning} {_DEFAULT}")
-    command.set_defaults(**defaults.to_dict())
+        default = getattr(defaults, flag.removeprefix("--").replace("-", "_"))
+        command.add_argument(
+            flag,
+            metavar="N" if kind is int else "X",
+            type=kind,
+            default=None if defaults == GREEDY else default,  # so Sampling sees what was left out
+            help=f"{meaning} (default: {default})",
+        )

@@ -138,7 +138,8 @@ def _runtime(arguments: Namespace) -> DnaRuntime:
 
 
 def _sampling(arguments: Namespace) -> Sampling:
-    return Sampling(**{name: getattr(arguments, name) for name in GREEDY.to_dict()})
+    flags = {name: getattr(arguments, name) for name in GREEDY.to_dict()}
+    return Sampling(**{name: value for name, value in flags.items() if value is not None})
 
 
 def _show(pieces: Iterable[str]) -> None:

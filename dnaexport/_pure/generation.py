@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from itertools import takewhile
+from typing import NoReturn
 
 import attrs
 
+from _pinrun.errors import InputTypeError
 from _pinrun.strict_json import Json
 from dnaexport._pure.formats import END_TOKEN
 from dnaexport._pure.tokenizer import DnaTokenizer
@@ -29,6 +31,9 @@ class Generation:
     text: str
     tokens: tuple[int, ...]
     finished: bool
+
+    def __bool__(self) -> NoReturn:
+        raise InputTypeError("a Generation is neither true nor false; test its .text or .finished")
 
     def to_dict(self) -> dict[str, Json]:
         """The three fields, ready for JSON."""

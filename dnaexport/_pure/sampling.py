@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.checks import require_float, require_int
+from _pinrun.errors import InputError
 from _pinrun.strict_json import Json
 
 Scores: TypeAlias = NDArray[np.floating]
@@ -15,12 +16,17 @@ Scores: TypeAlias = NDArray[np.floating]
 PENALTY_WINDOW = 64
 
 
+class _Default(float):
+    """Tells the default temperature from a 0 that the caller chose."""
+
+
 @attrs.frozen(kw_only=True)
 class Sampling:
     """How each token is chosen. The default is greedy, as the C runtime is.
 
     Attributes:
-        temperature: Divides the logits. At 0 the most likely token is always taken.
+        temperature: Divides the logits. At 0 the most likely token is always taken, so `top_k`
+            and `top_p` are refused unless a temperature is given.
         top_k: Draw only from this many of the most likely tokens, and any that tie with them.
         top_p: Draw only from the fewest tokens whose probabilities reach this sum.
         repetition_penalty: At least 1. Lowers the logits of the last 64 tokens of the text
@@ -35,7 +41,7 @@ class Sampling:
         True
     """
 
-    temperature: float = 0.0
+    temperature: float = _Default()
     top_k: int | None = None
     top_p: float = 1.0
     repetition_penalty: float = 1.0
@@ -51,6 +57,12 @@ class Sampling:
             ),
             "seed": None if self.seed is None else require_int("seed", self.seed),
         }
+        narrows = self.top_k not in (None, 1) or self.top_p != 1
+        if narrows and isinstance(self.temperature, _Default):
+            raise InputError(
+                "top_k and top_p do nothing at the default temperature of 0, which is greedy; "
+                "set temperature= (--temperature) too, such as 0.7"
+            )
         for name, value in plain.items():
             object.__setattr__(self, name, value)
 

@@ -89,6 +89,17 @@ def test_a_stream_refuses_bad_input_at_the_call(runtime, prompt, options, messag
         runtime.stream(prompt, **options)
 
 
+def test_a_generation_is_no_condition(runtime):
+    with pytest.raises(TypeError, match=r"\.text"):
+        bool(runtime.generate("a", max_tokens=1))
+
+
+@pytest.mark.parametrize("option", [{"revision": "v2"}, {"sha256": {}}])
+def test_the_demo_takes_no_pins(option):
+    with pytest.raises(InputError, match=next(iter(option))):
+        DnaRuntime.from_pretrained("demo", **option)
+
+
 def test_a_closed_runtime_says_so(exported):
     with DnaRuntime.from_directory(exported) as runtime:
         pass

@@ -102,6 +102,8 @@ def test_inspect(command, folder):
         (["generate", "absent", "a"], 1, "absent is not a folder"),
         (["generate", "demo", "a\udcff"], 1, "lone surrogate"),
         (["generate", "demo", "a", "--top-p", "nan"], 1, "top_p"),
+        (["generate", "demo", "a", "--top-p", "0.9"], 1, "--temperature"),
+        (["serve", "demo", "--top-k", "40"], 1, "--temperature"),
         (["generate", "demo", "a", "--max-tokens", "0"], 2, "positive integer"),
         (["generate", "demo", "a", "--manifest-sha256", "0" * 64], 1, "is pinned"),
         (["export", CHECKPOINT, "--out", "unused"], 1, "--tokenizer"),

@@ -74,6 +74,8 @@ def test_only_the_candidates_matter(sampling, recent, uniform, seed):
         {"top_p": 95},
         {"repetition_penalty": 0.9},
         {"seed": "1"},
+        {"top_k": 40},
+        {"top_p": 0.9},
     ],
     ids=str,
 )

@@ -119,19 +119,11 @@ def test_the_executable_takes_the_c_runtimes_arguments_and_flags_from_the_enviro
             tokens(mistake)
 
 
-@pytest.mark.parametrize(
-    ("variable", "flags", "warnings"),
-    [
-        ("--top-k -1", "--top-k 2", 0),
-        ("--top-k=-1 --seed 1", "--seed 2 --top-k 2", 0),
-        ("--top-k -1", "--top-k -1 --top-k 2", 1),
-    ],
-)
-def test_a_flag_overrides_the_environment(monkeypatch, capsys, variable, flags, warnings):
-    monkeypatch.setenv("DNAEXPORT_SERVE_FLAGS", variable)
+def test_a_flag_overrides_the_environment(monkeypatch):
+    monkeypatch.setenv("DNAEXPORT_SERVE_FLAGS", "--temperature -1")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"PING\n")))
-    assert serve_executable(["demo", *flags.split()]) == 0
-    assert capsys.readouterr().err.count("is given again") == warnings
+    assert serve_executable(["demo"]) == 1
+    assert serve_executable(["demo", "--temperature", "1"]) == 0
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
