@@ -1,7 +1,7 @@
-"""DNA-DiskChat at the published size, on random weights: `python -m benchmarks.dna`.
+"""DNA1 and DCR2 at the published sizes, on random weights: `python -m benchmarks.dna`.
 
-Name each line-protocol program to race with `--runtime`. The targets are set against the last,
-which should be the C runtime built with `-ffast-math`.
+Name each line-protocol program to race with `--runtime`, or for DCR2 with `--dcr2-runtime`. The
+targets are set against the last, which should be the C runtime built with `-ffast-math`.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import psutil
 import torch
 
 from _pinrun.options import Dtype
-from benchmarks.dna_models import FULL_SIZE, agreement, random_ids, write_checkpoint
+from benchmarks.dna_models import FULL_SIZE, agreement, random_ids, write_checkpoint, write_dcr2
 from benchmarks.harness import (
     LIMIT,
     Report,
@@ -34,7 +34,8 @@ from benchmarks.harness import (
     watch_memory,
 )
 from dnaexport import DnaExporter, DnaRuntime, Sampling
-from dnaexport._files.folder import DEMO_FILES
+from dnaexport._files.folder import DEMO_FILES, in_directory
+from dnaexport._files.reader import read_dimensions
 from dnaexport._network.diskchat import DiskChat
 from dnaexport._network.loading import engine_for, load_model
 from dnaexport._network.replay import differences
@@ -73,8 +74,14 @@ def export_to(root: Path, name: str) -> None:
     DnaExporter.from_checkpoint(root / "checkpoint.pt").export(root / name, tokenizer=TOKENIZER)
 
 
+def model_files(folder: Path) -> tuple[Path, Path, float | None]:
+    files = in_directory(folder, verify=False)
+    return folder / files.controller, folder / files.table, files.load_scale()
+
+
 def load(folder: Path, dtype: str) -> DiskChat:
-    return load_model(folder / "ctrl_dna.bin", folder / "codons.u8", engine_for("cpu", dtype))[0]
+    controller, table, scale = model_files(folder)
+    return load_model(controller, table, engine_for("cpu", dtype), scale=scale)[0]
 
 
 def decode(model: DiskChat, count: int) -> None:
@@ -85,9 +92,9 @@ def decode(model: DiskChat, count: int) -> None:
 
 
 def peer_running(binary: Path, folder: Path) -> AbstractContextManager[Client]:
-    files = [str(folder / name) for name in ("ctrl_dna.bin", "codons.u8")]
-    command = [str(binary.absolute()), *files, "1", str(torch.get_num_threads())]
-    return running(command, FULL_SIZE, timeout=180)
+    controller, table, scale = model_files(folder)
+    words = binary.absolute(), controller, table, scale or 1, torch.get_num_threads()
+    return running(list(map(str, words)), read_dimensions(controller), timeout=180)
 
 
 def peer_decode(peer: Client) -> None:
@@ -96,12 +103,22 @@ def peer_decode(peer: Client) -> None:
 
 
 def speed(report: Report, arguments: argparse.Namespace) -> None:
-    models = {dtype: load(exported(), dtype) for dtype in DTYPES}
+    race_peers(report, "DNA", exported(), arguments.runtime)
+
+
+def dcr2(report: Report, arguments: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory(prefix="dcr2-bench-") as folder:
+        isolated(write_dcr2, Path(folder))
+        race_peers(report, "DCR2", Path(folder), arguments.dcr2_runtime)
+
+
+def race_peers(report: Report, family: str, folder: Path, binaries: list[Path]) -> None:
+    models = {dtype: load(folder, dtype) for dtype in DTYPES}
     ids, reading, multiplying = random_ids(PROMPT), memory_limit(), matmul_limit()
     with ExitStack() as stack:
         peers = {}
-        for binary in arguments.runtime:
-            peer = peers[binary.name] = stack.enter_context(peer_running(binary, exported()))
+        for binary in binaries:
+            peer = peers[binary.name] = stack.enter_context(peer_running(binary, folder))
             tokens = peer.generate(peer.prompt(ids[:8]), DECODED)
             if not all(d.rounding for d in differences(models["float32"], ids[:8], tokens)):
                 raise SystemExit(f"{binary} gives other tokens than ours")
@@ -122,7 +139,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     gigabytes, gflops = reading.rate(decoding.pop(LIMIT)), multiplying.rate(prompting.pop(LIMIT))
     decodes = {name: DECODED / seconds for name, seconds in decoding.items()}
     prompts = {n: (PEER_PROMPT if n in peers else PROMPT) / s for n, s in prompting.items()}
-    work, prompt_work = "DNA decode", f"DNA prompt of {PROMPT} tokens"
+    work, prompt_work = f"{family} decode", f"{family} prompt of {PROMPT} tokens"
     for title, rates in [(work, decodes), (prompt_work, prompts)]:
         for name, rate in rates.items():
             report.figure(title, name, rate, "tokens/s")
@@ -279,7 +296,8 @@ def precision(report: Report, arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runtime", metavar="BINARY", type=Path, action="append", default=[])
+    for flag in ("--runtime", "--dcr2-runtime"):
+        parser.add_argument(flag, metavar="BINARY", type=Path, action="append", default=[])
     parser.add_argument("--long-run", metavar="TOKENS", type=int, default=LONG_RUN)
-    sections = (speed, export, loading, scaling, precision, memory, resident)
+    sections = (speed, dcr2, export, loading, scaling, precision, memory, resident)
     run_sections("dna", {section.__name__: section for section in sections}, parser)

@@ -1,4 +1,4 @@
-"""For the DNA benchmark: a random model of the published size, and two models' agreement."""
+"""For the DNA benchmark: random models of the published sizes, and two models' agreement."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,26 +9,44 @@ import torch
 from dnaexport import Dimensions, Sampling
 from dnaexport._network.decoding import Decoder
 from dnaexport._network.diskchat import DiskChat
-from dnaexport._pure.formats import END_TOKEN, table_shape, tensor_shapes
+from dnaexport._pure.formats import END_TOKEN, FLOAT, pack_header, table_shape, tensor_shapes
 from dnaexport._pure.sampling import softmax
 
 FULL_SIZE = Dimensions(32000, 512, 16, 1536, 2048, 2048)
+# Inferred from its author's figures: 77M active parameters, 0.5B in all, rows of 512 bytes.
+DCR2_SIZE = Dimensions(32000, 512, 16, 1536, 1024, 1024, format="DCR2")
 
 
-def write_checkpoint(file: Path) -> None:
+def random_weights(dimensions: Dimensions) -> dict[str, torch.Tensor]:
     """Scaled so that activations stay near 1 and greedy text does not repeat one token."""
     torch.manual_seed(0)
     state = {}
-    for key, shape in tensor_shapes(FULL_SIZE).items():
+    for key, shape in tensor_shapes(dimensions).items():
         if len(shape) == 2:
             state[key] = torch.randn(shape) * (2 if key == "embed.weight" else 1) / shape[1] ** 0.5
         else:
             state[key] = torch.ones(shape) if key.endswith("weight") else torch.randn(shape) / 4
     state["embed.weight"][END_TOKEN] = 0  # so that greedy text never ends before it is timed
-    shape = table_shape(FULL_SIZE)
-    words = np.random.default_rng(0).bit_generator.random_raw(FULL_SIZE.table_bytes // 8)
-    state["codons"] = torch.from_numpy(words.view(np.uint8).reshape(shape))
+    return state
+
+
+def random_table(dimensions: Dimensions) -> torch.Tensor:
+    words = np.random.default_rng(0).bit_generator.random_raw(dimensions.table_bytes // 8)
+    return torch.from_numpy(words.view(np.uint8).reshape(table_shape(dimensions)))
+
+
+def write_checkpoint(file: Path) -> None:
+    state = random_weights(FULL_SIZE) | {"codons": random_table(FULL_SIZE)}
     torch.save({"config": FULL_SIZE.to_dict(), "model": state}, file)
+
+
+def write_dcr2(folder: Path) -> None:
+    with (folder / "controller.bin").open("wb") as file:
+        file.write(pack_header(DCR2_SIZE))
+        for tensor in random_weights(DCR2_SIZE).values():
+            tensor.numpy().astype(FLOAT).tofile(file)
+    random_table(DCR2_SIZE).numpy().tofile(folder / "mem.i8")
+    (folder / "scale.txt").write_text("0.01\n", encoding="utf-8")
 
 
 def random_ids(count: int) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from _pinrun.command import Parser, positive_int
 from _pinrun.options import DTYPES
+from _pinrun.rows.flags import add_encoding_argument
 from dnaexport._api.exporter import DEFAULT_PROMPT
 from dnaexport._api.runtime import DEFAULT_REPLY_TOKENS, DEFAULT_TOKENS
 from dnaexport._cli import commands
@@ -46,7 +47,7 @@ def build_parser() -> ArgumentParser:
     generate = add(commands.generate)
     _add_directory(generate)
     generate.add_argument("prompt", metavar="PROMPT")
-    _add_writing(generate, GREEDY, DEFAULT_TOKENS)
+    _add_generation(generate, GREEDY, DEFAULT_TOKENS)
 
     chat = add(commands.chat)
     _add_directory(chat)
@@ -55,7 +56,8 @@ def build_parser() -> ArgumentParser:
         metavar="FILE",
         help="resume this chat, and save it after each turn",
     )
-    _add_writing(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
+    add_encoding_argument(chat)
+    _add_generation(chat, CONVERSATIONAL, DEFAULT_REPLY_TOKENS)
 
     add(commands.inspect).add_argument(
         "directory", metavar="DIR", help="a model's folder, or 'demo'"
@@ -98,17 +100,17 @@ def _add_serving(command: ArgumentParser) -> None:
     )
     command.add_argument("threads", metavar="THREADS", nargs="?", type=positive_int)
     _add_sampling(command, GREEDY)
-    _add_placement(command)
+    _add_device(command)
 
 
-def _add_writing(command: ArgumentParser, sampling: Sampling, tokens: int) -> None:
+def _add_generation(command: ArgumentParser, sampling: Sampling, tokens: int) -> None:
     _add_count(command, "--max-tokens", tokens, "the most tokens to write")
     _add_sampling(command, sampling)
     command.add_argument("--threads", metavar="N", type=positive_int, help="CPU threads")
-    _add_placement(command)
+    _add_device(command)
 
 
-def _add_placement(command: ArgumentParser) -> None:
+def _add_device(command: ArgumentParser) -> None:
     command.add_argument("--device", default="cpu", help=f"a torch device {_DEFAULT}")
     command.add_argument(
         "--dtype",

@@ -10,7 +10,7 @@ from pathlib import Path
 from _pinrun.checks import require_int, require_path, short_repr
 from _pinrun.command import FAILED, tell
 from _pinrun.errors import InputError
-from _pinrun.rows.text_files import Line, scan, whole_lines
+from _pinrun.rows.text_files import Line, numbered_lines, require_encoding
 from dnaexport._api.exporter import DnaExporter, check_paths
 from dnaexport._api.runtime import DnaRuntime
 from dnaexport._api.tokens import TokenModel
@@ -53,6 +53,7 @@ def generate(arguments: Namespace) -> int:
 def chat(arguments: Namespace) -> int:
     """Reply to each line of standard input; the line /reset starts afresh."""
     sampling, status = _sampling(arguments), 0
+    encoding = require_encoding(arguments.encoding)
     file = None if arguments.session is None else require_path("--session", arguments.session)
     with ExitStack() as stack:
         if file:
@@ -62,8 +63,8 @@ def chat(arguments: Namespace) -> int:
             conversation = runtime.resume(file, sampling=sampling)
         else:
             conversation = runtime.chat(sampling=sampling)
-        for line in _with_prompt(whole_lines(scan("-"))):
-            message = line.text.removesuffix("\n")
+        for line in _with_prompt(numbered_lines("-", encoding)):
+            message = line.text.rstrip("\r\n")
             try:
                 if line.fault:
                     raise InputError(line.fault)

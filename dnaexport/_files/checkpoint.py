@@ -97,7 +97,7 @@ def _load(handle: BinaryIO, file: Path) -> Mapping[object, object]:
         if not is_safetensors:
             return load_checkpoint(handle, str(file), mapped=True)
         try:
-            return {**safetensors.torch.load_file(file)}
+            return dict(safetensors.torch.load_file(file).items())
         except safetensors.SafetensorError as error:
             raise FormatError(f"{file} is a damaged safetensors file: {error}") from None
 
@@ -188,5 +188,5 @@ def _check_others(others: Mapping[str, Tensor], embedding: Tensor, name: str) ->
     if unknown := [key for key in others if key not in heads + counters]:
         raise FormatError(
             f"{name}: DNA1 has no place for {short_repr(unknown)}, so the export could be another "
-            "model; if they are only for training, delete them from the state dict and save it again"
+            "model; if they are only for training, save the state dict without them"
         )

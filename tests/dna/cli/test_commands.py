@@ -37,6 +37,13 @@ def test_chat_keeps_its_state_until_reset(command, encoding):
     assert (status, out) == (0, "Hello, Zoë.\nYour name is Zoë.\nHello, Ben.\nYour name is Ben.\n")
 
 
+def test_chat_guesses_no_encoding(command):
+    chat, stdin = ["chat", "demo", "--temperature", 0], "My name is Zoë.\n".encode("cp1252")
+    status, out, err = command(*chat, stdin=stdin)
+    assert (status, out, "--encoding" in err) == (1, "", True)
+    assert command(*chat, "--encoding", "cp1252", stdin=stdin) == (0, "Hello, Zoë.\n", "")
+
+
 def test_chat_goes_on_after_a_bad_line(command):
     stdin = b"Thank you.\n\0\n" + b"a" * 1_000_001 + b"\nThank you.\n"
     status, out, err = command("chat", "demo", "--temperature", 0, stdin=stdin)
