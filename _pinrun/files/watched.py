@@ -3,10 +3,10 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO, NamedTuple, NoReturn, Self
 
 from _pinrun.errors import FileAccessError, FormatError, PinrunError, VerificationError, file_access
@@ -14,7 +14,10 @@ from _pinrun.files.artifacts import MAX_DOCUMENT_BYTES, Artifact, Pin, open_regu
 
 
 class _Stamp(NamedTuple):
-    """`cp -p` and `rsync -t` put the time of writing back. Nothing puts `touched` back."""
+    """`cp -p` and `rsync -t` put the time of writing back. Nothing puts `touched` back.
+
+    It is that of an open file: on Windows, a path's `st_ctime` is when it was created.
+    """
 
     content: tuple[int, ...]
     touched: int
@@ -59,10 +62,11 @@ class WatchedFile:
 
     def check(self) -> None:
         """Refuse a file that has changed. Call it after the work, and before publishing that."""
-        try:
-            self._compare(self._absolute.stat())
-        except OSError:
-            self._refuse("was moved or deleted")
+        with suppress(OSError):
+            if _Stamp.of(self._absolute.stat()) == self._stamp:
+                return
+        with self._open():  # only an open file decides
+            pass
 
     def read(self, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
         """The content of a small file: the very bytes that were hashed."""
@@ -88,14 +92,17 @@ class WatchedFile:
 
     @contextmanager
     def _open(self) -> Iterator[BufferedReader]:
-        self.check()
-        with open_regular(self._absolute) as handle, file_access("read", self.file):
-            self._compare(os.fstat(handle.fileno()))
+        try:
+            handle = open_regular(self._absolute)
+        except FileNotFoundError:
+            self._refuse("was moved or deleted")
+        with handle, file_access("read", self.file):
+            self._compare(handle)
             yield handle
-            self._compare(os.fstat(handle.fileno()))
+            self._compare(handle)
 
-    def _compare(self, status: os.stat_result) -> None:
-        stamp = _Stamp.of(status)
+    def _compare(self, handle: BinaryIO) -> None:
+        stamp = _Stamp.of(os.fstat(handle.fileno()))
         if stamp == self._stamp:
             return
         # A new mode or hard link touches a file too. Only a known digest can tell that apart.
@@ -129,19 +136,36 @@ class WatchedFile:
 
 
 @contextmanager
-def using(files: Iterable[WatchedFile]) -> Iterator[None]:
-    """Around work that opens a model's files by name: verified before, and unchanged after."""
+def using(files: Iterable[WatchedFile], *, overlap: bool = False) -> Iterator[None]:
+    """Around work that opens a model's files by name: verified before, and unchanged after.
+
+    With `overlap`, they are hashed while the block runs, and verified before it is left. That is
+    for a block that only reads data, and whose results nothing uses until then.
+    """
     files = list(files)
-    with ThreadPoolExecutor(max_workers=4) as pool:
-        raise_together([fault for fault in pool.map(_fault, files) if fault])
+    # Daemons, so that Ctrl-C need not wait for gigabytes to be hashed.
+    hashers = [Thread(target=_hash_ahead, args=[file], daemon=True) for file in files]
+    for hasher in hashers:
+        hasher.start()
+
+    def verify() -> None:
+        for hasher in hashers:
+            hasher.join()
+        raise_together([fault for file in files if (fault := _fault(file))])
+
+    if not overlap:
+        verify()
     try:
         yield
-    except Exception:  # a change explains whatever else went wrong
-        for file in files:
-            file.check()
+    except Exception:  # a wrong or changed file explains whatever else went wrong
+        verify()
         raise
-    for file in files:
-        file.check()
+    verify()
+
+
+def _hash_ahead(file: WatchedFile) -> None:
+    with suppress(PinrunError):  # `_fault` meets it again, and reports it
+        file.verify()
 
 
 def _fault(file: WatchedFile) -> PinrunError | None:

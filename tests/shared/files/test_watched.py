@@ -1,7 +1,9 @@
 import hashlib
 import os
 import shutil
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -34,10 +36,16 @@ def by_name(watched):
 READERS = pytest.mark.parametrize("read", [whole, through_handle, by_name])
 
 
+def touched(file):
+    with file.open("rb") as handle:
+        status = os.fstat(handle.fileno())
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_mode
+
+
 def after_a_tick(file, change):
     """Repeat a change until the file system's coarse clock shows it."""
-    before = file.stat().st_ctime_ns
-    while file.stat().st_ctime_ns == before:
+    before = touched(file)
+    while touched(file) == before:
         time.sleep(0.002)
         change()
 
@@ -114,6 +122,32 @@ def test_a_new_mode_or_working_folder_is_no_change(file, monkeypatch):
         after_a_tick(file, lambda: file.chmod(0o400))
         monkeypatch.chdir(file.parent.parent)
     assert watched.read() == b"abc"
+
+
+@READERS
+def test_a_path_and_a_handle_may_disagree_about_ctime_as_on_windows(file, read, monkeypatch):
+    def created_long_ago(path, stat=Path.stat):
+        status = stat(path)
+        return os.stat_result(status, {"st_mtime_ns": status.st_mtime_ns, "st_ctime_ns": 1})
+
+    monkeypatch.setattr(Path, "stat", created_long_ago)
+    assert read(WatchedFile(file, ABC)) == read(WatchedFile(file)) == b"abc"
+
+
+def test_hashing_can_overlap_the_work(file, monkeypatch):
+    working, file_digest = threading.Event(), hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *a: working.wait(60) and file_digest(*a))
+    with using([watched := WatchedFile(file, ABC)], overlap=True):
+        working.set()
+    assert watched.sha256 == ABC.sha256
+
+
+@pytest.mark.parametrize("work", [bytes, int], ids=["ends", "fails"])
+def test_overlapped_work_on_a_wrong_file_is_refused(file, work):
+    file.write_bytes(b"abd")
+    refused = pytest.raises(VerificationError, match="has SHA-256")
+    with refused, using([WatchedFile(file, ABC)], overlap=True):
+        work(file.read_bytes())
 
 
 def test_a_file_is_hashed_once_and_without_a_pin_only_on_request(file, monkeypatch):
