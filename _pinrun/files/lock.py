@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,8 +9,6 @@ from pathlib import Path
 from _pinrun.errors import FileAccessError, file_access
 
 _LONGEST_NAME = 200  # bytes; most file systems stop at 255
-
-_held: set[tuple[int, int, Path]] = set()
 
 
 def beside(target: Path, suffix: str) -> Path:
@@ -31,23 +28,19 @@ def only_writer(target: Path, *, wait: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout  # it imports asyncio, which most programs never need
 
     marker = beside(Path(os.path.realpath(target)), "lock")
-    holder = os.getpid(), threading.get_ident(), marker
-    if holder in _held:
-        yield
-        return
-    lock = FileLock(marker, timeout=wait)
+    lock = FileLock(marker, is_singleton=True)
     with file_access("write", target):
         marker.parent.stat()  # filelock would make a missing folder
         try:
-            lock.acquire()
+            held = lock.acquire(timeout=wait)
         except Timeout:
             raise FileAccessError(f"cannot write {target}: another run is writing it") from None
-    _held.add(holder)
-    try:
-        yield
-    finally:
-        _held.discard(holder)
-        # Removed while it is held: removed later, it could already be the next writer's.
-        with suppress(OSError):
-            marker.unlink()
-        lock.release()
+    with held:
+        try:
+            yield
+        finally:
+            # Removed while it is held: removed later, it could already be the next writer's.
+            # Windows refuses that, and there filelock removes it.
+            if lock.lock_counter == 1:
+                with suppress(OSError):
+                    marker.unlink()
