@@ -3,8 +3,7 @@
 import itertools
 import os
 import threading
-from collections import deque
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from weakref import WeakValueDictionary
 
 from _pinrun.kernels.native.openmp import release_openmp_threads
@@ -14,55 +13,54 @@ _living: "WeakValueDictionary[int, FairLock]" = WeakValueDictionary()
 
 
 class FairLock:
-    """A re-entrant lock that threads get in the order in which they asked.
+    """A re-entrant lock that threads get in the order in which they asked: `with lock.turn():`.
 
     With `threading.Lock`, a thread that lets go and asks again nearly always wins. A fork takes a
     turn too, so that its child never inherits half of another thread's work.
+
+    Ctrl-C can strike at the start of any Python function, so one that releases a lock may never
+    run. Here every lock is released by a `with` statement on the built-in lock itself.
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._line: deque[int] = deque()  # its first thread has the turn
-        self._depth: dict[int, int] = {}
+        self._lock = threading.RLock()
+        self._last_ticket = threading.Lock()  # each waiting thread holds one, for the next to await
         _living[next(_numbers)] = self
 
-    def __enter__(self) -> None:
-        me = threading.get_ident()
-        with self._changed:
-            if me not in self._depth:
-                self._line.append(me)
-            self._depth[me] = self._depth.get(me, 0) + 1
-            try:
-                self._changed.wait_for(lambda: self._line[0] == me)
-            except BaseException:
-                self.__exit__()
-                raise
-
-    def __exit__(self, *error: object) -> None:
-        me = threading.get_ident()
-        with self._changed:
-            self._depth[me] -= 1
-            if not self._depth[me]:
-                del self._depth[me]
-                self._line.remove(me)
-                self._changed.notify_all()
+    def turn(self) -> AbstractContextManager[object]:
+        """Wait for the threads that came first, and return the lock to enter at once."""
+        if not self._is_mine():
+            with (ticket := threading.Lock()), self._queue(ticket), self._lock:
+                pass
+        return self._lock
 
     def give_way(self) -> bool:
-        """Let each thread that is waiting have its turn, and say whether there were any."""
-        me = threading.get_ident()
-        with self._changed:
-            if len(self._line) == 1:
-                return False
-            self._line.rotate(-1)
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: self._line[0] == me)
-        return True
+        """In an outermost turn, let the waiting threads have theirs. Says whether any did."""
+        if not self._last_ticket.locked():
+            return False
+        with (ticket := threading.Lock()):
+            try:
+                self._lock.release()
+                if self._is_mine():
+                    return False
+                with self._queue(ticket):
+                    return True
+            finally:
+                self._lock.acquire()
 
-    def _forget_other_threads(self) -> None:
-        me = threading.get_ident()
-        self._changed = threading.Condition()
-        self._depth = {me: self._depth[me]} if me in self._depth else {}
-        self._line = deque(self._depth)
+    def _queue(self, ticket: "threading.Lock") -> "threading.Lock":
+        """Join the queue. Returns the ticket of the thread ahead."""
+        ahead, self._last_ticket = self._last_ticket, ticket
+        return ahead
+
+    def _is_mine(self) -> bool:
+        return self._lock._is_owned()  # type: ignore[attr-defined,no-any-return]
+
+    def __enter__(self) -> None:
+        self.turn().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
 
 
 _MPS = FairLock()
@@ -76,15 +74,15 @@ def device_lock(device: str) -> FairLock:
 _forking = threading.local()
 
 
-def _all_turns() -> list[FairLock]:
+def _all_locks() -> list[FairLock]:
     """Oldest first, so that two forks cannot each wait for the other."""
-    return [turns for reference in _living.valuerefs() if (turns := reference()) is not None]
+    return [lock for reference in _living.valuerefs() if (lock := reference()) is not None]
 
 
 def _before_fork() -> None:
     _forking.held = ExitStack()
-    for turns in _all_turns():
-        _forking.held.enter_context(turns)
+    for lock in _all_locks():
+        _forking.held.enter_context(lock.turn())
     release_openmp_threads()
 
 
@@ -93,8 +91,8 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for turns in _all_turns():
-        turns._forget_other_threads()
+    for lock in _all_locks():
+        lock._last_ticket = threading.Lock()  # the threads that were waiting are gone
     _after_fork()
 
 

@@ -172,7 +172,7 @@ def during_the_first_pass(backend, scorer, action):
     def held(readings):
         if not backend.passes:
             thread.start()
-            while len(scorer._turns._line) < 2 and thread.is_alive():
+            while not scorer._turns._last_ticket.locked() and thread.is_alive():
                 time.sleep(0.001)
         return run(readings)
 
