@@ -6,7 +6,6 @@ Without a working compiler, pinrun installs all the same and says so when a mode
 
 import os
 import runpy
-import sysconfig
 import tempfile
 from pathlib import Path
 from subprocess import CalledProcessError
@@ -19,11 +18,12 @@ LIBRARIES = "_pinrun/kernels/native/lib"
 
 class KernelsHook(BuildHookInterface):  # type: ignore[misc]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build = runpy.run_path(str(Path(self.root, "_pinrun/kernels/native/build.py")))["build"]
+        script = runpy.run_path(str(Path(self.root, "_pinrun/kernels/native/build.py")))
         self._scratch = tempfile.TemporaryDirectory()
         is_editable = version == "editable"
+        folder = Path(self.root, LIBRARIES) if is_editable else Path(self._scratch.name)
         try:
-            files = build(Path(self.root, LIBRARIES) if is_editable else Path(self._scratch.name))
+            files = script["build"](folder)
         except (OSError, CalledProcessError) as error:
             if os.environ.get("PINRUN_REQUIRE_KERNELS"):
                 raise
@@ -32,7 +32,7 @@ class KernelsHook(BuildHookInterface):  # type: ignore[misc]
         if not is_editable:
             build_data["force_include"] |= {str(f): f"{LIBRARIES}/{f.name}" for f in files}
             # They are loaded with ctypes, so one wheel serves every Python.
-            platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+            platform = script["wheel_platform"](script["target_of"](script["compiler_command"]()))
             build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

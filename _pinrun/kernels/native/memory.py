@@ -6,6 +6,7 @@ results back to the system, so that the next layer would fault them in again, pa
 
 import math
 import mmap
+import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ _free_pages: ContextVar[defaultdict[int, list[mmap.mmap]] | None] = ContextVar(
 def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
     """An empty CPU tensor on pages of its own."""
     size = math.prod(shape) * dtype.itemsize
-    if not _is_worth_pages(size):
+    if size < _SMALL:
         return torch.empty(shape, dtype=dtype, device="cpu")
     return torch.frombuffer(_pages(size), dtype=dtype).view(shape)
 
@@ -34,7 +35,7 @@ def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
 def floats(*shape: int) -> Tensor:
     """Empty float32 for a kernel's output, whatever the host's default type and device."""
     size, free = 4 * math.prod(shape), _free_pages.get()
-    if free is None or not _is_worth_pages(size):
+    if free is None or size < _SMALL:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
     same_size = free[rounded := -(-size // _HUGE_PAGE) * _HUGE_PAGE]
     pages = same_size.pop() if same_size else _pages(rounded)
@@ -55,14 +56,13 @@ def recycling() -> Iterator[None]:
         _free_pages.reset(token)
 
 
-def _is_worth_pages(size: int) -> bool:
-    return size >= _SMALL and hasattr(mmap, "MAP_PRIVATE")
-
-
 def _pages(size: int) -> mmap.mmap:
     """Huge ones where the system has them: they fault in and stream faster."""
     try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if sys.platform == "win32":
+            pages = mmap.mmap(-1, size)
+        else:
+            pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise MemoryError(f"no memory is left for {size:,} more bytes") from error
     with suppress(AttributeError, OSError):

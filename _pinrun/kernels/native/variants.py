@@ -13,7 +13,7 @@ NO_KERNELS = "torch"
 
 
 def library_file(variant: str) -> Path:
-    return LIBRARIES / f"{variant}.so"
+    return LIBRARIES / f"{variant}.{'dll' if os.name == 'nt' else 'so'}"
 
 
 def runnable_variants() -> list[str]:

@@ -70,7 +70,7 @@ def remote_library(name, folder):
     if platform.system() != "Linux" or not all(map(shutil.which, [compiler, *launcher[:1]])):
         pytest.skip(f"needs Linux and {' and '.join([compiler, *launcher[:1]])}")
     library, program = folder / "kernels.so", folder / "remote"
-    compile_library(library, lanes, [*flags, *checks], compiler=compiler)
+    compile_library(library, lanes, [*flags, *checks], [compiler])
     source = Path(__file__).with_name("remote.c")
     subprocess.run([compiler, *checks, source, "-ldl", "-o", program], check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -1,13 +1,7 @@
-import mmap
-
-import pytest
-
 from _pinrun.kernels.native.memory import floats, recycling
 
-pytestmark = pytest.mark.skipif(not hasattr(mmap, "MAP_PRIVATE"), reason="torch allocates there")
 
-
-def test_room_is_used_again_only_when_every_view_of_it_is_gone():
+def test_pages_are_reused_only_when_every_view_of_it_is_gone():
     with recycling():
         first = floats(512, 512).fill_(7)
         address, kept = first.data_ptr(), first[3:].numpy()

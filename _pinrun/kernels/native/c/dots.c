@@ -30,7 +30,7 @@ INLINE Vector add_bytes(Vector sum, const char *bytes, const float *permuted) {
     Words words = (Words)load(bytes);
     Vector terms[4];
     UNROLLED for (int i = 0; i < 4; i++) {
-        terms[i] = __builtin_convertvector((Integers)(words << (24 - 8 * i)) >> 24, Vector);
+        terms[i] = to_floats((Integers)(words << (24 - 8 * i)) >> 24);
     }
     UNROLLED for (int i = 0; i < 4; i++)
         sum += terms[i] * load(permuted + i * LANES);

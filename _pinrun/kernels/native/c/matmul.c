@@ -1,7 +1,5 @@
 /* The matmul's driver. It takes as many input rows as fit in the workspace, norms them and packs
  * or quantises them, has gemm.c or gemv.c multiply them, and goes on to the next rows. */
-#include <stdlib.h>
-
 #include "plan.h"
 
 enum { ROW_BLOCK = 24 * TILE_ROWS, PANELS_PER_TASK = 128 / PANEL };
@@ -68,6 +66,6 @@ Status pinrun_matmul(const Matmul *p) {
         plan.matmul = rows_of(*p, row, plan.capacity);
         status = run_plan(&plan, p->rows == 1 ? gemv_task : gemm_task);
     }
-    if (!fitting) free(plan.chunks);
+    if (!fitting) release(plan.chunks);
     return status;
 }

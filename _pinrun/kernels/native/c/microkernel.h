@@ -110,8 +110,7 @@ INLINE void dequantize_sums(const Tile *tile, int rows, const Words *integers) {
     UNROLLED for (int row = 0; row < rows; row++) {
         float row_scale = tile->row_scales[row];
         UNROLLED for (int i = 2 * row; i < 2 * row + 2; i++) {
-            Vector sum =
-                __builtin_convertvector((Integers)integers[i], Vector) * column_scales[i % 2];
+            Vector sum = to_floats((Integers)integers[i]) * column_scales[i % 2];
             tile->sums[i] += sum * row_scale;
         }
     }

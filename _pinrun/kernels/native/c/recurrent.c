@@ -1,8 +1,6 @@
 /* A stack of gated recurrent layers. recurrent.py has the torch form.
  *
  * One token's matmuls are so brief that calling each from Python would take much of the time. */
-#include <stdlib.h>
-
 #include "activations.h"
 #include "matmul.h"
 
@@ -93,6 +91,6 @@ EXPORT Status pinrun_recurrent(const Stack *s) {
         work.layer = s->layers + i, work.state = s->state + i * s->width;
         status = run_layer(work, i + 1 < s->count ? s->rows : s->keep);
     }
-    free(work.narrow);
+    release(work.narrow);
     return status;
 }

@@ -8,7 +8,11 @@
 
 #include "vector.h"
 
+#if defined(_WIN32)
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 
 typedef enum { DONE, OUT_OF_MEMORY } Status;
 
@@ -18,8 +22,9 @@ typedef void Task(const void *job, Index number, void *scratch);
 /* Run tasks 0 to `count` - 1. No result may depend on which thread takes which. */
 Status run_tasks(Task *task, const void *job, Index count, Index scratch_bytes, Index threads);
 
-/* Memory that is aligned for vectors, to be given to `free`; or NULL. */
+/* Memory that is aligned for vectors, to be given to `release`; or NULL. */
 void *allocate(Index bytes);
+void release(void *memory);
 
 /* Carve `count` floats off the front of a scratch area, and keep the rest aligned. */
 INLINE float *take_scratch(float **scratch, Index count) {

@@ -64,6 +64,17 @@ INLINE void store_partial(float *to, Vector x, Index count) {
     }
 }
 
+INLINE Vector to_floats(Integers x) {
+#if defined(__clang__) || __GNUC__ >= 9
+    return __builtin_convertvector(x, Vector);
+#else
+    Vector y = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        y[lane] = x[lane];
+    return y;
+#endif
+}
+
 INLINE Vector where(Integers mask, Vector yes, Vector no) {
     return (Vector)((mask & (Integers)yes) | (~mask & (Integers)no));
 }
