@@ -17,6 +17,11 @@ from _pinrun.kernels.native.library import Library
 from _pinrun.kernels.native.openmp import thread_pool
 from _pinrun.options import DTYPES, Device
 
+_COMPILERS = {
+    "win32": "MinGW-w64's GCC or Clang on the PATH (Visual Studio's compiler will not do)",
+    "darwin": "Apple's compiler with `xcode-select --install`",
+}
+
 
 def choose_engine(device: Device | None, dtype: object) -> Engine:
     """For `device=None`: CUDA, else MPS, else the CPU; but int8 runs only on the CPU."""
@@ -32,6 +37,8 @@ def best_engine(device: torch.device, precision: Precision) -> Engine:
     if device.type != "cpu":
         return Engine(device, precision, few_shapes=True)
     library = native_library()
+    if precision == "int8" and library is None:
+        precision = "float32"  # on torch's operators, int8 would be several times slower
     return Engine(device, precision, library, _cpu_matmul(device, precision, library))
 
 
@@ -79,7 +86,11 @@ def native_library() -> Library | None:
     if variant == variants.NO_KERNELS:
         return None
     if variant is None:
-        _warn("pinrun's CPU kernels were not built; install a C compiler, then pinrun again")
+        compiler = _COMPILERS.get(sys.platform, "GCC or Clang (on Debian: `apt install gcc`)")
+        _warn(
+            f"pinrun's CPU kernels were not built; install {compiler}, and then pinrun again "
+            "with `pip install --force-reinstall --no-deps --no-cache-dir`"
+        )
         return None
     library, fault = _checked_library(variant)
     if fault:
@@ -99,8 +110,8 @@ def _checked_library(variant: str) -> tuple[Library, str | None]:
 
 def _warn(cause: str) -> None:
     warnings.warn(
-        f"{cause}. Meanwhile torch's slower operators are used "
-        f"({variants.SETTING}={variants.NO_KERNELS} asks for them without this warning)",
+        f"{cause}. Meanwhile torch's slower operators are used, and int8 runs as float32 "
+        f"({variants.SETTING}={variants.NO_KERNELS} asks for that without this warning)",
         RuntimeWarning,
         stacklevel=1,
     )

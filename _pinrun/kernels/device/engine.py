@@ -3,6 +3,7 @@
 Operations ask the engine and never the machine, so a test can take any path on any machine.
 """
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,17 +13,25 @@ import attrs
 import torch
 
 from _pinrun.errors import UnavailableError
+from _pinrun.kernels.device.cpu_quota import cpu_quota
 from _pinrun.kernels.device.fair_lock import device_lock
 from _pinrun.kernels.native.library import Library
 from _pinrun.kernels.native.memory import recycling
+from _pinrun.kernels.native.openmp import thread_limit
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 Products: TypeAlias = Literal["native", "onednn", "torch", "widened"]
 
-_ROUNDED_PRODUCTS = (
-    "torch is set to round the inputs of float32 matrix products, so pinrun takes them in float64, "
-    "which is slow on most GPUs; use dtype='bfloat16', or "
-    "torch.set_float32_matmul_precision('highest')"
+_TF32_IS_ON = (
+    "torch is set to use TF32, so pinrun takes a float32 model's matmuls in float64, which is slow "
+    "on most GPUs; use dtype='bfloat16', or torch.set_float32_matmul_precision('highest')"
+)
+
+# Only CUDA's allocator has a class for it. The rest is from the CPU's, MPS's and cuBLAS's messages.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|not enough memory|can(no|')t allocate memory|invalid buffer size|alloc_failed"
+    "|bad.alloc",
+    re.IGNORECASE,
 )
 
 
@@ -36,6 +45,7 @@ class Engine:
         products: What multiplies by weights. `widened` is torch in float32, whatever is stored.
         few_shapes: Round sizes up, because the device compiles or plans for each new shape.
         fused_attention: Whether the torch form of attention may take the device's fused kernel.
+        allows_tf32: For the float32 parts of a bfloat16 model, whose other parts round more.
     """
 
     device: torch.device
@@ -44,6 +54,7 @@ class Engine:
     products: Products = "torch"
     few_shapes: bool = False
     fused_attention: bool = True
+    allows_tf32: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -53,17 +64,19 @@ class Engine:
     def exact(self) -> "Engine":
         """The same in float32, for a small matrix whose errors would cost more than it saves."""
         products: Products = "native" if self.library else "torch"
-        return attrs.evolve(self, precision="float32", products=products)
+        allows_tf32 = self.allows_tf32 or self.precision == "bfloat16"
+        return attrs.evolve(self, precision="float32", products=products, allows_tf32=allows_tf32)
 
     def product_dtype(self) -> torch.dtype:
-        """The type in which torch's own products must be taken just now."""
+        """The type in which torch's own matmuls must be taken just now."""
         if self.precision == "bfloat16" and self.products != "widened":
             return torch.bfloat16
         backend = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(self.device.type)
-        if backend and backend.matmul.fp32_precision in ("tf32", "bf16"):
+        too_coarse = ["bf16"] if self.allows_tf32 else ["bf16", "tf32"]
+        if backend and backend.matmul.fp32_precision in too_coarse:
             # That setting is the whole process's, so it is not ours to change.
             if self.device.type != "cpu":
-                warnings.warn(_ROUNDED_PRODUCTS, RuntimeWarning, stacklevel=1)
+                warnings.warn(_TF32_IS_ON, RuntimeWarning, stacklevel=1)
             return torch.float64
         return torch.float32
 
@@ -75,10 +88,10 @@ class Engine:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around loading and computing: sets aside this thread's autocast and default device."""
-        with ExitStack() as stack:
-            stack.enter_context(device_lock(str(self.device)))
+        with device_lock(str(self.device)).turn(), ExitStack() as stack:
             stack.enter_context(torch.inference_mode())
             stack.enter_context(recycling())
+            stack.enter_context(thread_limit(cpu_quota()))
             for kind in {"cpu", self.device.type}:
                 if torch.amp.is_autocast_available(kind):
                     stack.enter_context(torch.autocast(kind, enabled=False))
@@ -86,16 +99,17 @@ class Engine:
                 stack.enter_context(torch.device("cpu"))
             try:
                 yield
+            except (MemoryError, torch.OutOfMemoryError) as error:
+                raise self._out_of_memory() from error
             except RuntimeError as error:
-                if not _is_out_of_memory(error):
-                    raise
-                raise UnavailableError(
-                    f"'{self.device}' ran out of memory; try dtype='bfloat16', shorter inputs, "
-                    "a smaller batch or state cache, or device='cpu' with dtype='int8'"
-                ) from error
+                if _OUT_OF_MEMORY.search(str(error)):
+                    raise self._out_of_memory() from error
+                raise
 
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA has a class for it."""
-    signs = ("out of memory", "can't allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+    def _out_of_memory(self) -> UnavailableError:
+        remedies = ["shorter inputs", "a smaller batch or state cache"]
+        if self.device.type != "cpu":
+            remedies += ["dtype='bfloat16'"] * (self.precision == "float32") + ["device='cpu'"]
+        elif self.library and self.precision != "int8":
+            remedies += ["dtype='int8'"]
+        return UnavailableError(f"'{self.device}' ran out of memory; try {', or '.join(remedies)}")

@@ -1,7 +1,10 @@
 """Which path a machine takes, for machines that this one is not."""
 
 import warnings
+from functools import partial
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,9 +15,10 @@ from _pinrun.kernels.device.choice import choose_engine
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native import variants
 from _pinrun.kernels.native.library import checked
+from _pinrun.kernels.native.memory import lasting
 from _pinrun.kernels.ops.linear import linear
 from _pinrun.kernels.ops.linear_torch import OneDnnLinear
-from tests.engines import CPU, make_engine
+from tests.engines import CPU
 
 built = pytest.mark.skipif(not variants.runnable_variants(), reason="the kernels are not built")
 
@@ -67,9 +71,19 @@ def test_onednn_meets_few_shapes(monkeypatch):
     assert seen == set(OneDnnLinear._ROW_BUCKETS)
 
 
-def test_missing_kernels_are_announced(monkeypatch, tmp_path):
+def test_without_kernels_int8_is_float32(monkeypatch):
+    monkeypatch.setenv(variants.SETTING, "torch")
+    assert choose_engine("cpu", "int8") == choose_engine("cpu", "float32")
+
+
+@pytest.mark.parametrize(
+    ("system", "advice"),
+    [("linux", "GCC or Clang"), ("win32", "MinGW"), ("darwin", "xcode-select")],
+)
+def test_missing_kernels_are_announced(monkeypatch, tmp_path, system, advice):
     monkeypatch.setattr(variants, "LIBRARIES", tmp_path)
-    with pytest.warns(RuntimeWarning, match="were not built; install a C compiler"):
+    monkeypatch.setattr(choice, "sys", Mock(platform=system))
+    with pytest.warns(RuntimeWarning, match=f"were not built; install .*{advice}"):
         assert choose_engine("cpu", "int8").library is None
     assert variants.describe().startswith("not built")
     monkeypatch.setenv(variants.SETTING, "torch")
@@ -144,11 +158,36 @@ def test_a_default_device_that_does_not_work_is_passed_over(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError("CUDA"), RuntimeError("MPS backend out of memory")]
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA"),
+        RuntimeError("MPS backend out of memory"),
+        RuntimeError("Invalid buffer size: 14.00 GiB"),
+        RuntimeError("DefaultCPUAllocator: not enough memory: you tried to allocate 8 bytes."),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("std::bad_alloc"),
+    ],
 )
 def test_running_out_of_memory_gives_advice(error):
-    with (
-        pytest.raises(UnavailableError, match="try dtype='bfloat16'"),
-        make_engine("torch").running(),
-    ):
+    with pytest.raises(UnavailableError, match="try shorter inputs"), Engine(CPU).running():
         raise error
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty, partial(lasting, dtype=torch.int8)])
+def test_so_does_each_allocator_of_this_system(allocate):
+    with pytest.raises(UnavailableError, match="ran out of memory"), Engine(CPU).running():
+        allocate(1 << 58)
+
+
+def test_other_errors_pass_as_they_are():
+    with pytest.raises(RuntimeError, match="size of tensor"), Engine(CPU).running():
+        torch.ones(2) + torch.ones(3)
+
+
+def test_tf32_sends_only_a_float32_model_to_float64(monkeypatch):
+    monkeypatch.setattr(torch.backends, "cuda", Mock(**{"matmul.fp32_precision": "tf32"}))
+    gpu = torch.device("cuda")
+    with warnings.catch_warnings(action="error"):
+        assert Engine(gpu, "bfloat16").exact().exact().product_dtype() == torch.float32
+    with pytest.warns(RuntimeWarning, match="use dtype='bfloat16'"):
+        assert Engine(gpu, "float32").exact().product_dtype() == torch.float64
