@@ -1,4 +1,4 @@
-"""Sharing one model among requests."""
+"""Dynamic batching: sharing one model among concurrent requests."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -20,54 +20,54 @@ _Outcome: TypeAlias = list[Decision] | Exception
 
 
 @attrs.define(eq=False)
-class _Ticket:
+class _Pending:
     job: Job
     wait: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
     outcome: _Outcome | None = None
 
 
 @attrs.frozen
-class _Lane:
-    """Jobs in order of arrival. The one at the front takes along those that fit beside it, so
-    nothing ever waits for company.
+class _Batcher:
+    """First come, first served. A batch is the oldest job and the waiting ones that fit beside it;
+    nothing waits for a batch to fill.
     """
 
     model: DecisionModel
-    _front: anyio.Lock = attrs.Factory(anyio.Lock)
-    _tickets: list[_Ticket] = attrs.Factory(list)
+    _running: anyio.Lock = attrs.Factory(anyio.Lock)
+    _pending: list[_Pending] = attrs.Factory(list)
 
     async def answer(self, job: Job) -> list[Decision]:
-        ticket = _Ticket(job)
-        self._tickets.append(ticket)
+        pending = _Pending(job)
+        self._pending.append(pending)
         try:
-            with ticket.wait:  # cancelled by whoever answers this job
-                async with self._front:
-                    await self._run(ticket)
+            with pending.wait:  # cancelled by whoever answers this job
+                async with self._running:
+                    await self._run(pending)
         finally:
-            self._tickets.remove(ticket)
-        assert ticket.outcome is not None
-        if isinstance(ticket.outcome, Exception):
-            raise ticket.outcome
-        return ticket.outcome
+            self._pending.remove(pending)
+        assert pending.outcome is not None
+        if isinstance(pending.outcome, Exception):
+            raise pending.outcome
+        return pending.outcome
 
-    async def _run(self, first: _Ticket) -> None:
-        company, room = [], SMALL_TOKENS - first.job.tokens
-        for ticket in self._tickets:
-            if ticket is not first and ticket.outcome is None and ticket.job.tokens <= room:
-                company.append(ticket)
-                room -= ticket.job.tokens
+    async def _run(self, first: _Pending) -> None:
+        others, room = [], SMALL_TOKENS - first.job.tokens
+        for pending in self._pending:
+            if pending is not first and pending.outcome is None and pending.job.tokens <= room:
+                others.append(pending)
+                room -= pending.job.tokens
 
-        def stop_if_all_have_gone() -> None:
-            if not any(ticket in self._tickets for ticket in company):
+        def stop_if_all_cancelled() -> None:
+            if not any(pending in self._pending for pending in others):
                 check_cancelled()
 
-        batch = [first, *company]
+        batch = [first, *others]
         outcomes = await anyio.to_thread.run_sync(
-            self._outcomes, [ticket.job for ticket in batch], stop_if_all_have_gone
+            self._outcomes, [pending.job for pending in batch], stop_if_all_cancelled
         )
-        for ticket, outcome in zip(batch, outcomes, strict=True):
-            ticket.outcome = outcome
-            ticket.wait.cancel()
+        for pending, outcome in zip(batch, outcomes, strict=True):
+            pending.outcome = outcome
+            pending.wait.cancel()
 
     def _outcomes(self, batch: Sequence[Job], before_pass: Callable[[], None]) -> list[_Outcome]:
         try:
@@ -85,14 +85,14 @@ class _Lane:
 
 
 class Scheduler:
-    """A lane for small jobs and one for large ones or images. They take turns pass by pass.
+    """Small jobs are batched apart from large ones and images, and the two alternate by pass.
 
-    Large jobs do not take turns among themselves, because each holds its state's memory to its end.
+    Large jobs run one after another, because each holds its state's KV cache until it ends.
     A cancelled call is dropped before its next pass. Only the event loop may call it.
     """
 
     def __init__(self, model: DecisionModel) -> None:
-        self._small, self._large = _Lane(model), _Lane(model)
+        self._small, self._large = _Batcher(model), _Batcher(model)
 
     async def answer(self, job: Job) -> list[Decision]:
         is_small = job.tokens <= SMALL_TOKENS and not job.image_spans

@@ -1,4 +1,4 @@
-"""An image as the model sees it, and the sizes through which it gets there."""
+"""Resized images, their spans of image tokens, and the sizes to which they are resized."""
 
 import hashlib
 import math
@@ -22,7 +22,7 @@ _MAX_ASPECT = 200
 
 @attrs.frozen
 class ResizedImage:
-    """RGB bytes, [height, width, 3], in whole squares. Images are equal if their pixels are."""
+    """RGB bytes, [height, width, 3], each side a multiple of `TOKEN_PIXELS`. Equal by pixels."""
 
     pixels: NDArray[np.uint8] = attrs.field(eq=False, repr=False)
     digest: bytes = attrs.field(init=False)
@@ -33,7 +33,7 @@ class ResizedImage:
 
     @property
     def grid(self) -> tuple[int, int]:
-        """Its rows and columns of squares."""
+        """Its rows and columns of image tokens."""
         return self.pixels.shape[0] // TOKEN_PIXELS, self.pixels.shape[1] // TOKEN_PIXELS
 
     @property
@@ -42,13 +42,13 @@ class ResizedImage:
 
     @property
     def rope_delta(self) -> int:
-        """How far it sets positions back against the count of tokens: it takes its longer side."""
+        """How far it shifts later positions back. In M-RoPE it takes only its longer side."""
         return self.tokens - max(self.grid)
 
 
 @attrs.frozen
 class ImageSpan:
-    """An image among tokens. `start` is negative if its first square is in an earlier block."""
+    """An image among tokens. `start` is negative if the image begins in an earlier block."""
 
     image: ResizedImage
     start: int
@@ -58,21 +58,21 @@ class ImageSpan:
         return self.start + self.image.tokens
 
     def overlap(self, length: int) -> tuple[slice, slice]:
-        """Which tokens of a block of this length it fills, and with which of its squares."""
+        """Which tokens of a block of this length it fills, and with which of its tokens."""
         first, last = max(self.start, 0), min(self.stop, length)
         return slice(first, last), slice(first - self.start, last - self.start)
 
 
 def resizings(subject: str, size: Size, max_pixels: int | None) -> tuple[Size, Size]:
-    """The size under the cap, and from there the size in whole squares."""
+    """The model's runtime resizes twice: to fit `max_pixels`, and then to whole image tokens."""
     capped = _capped(size, max_pixels or math.inf)
-    squared = _squared(capped, max_pixels or math.inf)
-    if any(max(each) > _MAX_ASPECT * min(each) for each in (capped, squared)):
+    aligned = _smart_resize(capped, max_pixels or math.inf)
+    if any(max(each) > _MAX_ASPECT * min(each) for each in (capped, aligned)):
         raise InputError(
             f"{subject} is {size[0]:,} x {size[1]:,} pixels; one side may be at most "
             f"{_MAX_ASPECT} times the other, so crop or pad it"
         )
-    return capped, squared
+    return capped, aligned
 
 
 def _capped(size: Size, cap: float) -> Size:
@@ -86,12 +86,13 @@ def _capped(size: Size, cap: float) -> Size:
     return width, height
 
 
-def _squared(size: Size, cap: float) -> Size:
-    squares = [max(1, round(side / TOKEN_PIXELS)) for side in size]
-    if (area := math.prod(squares) * TOKEN_PIXELS**2) > cap:
+def _smart_resize(size: Size, cap: float) -> Size:
+    """As Qwen's image processor does it."""
+    grid = [max(1, round(side / TOKEN_PIXELS)) for side in size]
+    if (area := math.prod(grid) * TOKEN_PIXELS**2) > cap:
         excess = math.sqrt(math.prod(size) / cap)
-        squares = [max(1, math.floor(side / excess / TOKEN_PIXELS)) for side in size]
+        grid = [max(1, math.floor(side / excess / TOKEN_PIXELS)) for side in size]
     elif area < _MIN_PIXELS:
         growth = math.sqrt(_MIN_PIXELS / math.prod(size))
-        squares = [math.ceil(side * growth / TOKEN_PIXELS) for side in size]
-    return squares[0] * TOKEN_PIXELS, squares[1] * TOKEN_PIXELS
+        grid = [math.ceil(side * growth / TOKEN_PIXELS) for side in size]
+    return grid[0] * TOKEN_PIXELS, grid[1] * TOKEN_PIXELS
