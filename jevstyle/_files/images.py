@@ -1,10 +1,11 @@
 """From what users call an image to pixels. Sizes and structure are checked before decoding."""
 
 import base64
+import hashlib
 import io
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,7 +13,7 @@ import attrs
 import numpy as np
 from typing_extensions import TypeAliasType
 
-from _pinrun.checks import StrPath, require_path, short_repr, warn
+from _pinrun.checks import StrPath, require_path, short_repr
 from _pinrun.errors import FileAccessError, InputError, InputTypeError, PinrunError, needs_extra
 from _pinrun.files.artifacts import read_document
 from jevstyle._pure.images.pixels import TOKEN_PIXELS, ResizedImage, Size, resizings
@@ -37,12 +38,11 @@ MAX_FILE_PIXELS = 80_000_000
 
 # Not all that Pillow knows: for PostScript it would run another program.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
-_ORIENTATION = 0x0112
 _JPEG_END = b"\xff\xd9"
 
 
 class UnreadableImageError(InputError, FileAccessError):
-    """An image is damaged, too large or of an unknown format."""
+    """An image is damaged, too large or of an unknown format, or has several pages."""
 
 
 class MissingImageError(UnreadableImageError, FileNotFoundError):
@@ -55,6 +55,20 @@ class OpenImage:
 
     subject: str
     image: "Image"
+    data: bytes | None = attrs.field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        from jevstyle._files.display import why_ambiguous
+
+        _require_size(self.subject, self.image.size)
+        with _decoding(self.subject):
+            if reason := why_ambiguous(self.image):
+                raise UnreadableImageError(f"{self.subject} {reason}")
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of its file, or of its pixels if it came without one."""
+        return hashlib.sha256(self.data or self.image.tobytes()).hexdigest()
 
     def tokens(self, max_pixels: int | None) -> int:
         _, (width, height) = resizings(self.subject, self.image.size, max_pixels)
@@ -63,30 +77,13 @@ class OpenImage:
     def decode(self, max_pixels: int | None) -> ResizedImage:
         from PIL.Image import Resampling
 
-        with _decoding(self.subject):
-            # Pillow warns if a palette's transparency is dropped in one step.
-            is_keyed = self.image.mode == "P" and "transparency" in self.image.info
-            rgb = (self.image.convert("RGBA") if is_keyed else self.image).convert("RGB")
-        self._warn_of_losses()
-        capped, squared = resizings(self.subject, rgb.size, max_pixels)
-        resized = rgb.resize(capped, Resampling.LANCZOS).resize(squared, Resampling.BICUBIC)
-        return ResizedImage(np.asarray(resized))
+        from jevstyle._files.display import as_displayed
 
-    def _warn_of_losses(self) -> None:
-        """Where the model's own runtime shows it something else than a viewer shows the user."""
-        orientation = None
-        with suppress(Exception):  # the pixels are sound, whatever is wrong with the tags
-            orientation = self.image.getexif().get(_ORIENTATION)
-        if orientation in range(2, 9):
-            warn(
-                f"{self.subject} has an EXIF rotation, which is ignored, so the model sees it "
-                "turned or mirrored; pass it through PIL.ImageOps.exif_transpose first"
-            )
-        if self.image.mode[0] in "IF":
-            warn(
-                f"{self.subject} has more than 8 bits a pixel, and the model sees every value "
-                "above 255 as white; scale it to 8 bits first"
-            )
+        with _decoding(self.subject):
+            rgb = as_displayed(self.image)
+        capped, aligned = resizings(self.subject, rgb.size, max_pixels)
+        resized = rgb.resize(capped, Resampling.LANCZOS).resize(aligned, Resampling.BICUBIC)
+        return ResizedImage(np.asarray(resized))
 
 
 def open_image(subject: str, item: object, root: Path | None) -> OpenImage:
@@ -95,7 +92,6 @@ def open_image(subject: str, item: object, root: Path | None) -> OpenImage:
         from PIL.Image import Image
 
     if isinstance(item, Image):
-        _require_size(subject, item.size)
         return OpenImage(subject, item)
     if isinstance(item, bytes | bytearray | memoryview):
         return open_bytes(subject, bytes(item))
@@ -171,7 +167,7 @@ def open_bytes(subject: str, data: bytes, formats: Sequence[str] = _FORMATS) -> 
         if image.format == "JPEG" and data.find(_JPEG_END, stream.tell()) < 0:
             raise OSError("its end is cut off")
         image.verify()  # of a PNG, every checksum; the image cannot be decoded afterwards
-        return OpenImage(subject, Image.open(io.BytesIO(data), formats=formats))
+        return OpenImage(subject, Image.open(io.BytesIO(data), formats=formats), data)
 
 
 def _require_size(subject: str, size: Size) -> None:

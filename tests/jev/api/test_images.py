@@ -60,6 +60,8 @@ def close_to(decision):
 @pytest.mark.parametrize("name", CASES)
 def test_the_authors_answers(name, engine_kind):
     given, result = dict(CASES[name]["input"]), CASES[name]["result"]
+    if name == "rgba_and_palette":  # the author's runtime drops transparency, which we show
+        given["images"] = [Image.open(FOLDER / each).convert("RGB") for each in given["images"]]
     model = open_seeing(max_pixels=given.pop("max_pixels", 1_638_400))
     decision = model.decide(**given)
     assert decision.scores == pytest.approx(result["scores"], abs=5e-4)

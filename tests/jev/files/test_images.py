@@ -1,8 +1,8 @@
 """The forms in which an image may be given, and those that are refused."""
 
 import base64
+import hashlib
 import struct
-import warnings
 import zlib
 
 import numpy as np
@@ -64,6 +64,8 @@ def test_the_root_goes_before_the_working_folder(tmp_path, monkeypatch):
         (claiming(9000, 9000), OSError, "9,000 x 9,000 pixels"),
         (claiming(90_000, 90_000), OSError, "too many pixels"),
         (Image.new("RGB", (0, 5)), OSError, "0 x 5 pixels"),
+        (Image.new("F", (64, 64)), OSError, "range is unknown"),
+        (encoded(Image.new("I", (64, 64)), "TIFF"), OSError, "range is unknown"),
         (encoded(noise(402, 2)), ValueError, "at most 200 times"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -98,18 +100,5 @@ def test_any_damage_gives_pixels_or_our_error(data, place, new, dropped):
         assert found.pixels.shape[2] == 3
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-def test_an_ignored_rotation_draws_a_warning(kind):
-    def photo(orientation):
-        (tags := Image.Exif())[0x0112] = orientation
-        return encoded(IMAGE, kind, exif=tags)
-
-    with warnings.catch_warnings(action="error"):
-        upright = pixels(photo(1))
-    with pytest.warns(UserWarning, match="EXIF rotation.*exif_transpose"):
-        assert np.array_equal(pixels(photo(6)), upright)
-
-
-def test_clipping_sixteen_bits_draws_a_warning():
-    with pytest.warns(UserWarning, match="more than 8 bits"):
-        pixels(encoded(Image.new("I;16", (64, 64), 30_000)))
+def test_the_digest_is_that_of_the_file():
+    assert open_image("it", PNG, None).digest == hashlib.sha256(PNG).hexdigest()
