@@ -1,13 +1,17 @@
-"""A request's `assets`: images in base64, each under a key that stands for it in the state.
+"""A request's `assets`: images, each under a key that stands for it in the state.
 
-Only bytes ever reach the reader of images, so a client cannot name a file or a URL.
+An image comes in base64, or as a part of a multipart request. Only bytes ever reach the reader of
+images, so a client cannot name a file or a URL.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import attrs
+
 from _pinrun.checks import short_repr
 from _pinrun.strict_json import Json
 from jevstyle._files.images import OpenImage, from_base64, open_bytes
+from jevstyle._pure.budget import state_text
 from jevstyle._pure.images.markers import marker
 from jevstyle._tasks.systemone import Refusal
 
@@ -20,18 +24,33 @@ MAX_PAYLOAD_BYTES = 32 << 20
 _MAX_KEY_BYTES = 1024
 _MAX_KEYS_BYTES = 65_536
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG"}
+_PART_TYPES = ("image/png", "image/jpeg", "application/octet-stream", None)
 
 
-def place_assets(fields: Mapping[str, Json], state_bytes: int) -> tuple[Json, list[OpenImage]]:
+@attrs.frozen
+class Part:
+    """A part of a multipart request."""
+
+    data: bytes
+    content_type: str | None
+
+
+def place_assets(
+    fields: Mapping[str, Json], parts: Mapping[str, Part]
+) -> tuple[Json, list[OpenImage]]:
     """The state with a marker for each use of a key, and the image of each marker."""
-    assets = _assets(fields["assets"])
+    assets = _assets(fields.get("assets"))
     _refuse_keys_in_questions(fields["questions"], assets)
     uses: list[str] = []
     state = _marked(fields["state"], assets, uses)
     for key in assets:
         if key not in uses:
             raise _invalid(key, "is not used; write its key in a text of the state")
-    contents = {key: _content(key, asset) for key, asset in assets.items()}
+    unclaimed = dict(parts)
+    contents = {key: _content(key, asset, unclaimed) for key, asset in assets.items()}
+    if unclaimed:
+        raise Refusal("invalid_multipart", f"no asset names the part {short_repr(min(unclaimed))}")
+    state_bytes = len(state_text(fields["state"]).encode())
     if state_bytes + sum(len(contents[key][0]) for key in uses) > MAX_PAYLOAD_BYTES:
         limit = f"{MAX_PAYLOAD_BYTES >> 20} MiB"
         raise Refusal("payload_too_large", f"the state and each use of an image may have {limit}")
@@ -103,36 +122,50 @@ def _marked(value: Json, keys: Collection[str], uses: list[str]) -> Json:
     return "".join(pieces) + value[start:]
 
 
-def _content(key: str, asset: Json) -> tuple[bytes, str]:
-    """The bytes of an asset's file, and the format that it claims."""
-    if not isinstance(asset, Mapping) or not isinstance(text := asset.get("data_base64"), str):
-        raise _invalid(key, "must be an object with 'format' and 'data_base64'")
-    if unknown := asset.keys() - {"type", "format", "data_base64"}:
+def _content(key: str, asset: Json, unclaimed: dict[str, Part]) -> tuple[bytes, list[str]]:
+    """The bytes of an asset's file, and the formats that it may have."""
+    if not isinstance(asset, Mapping):
+        raise _invalid(key, "must be an object with 'format' and 'data_base64', or with 'part'")
+    if unknown := asset.keys() - {"type", "format", "data_base64", "part"}:
         raise _invalid(key, f"has the unknown field {short_repr(min(unknown))}")
     if asset.get("type", "image") != "image":
         raise _invalid(key, f"must have the type 'image', not {short_repr(asset['type'])}")
-    if not isinstance(claimed := asset.get("format"), str) or claimed not in _FORMATS:
-        raise _invalid(
-            key, f"must have the format 'png', 'jpg' or 'jpeg', not {short_repr(claimed)}"
-        )
-    if (data := from_base64(text)) is None:
+    claimed, part = asset.get("format"), asset.get("part")
+    if isinstance(claimed, str) and claimed in _FORMATS:
+        formats = [_FORMATS[claimed]]
+    elif claimed is None and part is not None:
+        formats = ["PNG", "JPEG"]
+    else:
+        raise _invalid(key, f"must have the format 'png' or 'jpeg', not {short_repr(claimed)}")
+    if part is not None:
+        data = _claim(key, part, unclaimed)
+    elif isinstance(text := asset.get("data_base64"), str) and (decoded := from_base64(text)):
+        data = decoded
+    else:
         raise _invalid(key, "must have plain base64 in 'data_base64'")
     if len(data) > MAX_IMAGE_BYTES:
         limit = f"{MAX_IMAGE_BYTES >> 20} MiB"
         raise Refusal("image_too_large", f"the asset {short_repr(key)} has more than {limit}")
-    return data, claimed
+    return data, formats
 
 
-def _opened(key: str, data: bytes, claimed: str) -> OpenImage:
-    opened = open_bytes(f"the asset {short_repr(key)}", data, [_FORMATS[claimed]])
+def _claim(key: str, name: Json, unclaimed: dict[str, Part]) -> bytes:
+    subject = f"the part {short_repr(name)} of the asset {short_repr(key)}"
+    if not isinstance(name, str) or (part := unclaimed.pop(name, None)) is None:
+        raise Refusal("invalid_multipart", f"{subject} is missing, or is another asset's too")
+    if part.content_type not in _PART_TYPES:
+        wanted = "a file of the type image/png or image/jpeg"
+        raise Refusal("invalid_multipart", f"{subject} must be {wanted}")
+    return part.data
+
+
+def _opened(key: str, data: bytes, formats: Sequence[str]) -> OpenImage:
+    opened = open_bytes(f"the asset {short_repr(key)}", data, formats)
     image = opened.image
-    if image.format == "PNG" and getattr(image, "is_animated", False):
-        raise _invalid(key, "is animated; send one frame")
     if not all(MIN_SIDE <= side <= MAX_SIDE for side in image.size):
         raise Refusal(
             "image_too_large" if max(image.size) > MAX_SIDE else "invalid_image",
             f"{opened.subject} is {image.width:,} x {image.height:,} pixels; "
             f"each side must have from {MIN_SIDE} to {MAX_SIDE:,}",
         )
-    # From here on it may be named in a warning, and the server's log holds no text of a client's.
-    return OpenImage("an asset", image)
+    return opened

@@ -1,9 +1,8 @@
 """What every response has in common: the source check, the form of errors and the request's id."""
 
-import logging
-import traceback
 import uuid
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -11,9 +10,8 @@ from starlette.responses import JSONResponse, Response
 
 from _pinrun.strict_json import Json
 from jevstyle._server.access import Access
+from jevstyle._server.service import log_failure
 from jevstyle._tasks.systemone import Refusal
-
-_logger = logging.getLogger("jevstyle.server")
 
 _STATUS_OF_CODE = {
     "images_header_required": 400,
@@ -21,6 +19,7 @@ _STATUS_OF_CODE = {
     "invalid_compressed_body": 400,
     "invalid_encoding": 400,
     "invalid_image": 400,
+    "invalid_multipart": 400,
     "max_tokens_exceeded": 400,
     "nesting_too_deep": 400,
     "non_finite_number": 400,
@@ -45,6 +44,7 @@ _HEADERS_OF_CODE = {
     "request_timeout": {"Connection": "close"},
     "queue_full": {"Retry-After": "1"},
 }
+_ERROR_TYPE_OF_CODE = {"unauthorized": "authentication_error"}
 _CLIENT_CLOSED = 499
 
 
@@ -61,10 +61,7 @@ async def respond(
     except ClientDisconnect:
         response = Response(status_code=_CLIENT_CLOSED)
     except Exception as error:
-        # An error's message may quote the user's text; its type and its frames cannot.
-        kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-        _logger.error("request %s failed with %s\n%s", request_id, kind, frames)
-        response = _refused(Refusal("internal_error", f"the server failed with {kind}"))
+        response = _refused(log_failure(f"request {request_id}", error))
     response.headers["x-request-id"] = response.headers["x-typesafe-request-id"] = request_id
     return response
 
@@ -85,8 +82,14 @@ async def respond_unrouted(access: Access, request: Request, error: Exception) -
 
 
 def _refused(refusal: Refusal) -> Response:
-    error = {"code": refusal.code, "message": str(refusal)}
-    if refusal.question is not None:
-        error["question"] = refusal.question
-    headers = _HEADERS_OF_CODE.get(refusal.code)
-    return JSONResponse({"error": error}, refusal.status or _STATUS_OF_CODE[refusal.code], headers)
+    """`error` is what jev-style's server sends, and `detail` what TypeSafe's does."""
+    code, message, question = refusal.code, str(refusal), refusal.question
+    status = refusal.status or _STATUS_OF_CODE[code]
+    error, location = {"code": code, "message": message}, ["body"]
+    if question is not None:
+        error["question"] = question
+        location += ["questions", question]
+    detail: Json = {"error_type": _ERROR_TYPE_OF_CODE.get(code, code), "message": message}
+    if status == HTTPStatus.UNPROCESSABLE_ENTITY:
+        detail = [{"loc": location, "msg": message, "type": code}]
+    return JSONResponse({"error": error, "detail": detail}, status, _HEADERS_OF_CODE.get(code))

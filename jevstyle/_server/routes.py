@@ -12,7 +12,7 @@ from _pinrun.strict_json import Json
 from jevstyle._pure.job import Job
 from jevstyle._server.access import Access
 from jevstyle._server.assets import IMAGES_HEADER
-from jevstyle._server.body import parse_body, read_body
+from jevstyle._server.body import Body, is_multipart, receive_body
 from jevstyle._server.queue import Queue
 from jevstyle._server.service import Service
 from jevstyle._tasks.systemone import Query
@@ -27,9 +27,9 @@ class Routes:
     access: Access
     queue: Queue
     image_queue: Queue
-    # More threads would only take the interpreter away from the event loop and the model.
+    # More threads would only contend for the GIL with the event loop and the model.
     _preparing: anyio.CapacityLimiter = attrs.Factory(partial(anyio.CapacityLimiter, 1))
-    # Images have their own, because the first waits there for the vision tower.
+    # Images have a thread of their own, because the first one waits for the vision tower to load.
     _decoding: anyio.CapacityLimiter = attrs.Factory(partial(anyio.CapacityLimiter, 1))
 
     async def health(self, request: Request) -> Json:
@@ -39,7 +39,7 @@ class Routes:
             "model": model.name,
             "backend": model.backend,
             "auth": self.access.api_key is not None,
-            "calibrated": model.calibration is not None,
+            "calibrated": self.service.is_certified,
             "order_free": model.order_free,
             "queue": self.queue.length,
         }
@@ -51,16 +51,18 @@ class Routes:
     async def systemone(self, request: Request) -> Json:
         self.access.check_key(request)
         is_announced = request.headers.get(IMAGES_HEADER, "").lower() == "true"
+        if is_multipart(request.headers):
+            self.service.require_images(announced=is_announced)
         images = is_announced and self.service.reads_images
         with self.queue.place(), self.image_queue.place() if images else nullcontext():
-            body = await read_body(request, images=images)
+            body = await receive_body(request, images=images)
             return await _while_connected(request, partial(self._answer, body, images))
 
-    async def _answer(self, body: bytes, images: bool) -> Json:
+    async def _answer(self, body: Body, images: bool) -> Json:
         def prepare() -> tuple[Query, Job]:
-            return self.service.prepare(parse_body(body), images=images)
+            return self.service.prepare(*body.parse(), images=images)
 
-        if images or len(body) > _PREPARE_IN_PLACE_BYTES:
+        if images or body.encoding or len(body.data) > _PREPARE_IN_PLACE_BYTES:
             limiter = self._decoding if images else self._preparing
             query, job = await anyio.to_thread.run_sync(prepare, limiter=limiter)
         else:

@@ -4,20 +4,22 @@ An agent reads the tools' docstrings to learn how to call them.
 """
 
 import inspect
+from collections.abc import Collection
 from typing import Annotated, Any, TypeAlias
 
 import anyio
 import attrs
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import Tool, ToolAnnotations
 from pydantic import SkipValidation, WithJsonSchema
 
 from _pinrun import __version__
+from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import PinrunError
 from _pinrun.strict_json import Json
 from jevstyle._pure.questions.types import Choice
-from jevstyle._server.service import Service
+from jevstyle._server.service import Service, log_failure
 from jevstyle._tasks.systemone import Refusal
 
 _Object: TypeAlias = dict[str, Any]
@@ -27,6 +29,8 @@ _Object: TypeAlias = dict[str, Any]
 _ANY_STATE = {"anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array", "items": {}}]}
 _State: TypeAlias = Annotated[str, SkipValidation, WithJsonSchema(_ANY_STATE)]
 
+_QUESTION_KEYS = ("type", "instructions", "criteria")
+
 _INSTRUCTIONS = """\
 These tools ask a local model about a state: any text, JSON object or JSON array. The model writes \
 no text; it gives each possible answer a probability. For several questions about one state, call \
@@ -35,13 +39,13 @@ refused, never cut. {abstention}"""
 _CALIBRATED = (
     "Every answer has `abstained`. Act on an answer only if that is false; otherwise ask a person."
 )
-_UNCALIBRATED = "The model has no calibration, so it never abstains, however unsure it is."
+_UNCALIBRATED = "No error rate is certified: the model answers however unsure it is."
 
 
 def create_server(service: Service) -> MCPServer:
     model, tools = service.model, _Tools(service)
-    abstention = _CALIBRATED if model.calibration else _UNCALIBRATED
-    server = MCPServer(
+    abstention = _CALIBRATED if service.is_certified else _UNCALIBRATED
+    server = _StrictServer(
         "jevstyle",
         instructions=_INSTRUCTIONS.format(max_len=model.max_len, abstention=abstention),
         version=__version__,
@@ -51,6 +55,29 @@ def create_server(service: Service) -> MCPServer:
     for tool in (tools.decide, tools.noul, tools.choice, tools.score, tools.model_info):
         server.add_tool(tool, description=inspect.getdoc(tool), annotations=harmless)
     return server
+
+
+class _StrictServer(MCPServer):
+    """The SDK drops arguments that a tool does not have. This one says so, and refuses them."""
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema["additionalProperties"] = False
+        return tools
+
+    async def call_tool(self, name: str, arguments: _Object, context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            if tool.name == name:
+                _refuse_unknown(f"the tool {name!r}", arguments, tool.input_schema["properties"])
+        return await super().call_tool(name, arguments, context)
+
+
+def _refuse_unknown(subject: str, given: Collection[str], known: Collection[str]) -> None:
+    for key in given:
+        if key not in known:
+            hint = suggestion(key, known) if known else "it takes none"
+            raise ToolError(f"invalid_request: {subject} takes no {short_repr(key)}; {hint}")
 
 
 @attrs.frozen
@@ -68,6 +95,9 @@ class _Tools:
         `answers` has the same ids. A noul's `noul` is the probability of yes; the other types
         have the fields of the tools of their names.
         """
+        for name, question in questions.items():
+            if "type" in question:  # the compact form is strict by itself
+                _refuse_unknown(f"the question {short_repr(name)}", question, _QUESTION_KEYS)
         fields: dict[str, Json] = {"state": state, "questions": questions}
         try:
             query, job = await anyio.to_thread.run_sync(self.service.prepare, fields)
@@ -76,6 +106,8 @@ class _Tools:
             raise ToolError(f"{refusal.code}: {refusal}") from None
         except PinrunError as error:
             raise ToolError(f"internal_error: {error}") from None
+        except Exception as error:  # which the SDK would log with its message
+            raise ToolError(f"internal_error: {log_failure('a call', error)}") from None
 
     async def noul(
         self,
@@ -123,9 +155,8 @@ class _Tools:
 
     async def model_info(self) -> _Object:
         """The model's name, the most tokens that it reads, and whether it can abstain."""
-        model = self.service.model
-        calibrated = model.calibration is not None
-        return {"backend": model.backend, "calibrated": calibrated, **self.service.describe()}
+        backend, calibrated = self.service.model.backend, self.service.is_certified
+        return {"backend": backend, "calibrated": calibrated, **self.service.describe()}
 
     async def _ask(self, state: str, qtype: str, question: str, criteria: Json) -> _Object:
         """One answer with all its fields, so that none that a calibration adds is lost."""

@@ -15,8 +15,6 @@ from jevstyle._pure.errors import InputBudgetError
 from jevstyle._pure.questions.forms import MAX_NESTING, from_object
 from jevstyle._pure.questions.types import Choice, Noul, Question, Score, level_labels
 
-# What the authors' server passes. It picks the 0.8B's temperatures.
-CATEGORY = "typed_official"
 MAX_QUESTIONS = 256
 MAX_OPTIONS = 255
 
@@ -68,7 +66,7 @@ class Asked:
 
 @attrs.frozen
 class Query:
-    """A checked request. The state is already the text that the model reads."""
+    """A checked request, with its state as text."""
 
     state: str
     asked: tuple[Asked, ...]

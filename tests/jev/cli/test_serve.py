@@ -163,6 +163,17 @@ def test_the_authors_guard(server):
 
 
 @pytest.mark.slow
+def test_the_conformance_suite():
+    jevcompat = pytest.importorskip("jevcompat.runner")
+    with served() as server:
+        report = jevcompat.run(server.url, key=KEY, timeout=PATIENCE)
+    failed = {result.id: result.findings for result in report.results if result.status == "fail"}
+    # Clients of jev-style's server read its extra fields by their names, which have no `x_`.
+    assert list(failed) == ["response.extensions"], failed
+    assert report.verdict == "conformant"
+
+
+@pytest.mark.slow
 def test_a_key_does_not_lift_the_host_check_on_loopback(server):
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE)
     headers = {"Host": "other.example", "Authorization": f"Bearer {KEY}"}

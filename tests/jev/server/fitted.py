@@ -3,7 +3,7 @@
 from jevstyle import Calibration, Estimate, FittedQuestion, Noul
 
 
-def fitted_on(model, statement):
+def fitted_on(model, statement, max_error=0.05):
     """It knows one question, on which it changes nothing and never abstains."""
     report = dict.fromkeys(["before", "after", "gain"], Estimate(0.5, 0.4, 0.6))
     unchanged = {"temperature": 1.0, "scale": 1.0, "bias": (0.0, 0.0), "weights": b""}
@@ -20,6 +20,6 @@ def fitted_on(model, statement):
         {"q": entry},
         model_identity=model.identity,
         order_free=False,
-        max_error=None,
+        max_error=max_error,
         confidence=0.95,
     )

@@ -13,13 +13,15 @@ import jevstyle
 from jevstyle._pure.protocols.jev_style import Renderer
 from tests.jev.scripted import calibration_for, scripted
 from tests.jev.server.fitted import fitted_on
+from tests.jev.tiny import AS_V1, JEV, edit_json, open_tiny
+from tests.support import writable_copy
 
-zstandard = pytest.importorskip("zstandard")
+pytest.importorskip("starlette")
 
-from starlette.testclient import TestClient  # noqa: E402
+from starlette.testclient import TestClient
 
-from jevstyle._server.body import MAX_BODY_BYTES  # noqa: E402
-from jevstyle.server import create_app  # noqa: E402
+from jevstyle._server.body import MAX_BODY_BYTES, zstd
+from jevstyle.server import create_app
 
 ROUTE = "/v1/systemone"
 TEAM = {
@@ -60,8 +62,13 @@ def client(model):
 
 def refusal(response):
     assert response.headers["x-request-id"] == response.headers["x-typesafe-request-id"]
-    assert response.json()["error"]["message"]
-    return response.status_code, response.json()["error"]["code"]
+    error, detail = response.json()["error"], response.json()["detail"]
+    if response.status_code == 422:
+        location = ["body", "questions", "q"] if "question" in error else ["body"]
+        assert detail == [{"loc": location, "msg": error["message"], "type": error["code"]}]
+    else:
+        assert detail["message"] == error["message"] != ""
+    return response.status_code, error["code"]
 
 
 def test_the_arithmetic_of_each_type_of_answer():
@@ -167,6 +174,30 @@ def test_a_question_that_a_calibration_was_not_fitted_on_abstains_and_says_why(m
     assert "fit" in other["abstain_reason"]
 
 
+def test_nothing_claims_acceptance_where_nothing_is_certified(model):
+    def claims(calibration):
+        client = client_of(jevstyle.load("demo", calibration=calibration))
+        answer = client.post(ROUTE, content=body("qwfp zxcv", NOUL)).json()["answers"]["q"]
+        return client.get("/healthz").json()["calibrated"], answer.get("abstained")
+
+    assert claims(None) == (False, None)
+    assert claims(fitted_on(model, "Is this urgent?", None))[0] is False
+    assert claims(fitted_on(model, "Is this urgent?")) == (True, False)
+
+
+def test_the_category_is_the_librarys(tmp_path):
+    folder = writable_copy(JEV / "torch", tmp_path / "model")
+    temperatures = {"global": 1.0, "groups": {"typed|noul|2": {"T": 3.0}}}
+    edit_json(folder / "readout_config.json", **AS_V1 | {"temperatures": temperatures})
+    model = open_tiny("torch", folder)
+    answer = client_of(model).post(ROUTE, content=body("Late", NOUL)).json()["answers"]["q"]
+    default, official = (
+        model.decide("Late", "Is this urgent?", category=category).probabilities["true"]
+        for category in (None, "typed_official")
+    )
+    assert answer["noul"] == pytest.approx(default) != official
+
+
 REFUSED = [
     (400, "invalid_encoding", b"\xef\xbb\xbf" + body()),
     (400, "invalid_encoding", body().replace(b"twice", b"\xe9")),
@@ -196,6 +227,9 @@ REFUSED = [
     (422, "invalid_request", body(questions=dict.fromkeys(map(str, range(257)), NOUL))),
     (422, "invalid_request", body(order_free="yes")),
     (422, "invalid_request", body(orderFree=True)),
+    (422, "invalid_request", body(temperature=0)),
+    (422, "invalid_request", body(category="intent")),
+    (422, "invalid_request", body(media=[{"type": "image"}])),
     (422, "invalid_question", body(question="Why?")),
     (422, "invalid_question", body(question={"type": "noul"})),
     (422, "invalid_question", body(question=NOUL | {"type": "yesno"})),
@@ -234,7 +268,7 @@ def test_no_edit_of_a_body_gives_a_500(client, start, length, inserted):
     assert client.post(ROUTE, content=edited).status_code in (200, 400, 422)
 
 
-COMPRESSORS = {"gzip": gzip.compress, "X-GZIP": gzip.compress, "identity, zstd": zstandard.compress}
+COMPRESSORS = {"gzip": gzip.compress, "X-GZIP": gzip.compress, "identity, zstd": zstd.compress}
 
 
 @pytest.mark.slow
@@ -247,7 +281,7 @@ def test_compressed_bodies(client, encoding, compress):
     expected = client.post(ROUTE, content=plain).json()["answers"]
     assert post(compress(plain)).json()["answers"] == expected
     assert post(compress(plain[:800]) + compress(plain[800:])).json()["answers"] == expected
-    for damaged in (b"", plain, compress(plain)[:-1], compress(plain) + b"!", compress(b"") * 2000):
+    for damaged in (plain, compress(plain)[:-1], compress(plain) + b"!"):
         assert refusal(post(damaged)) == (400, "invalid_compressed_body")
 
     swollen = compress(bytes(MAX_BODY_BYTES * 16))

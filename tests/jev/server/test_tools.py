@@ -122,6 +122,11 @@ def test_the_model_reads_the_state_as_it_was_sent(state):
         ("choice", {"options": ["a", "a"]}, "appears twice"),
         ("choice", {"options": {}}, "invalid_question"),
         ("score", {"levels": ["one"]}, "2 to 10 levels"),
+        ("noul", {"images": ["a.png"]}, "takes no 'images'"),
+        ("noul", {"options": ["a", "b"]}, "takes no 'options'"),
+        ("noul", {"true_mean": "late"}, "did you mean 'true_means'"),
+        ("decide", {"order_free": True}, "takes no 'order_free'"),
+        ("decide", {"questions": {"late": NOUL | {"true_means": "a"}}}, "takes no 'true_means'"),
         ("decide", {"questions": {"late": NOUL | {"critera": {}}}}, "did you mean 'criteria'"),
     ],
 )
@@ -135,6 +140,18 @@ def test_a_broken_model_gives_no_answer():
     result = call(server_of(scripted(lambda *_: [math.nan, 0])), "noul", **CALLS["noul"])
     assert result.is_error
     assert "not finite" in result.content[0].text
+
+
+def test_a_crash_logs_no_text(caplog):
+    broken = server_of(scripted(lambda text, _: {}[text]))
+    assert call(broken, "noul", "a secret", question="?").is_error
+    assert "KeyError" in caplog.text
+    assert "a secret" not in caplog.text
+
+
+def test_the_schemas_admit_no_other_argument(server):
+    tools = talk(server, lambda client: client.list_tools()).tools
+    assert {tool.input_schema["additionalProperties"] for tool in tools} == {False}
 
 
 @pytest.mark.slow
