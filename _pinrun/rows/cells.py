@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-import attrs
-
 from _pinrun import checks
 from _pinrun.errors import InputError
 from _pinrun.strict_json import MAX_DEPTH, Json, NestingError, json_form, parse_json
@@ -33,15 +31,17 @@ _HARMLESS = r"(-|[+-][0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)\s*\Z"
 _FORMULA = re.compile(rf"[\t\r]|\s*+(?!{_HARMLESS})[-+=@\uff0d\uff0b\uff1d\uff20]")
 
 
-@attrs.frozen
-class BadCell:
-    """A cell that has no value to read. It spoils its row only if it is used."""
+class BadCell(str):
+    """The text of a cell that has no value to read. It spoils its row only if it is used."""
 
-    text: str
+    __slots__ = ("fault",)
     fault: str
 
-    def __str__(self) -> str:
-        return self.text
+    @classmethod
+    def of(cls, text: str, fault: str) -> Self:
+        cell = cls(text)
+        cell.fault = fault
+        return cell
 
 
 class ClassName(str):
@@ -89,7 +89,7 @@ def plain(value: object) -> object:
 
 
 def _plain(value: object, depth: int) -> object:
-    if type(value) in (str, int, bool, BadCell):
+    if type(value) in (str, int, bool):
         return value
     if depth < 0:
         raise NestingError

@@ -90,7 +90,7 @@ def _cells(column: Any, values: Callable[[Any], list[object]]) -> list[object]:
         fault = "a map has the same key twice" if isinstance(error, KeyError) else str(error)
     if len(column) > 1:
         return [cell for i in range(len(column)) for cell in _cells(column[i : i + 1], values)]
-    return [BadCell(_arrow_text(column) if values is _arrow_values else "", fault)]
+    return [BadCell.of(_arrow_text(column) if values is _arrow_values else "", fault)]
 
 
 def _arrow_text(column: Any) -> str:

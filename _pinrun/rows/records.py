@@ -17,7 +17,7 @@ from _pinrun.rows.schema import Schema as Schema
 from _pinrun.rows.sources import is_regular
 from _pinrun.rows.table_records import MAX_ROWS_BEFORE_HEADER, no_header, table_records
 from _pinrun.rows.tables import DELIMITERS, QUOTINGS, Quoting, split_line, split_rows
-from _pinrun.rows.text_files import Line, TextFile, open_text, require_encoding
+from _pinrun.rows.text_files import Line, TextFile, open_text, require_encoding, source_name
 from _pinrun.rows.workbooks import is_workbook, workbook_records
 
 
@@ -60,15 +60,14 @@ def read_table(
     require_encoding(encoding)
     path = table if isinstance(table, str | os.PathLike) else None
     if path is not None and is_workbook(path):
-        _refuse_option("encoding", encoding, "a text file")
+        _refuse_option("encoding", encoding, "a text file", table)
         return workbook_records(
             path, schema, None if sheet is None else require_text("sheet", sheet)
         )
-    if path is None or os.path.exists(path) or path == "-":  # noqa: PTH110  # this one never raises
-        _refuse_option("sheet", sheet, "a workbook")
+    _refuse_option("sheet", sheet, "a workbook", table)
     if path is not None and not is_arrow_file(path):
         return _text_records(path, schema, quoting, encoding, comments)
-    _refuse_option("encoding", encoding, "a text file")
+    _refuse_option("encoding", encoding, "a text file", table)
     if path is not None:
         return arrow_file_records(path, schema)
     if (frame := as_frame(table)) is not None:
@@ -78,10 +77,9 @@ def read_table(
             "the table must be a path, a data frame or an iterable of rows, each a dict, "
             f"not {short_repr(table)}"
         )
-    rows: Iterable[object] = table
-    if hasattr(features := getattr(table, "features", None), "arrow_schema"):  # of `datasets`
-        names = class_names(features.arrow_schema)
-        rows = (with_names(row, names) for row in table)
+    features = getattr(table, "features", None)  # of a `datasets.Dataset`
+    names = class_names(getattr(features, "arrow_schema", None))
+    rows = (with_names(row, names) if names and isinstance(row, Mapping) else row for row in table)
     return (schema.record(row, index, f"row {index}") for index, row in enumerate(rows))
 
 
@@ -90,9 +88,10 @@ def known_length(table: object) -> int | None:
     return len(table) if isinstance(table, Sized) and not isinstance(table, str) else None
 
 
-def _refuse_option(name: str, value: object, kind: str) -> None:
+def _refuse_option(name: str, value: object, kind: str, table: object) -> None:
     if value is not None:
-        raise InputError(f"--{name} (or {name}=) is for {kind}, and this table is not one")
+        subject = source_name(table) if isinstance(table, str | os.PathLike) else "the table"
+        raise InputError(f"--{name} (or {name}=) is for {kind}, and there is none in {subject}")
 
 
 def _text_records(

@@ -14,7 +14,7 @@ import attrs
 from _pinrun.checks import StrPath
 from _pinrun.errors import InputError, needs_extra
 from _pinrun.rows.batches import batches
-from _pinrun.rows.cells import BadCell, escape_formula, plain
+from _pinrun.rows.cells import escape_formula, plain
 from _pinrun.rows.frames import arrow_type, is_arrow_file, open_arrow_file
 from _pinrun.rows.results import Row
 from _pinrun.rows.schema import Header
@@ -82,8 +82,8 @@ class TableFile:
 def storable(value: object) -> Json:
     """A user's cell as JSON can hold it. Bytes become Base64, and other strangers their text."""
     match value := plain(value):
-        case str() | BadCell():
-            return str(value).encode(errors="backslashreplace").decode()
+        case str():
+            return value.encode(errors="backslashreplace").decode()
         case None | int():
             return value
         case float() if abs(value) != float("inf"):

@@ -17,7 +17,7 @@ MAX_ROWS_BEFORE_HEADER = 50
 _RULE = re.compile(r"[-+:| ,\t]*---[-+:| ,\t]*")  # as Markdown and database shells underline
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """A row's cells, its number or that of its first line, and the text that it was cut from."""
 
     number: int
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 def table_records(
-    rows: Iterable[Row], header: Header, name: str, schema: Schema
+    rows: Iterable[TableRow], header: Header, name: str, schema: Schema
 ) -> Iterator[Record]:
     """The first row is the header. `header` has what is known of the file before that."""
     unit = "line" if header.sheet is None else "row"
@@ -62,18 +62,20 @@ def table_records(
             values = dict(zip_longest(header.columns, cells[: len(titles)]))
             record = schema.record(values, index, where, tabular=True)
         yield attrs.evolve(
-            record, cells=_cells(row, len(texts), header), line=row.number, header=header
+            record, cells=_cells(row, len(texts), width, header), line=row.number, header=header
         )
         index += 1
 
 
-def _cells(row: Row, filled: int, header: Header) -> dict[str, object]:
+def _cells(row: TableRow, filled: int, width: int, header: Header) -> dict[str, object]:
     """All that the user wrote. Cells beyond the header are named by their place."""
-    names: Sequence[str] = header.columns
-    if filled > len(names):
-        names = distinct([*names, *(f"column {n + 1}" for n in range(len(names), filled))])
-    empty = "" if header.sheet is None else None
-    return dict(zip_longest(names, row.cells[: len(names)], fillvalue=empty))
+    cells, names = list(row.cells), list(header.columns)
+    if header.sheet is None and filled > width:  # or one row could add thousands of columns
+        cells[width:] = [header.delimiter.join(map(str, cells[width:]))]
+    if (count := min(filled, len(cells))) > len(names):
+        names = distinct([*names, *(f"column {n + 1}" for n in range(len(names), count))])
+    cells += ["" if header.sheet is None else None] * (len(names) - len(cells))
+    return dict(zip(names, cells, strict=False))
 
 
 def _unpadded(cell: object, text: str) -> object:
@@ -83,11 +85,13 @@ def _unpadded(cell: object, text: str) -> object:
     return cell if '"{}"'.format(cell.replace('"', '""')) in text else bare
 
 
-def _wrong_width(row: Row, width: int, delimiter: str, index: int) -> str:
+def _wrong_width(row: TableRow, width: int, delimiter: str, index: int) -> str:
     count = len(row.cells)
     fault = f"the row has {count} cell{'s' * (count > 1)} and the header {width}"
     if count > width:
         fault += f"; a cell that holds {delimiter!r} needs quotes around it"
+    if count == width + 1 and not row.cells[-1]:
+        fault += f", and rows that end in {delimiter!r} need a header that does"
     if count == width + 1 and row.cells[0] == str(index + 1):
         fault += ", and R's row names need a header, or row.names=FALSE"
     return fault

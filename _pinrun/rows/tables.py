@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from _pinrun.checks import warn
 from _pinrun.errors import InputError
-from _pinrun.rows.table_records import Row
+from _pinrun.rows.table_records import TableRow
 from _pinrun.rows.text_files import MAX_ROW_CHARACTERS, Line
 
 Quoting: TypeAlias = Literal["auto", "csv", "none"]
@@ -82,7 +82,7 @@ class _Lines:
 
 def split_rows(
     text: Iterable[Line], delimiter: str, name: str, quoting: Quoting, *, look_ahead: bool
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     """The header, and the rows below it.
 
     Spreadsheets quote some cells of a tab-separated file. Data sets such as GLUE never do, and
@@ -122,7 +122,7 @@ def split_rows(
                 raise InputError(f"{name}, line {line.number}: {line.fault}")
             fault = line.fault or fault
         width = width or len(cells)
-        yield Row(first.number, cells, fault, "".join(line.text for line in span))
+        yield TableRow(first.number, cells, fault, "".join(line.text for line in span))
 
 
 def _unquoted(line: Line, delimiter: str) -> list[str]:

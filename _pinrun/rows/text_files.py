@@ -150,10 +150,3 @@ def read_lines(source: StrPath, encoding: str | None = None) -> Iterator[str]:
         if line.fault:
             raise InputError(f"{source_name(source)}, line {line.number}: {line.fault}")
         yield line.text.rstrip("\r\n") + "\n"
-
-
-scan = numbered_lines
-
-
-def whole_lines(lines: Iterator[Line]) -> Iterator[Line]:
-    return (line._replace(text=line.text.rstrip("\r\n") + "\n") for line in lines)

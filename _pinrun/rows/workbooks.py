@@ -5,9 +5,9 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from itertools import dropwhile, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from _pinrun.errors import InputError, PinrunError, file_access
 from _pinrun.rows.cells import BadCell
 from _pinrun.rows.schema import Header, Record, Schema
 from _pinrun.rows.sources import Watch, first_bytes
-from _pinrun.rows.table_records import MAX_ROWS_BEFORE_HEADER, Row, no_header, table_records
+from _pinrun.rows.table_records import MAX_ROWS_BEFORE_HEADER, TableRow, no_header, table_records
 
 MAX_UNPACKED_BYTES = 512 << 20
 
@@ -69,8 +69,6 @@ def _quietly() -> Iterator[None]:
 
 
 def workbook_records(source: StrPath, schema: Schema, sheet: str | None) -> Iterator[Record]:
-    from openpyxl.cell.read_only import ReadOnlyCell
-
     watch = Watch([source])
     with ExitStack() as stack:
 
@@ -79,31 +77,43 @@ def workbook_records(source: StrPath, schema: Schema, sheet: str | None) -> Iter
             with _quietly():
                 return stack.enter_context(open_workbook(source, **options))
 
-        # openpyxl shows either values or formulas. The second view is opened only if a cell has
-        # no value, to tell an empty one from a formula that was never calculated.
+        # openpyxl shows either values or formulas. The second view is opened only for a cell that
+        # could be a formula which was never calculated.
         @cache
         def formulas() -> Iterator[tuple[int, Any]]:
             return _sheet_rows(view(values=False)[table.title], source)
 
-        def read(number: int, cells: Any) -> Row:
-            values = list(map(_value, cells))
-            empty = (each for each in cells if each.value is None and each.data_type == "n")
-            if any(isinstance(each, ReadOnlyCell) for each in empty):
-                written = next(row for place, row in formulas() if place == number)
-                for column, (cell, twin) in enumerate(zip(cells, written, strict=True)):
-                    if twin.data_type == "f" and cell.value is None and cell.data_type == "n":
-                        formula = getattr(twin.value, "text", twin.value)  # or an array formula
-                        values[column] = BadCell(formula, f"{cell.coordinate} {_NO_VALUE}")
+        def read(number: int, cells: Any) -> TableRow:
             watch.check()
-            return Row(number, values)
+            values = list(map(_value, cells))
+            if suspects := [cell for cell in cells if _may_lack_value(cell, placeholders)]:
+                twins = next(row for place, row in formulas() if place == number)
+                for cell in suspects:
+                    if (twin := twins[cell.column - 1]).data_type == "f":
+                        text = getattr(twin.value, "text", twin.value)  # of an array formula
+                        values[cell.column - 1] = BadCell.of(text, f"{cell.coordinate} {_NO_VALUE}")
+            return TableRow(number, values)
 
         table, start = _find_table(view(values=True), source, schema, sheet)
-        rows = (
-            read(*row) for row in dropwhile(lambda row: row[0] < start, _sheet_rows(table, source))
-        )
+        placeholders = _placeholders(source)
+        rows = (read(*row) for row in islice(_sheet_rows(table, source), start - 1, None))
         name = f"{source}, sheet {table.title!r}"
         yield from table_records(rows, Header(sheet=table.title), name, schema)
         watch.check()
+
+
+def _placeholders(source: StrPath) -> tuple[int | None, ...]:
+    """What a formula has before it is calculated. XlsxWriter stores 0, and asks to calculate."""
+    with _damage(source), zipfile.ZipFile(source) as archive, suppress(KeyError):
+        # openpyxl reports this flag as set even where it is absent.
+        if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml"):
+            return None, 0
+    return (None,)
+
+
+def _may_lack_value(cell: Any, placeholders: tuple[int | None, ...]) -> bool:
+    is_stored = hasattr(cell, "coordinate")  # openpyxl fills the gaps with one that has none
+    return is_stored and cell.data_type == "n" and cell.value in placeholders
 
 
 def _find_table(
@@ -118,8 +128,8 @@ def _find_table(
         raise InputError(f"{source} has no sheet {short_repr(name)}; {suggestion(name, titles)}")
     found, others = [], []
     for sheet in sheets:
-        rows = (Row(n, list(map(_value, cells))) for n, cells in _sheet_rows(sheet, source))
-        for row in islice(filter(Row.texts, rows), MAX_ROWS_BEFORE_HEADER + 1):
+        rows = (TableRow(n, list(map(_value, cells))) for n, cells in _sheet_rows(sheet, source))
+        for row in islice(filter(TableRow.texts, rows), MAX_ROWS_BEFORE_HEADER + 1):
             if schema.is_header(row.texts()):
                 found.append((sheet, row.number))
                 break
@@ -151,7 +161,7 @@ def _sheet_rows(sheet: Any, source: StrPath) -> Iterator[tuple[int, Any]]:
 def _value(cell: Any) -> object:
     match value := cell.value:
         case str() if "_x" in value:  # XML cannot hold a carriage return, so Excel has `_x000D_`
-            return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+            return re.sub("_x(00[01][0-9A-F]|005F)_", lambda code: chr(int(code[1], 16)), value)
         case datetime.datetime() if value.time() == datetime.time():
             return value.date()
         case int() if type(value) is int and re.fullmatch("00+", cell.number_format):

@@ -104,7 +104,7 @@ def _prepare(model: DecisionModel, record: Record) -> Job:
     return engine_of(model).prepare(
         _state(record),
         [as_question(question, options, fields.get("qtype"))],
-        images=_images(record),
+        images=row_images(record),
         category=None if category is None else require_text("category", category),
         temperature=None if temperature is None else require_float("temperature", temperature),
         head_max=None if head_max is None else require_int("head_max", head_max),
@@ -130,7 +130,7 @@ def _state(record: Record) -> Json:
     return ""
 
 
-def _images(record: Record) -> Json:
+def row_images(record: Record) -> Json:
     """A list; or, as a column of paths has it, one image alone."""
     images = record.fields.get("images")
     if not isinstance(images, str):

@@ -199,6 +199,7 @@ def test_a_bad_cell_that_is_not_used_spoils_nothing(read, unused, cells):
         ("left,right\nLate, very late,\n", ["Late", " very late"]),
         ('left,right\n"a,b,c\n', ['"a', "b", "c"]),
         ("left,right\na\n", ["a", ""]),
+        ("left;right\na;b;c;;d\n", ["a", "b", "c;;d"]),
         ('{"left": "a", "right": "b\n', ['{"left": "a", "right": "b']),
         ('{"left": "\\ud83d", "right": 1}', ["\ud83d", 1]),
         (f"[1, 2]\n{GOOD}", [[1, 2]]),

@@ -59,7 +59,9 @@ def test_an_object_of_columns_has_the_users_spelling_and_order():
 
 def test_a_whole_table_by_columns_is_not_taken_for_one_row():
     text = pd.DataFrame({"id": [7, 8], "state": ["a", "b"]}).to_json()
-    assert "orient='records'" in str(line_record(Line(1, text), 0, "here", Schema(["state"])).error)
+    assert "orient='records'" in str(
+        line_record(Line(1, text), 0, "here", Schema(["state"], ["id"])).error
+    )
 
 
 def test_usual_names_are_a_last_resort_and_never_a_guess():
