@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from _pinrun.rows.cells import ClassName
+from _pinrun.rows.cells import ClassName, plain
 
 Names = Mapping[str, Sequence[ClassName]]
 
@@ -28,7 +28,7 @@ def with_names(row: Mapping[str, object], names: Names) -> dict[str, object]:
 
 
 def _named(cell: object, names: Sequence[ClassName]) -> object:
-    if isinstance(cell, list):
+    if isinstance(cell := plain(cell), list):
         return [_named(each, names) for each in cell]
     # -1 marks a label that is withheld.
     return names[cell] if type(cell) is int and 0 <= cell < len(names) else cell

@@ -52,10 +52,10 @@ def _scalar(cell: object) -> object:
         return cell
     text = unicodedata.normalize("NFC", unescape_formula(cell).replace("\r\n", "\n").strip())
     if _NUMBER.fullmatch(text):
-        exact = Decimal(text)
-        if exact == int(exact):
-            return int(exact)
-        return float(text) if Decimal(repr(float(text))) == exact else text
+        number = Decimal(text)
+        if number != int(number):  # spreadsheets and CSV parsers differ in a float's last digits
+            number = Decimal(f"{number:.12g}")
+        return int(number) if number == int(number) else float(number)
     if _TIMESTAMP.fullmatch(text):
         with suppress(ValueError):
             return datetime.datetime.fromisoformat(text).isoformat().removesuffix("T00:00:00")

@@ -39,6 +39,9 @@ class _Lines:
         self._delimiter = delimiter
         self._unread: deque[Line] = deque()
         self._unclosed_until = 0
+        # Spaces at the start of a cell are the user's, unless they stand before a quote.
+        cell = f'(?:{_QUOTED.pattern}|(?! *")[^{delimiter}]*+)[{delimiter}]'
+        self._padded_quote = re.compile(f'(?:(?! +"){cell})*+ +"')
 
     def take(self) -> Line | None:
         return self._unread.popleft() if self._unread else next(self._lines, None)
@@ -67,8 +70,7 @@ class _Lines:
                 span.append(line)
                 yield line.text
 
-        # Spaces at the start of a cell are the user's, unless they stand before its quote.
-        padded = bool(re.search(f'(^|[{self._delimiter}]) +"(?!"[^{self._delimiter}])', first.text))
+        padded = bool(self._padded_quote.match(first.text))
         reader = csv.reader(
             texts(), delimiter=self._delimiter, skipinitialspace=padded, strict=True
         )
@@ -103,7 +105,7 @@ def split_rows(
                 quoting = _evidence(span, quoted, width)
             if quoting == "auto" and look_ahead:
                 quoting, look_ahead = _evidence_ahead(lines, width), False
-            if quoting == "auto" and quoted:
+            if quoting == "auto" and quoted not in (None, cells):
                 doubt = "quotes around a cell are dropped, but could be part of its text"
             elif len(span) > 1 and _are_rows(span, delimiter, width):
                 doubt = f"quotes span {len(span)} lines that each look like a row"
@@ -138,7 +140,8 @@ def _are_rows(lines: Iterable[Line], delimiter: str, width: int) -> bool:
 def _evidence(span: Sequence[Line], quoted: Sequence[str] | None, width: int) -> Quoting:
     """The only reading that fits a tab-separated row with a quote mark, or `"auto"`."""
     if not _are_rows(span, "\t", width):
-        return "csv" if quoted and width in (0, len(quoted)) else "auto"
+        fits = quoted and width in (0, len(quoted)) and quoted != _unquoted(span[0], "\t")
+        return "csv" if fits else "auto"
     cells = [cell for line in span for cell in _unquoted(line, "\t") if '"' in cell]
     if not all(map(_QUOTED.fullmatch, cells)):
         return "none"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from _pinrun.checks import require_float, require_int, require_text, short_repr, warn
+from _pinrun.checks import require_float, require_int, require_text, short_repr
 from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
@@ -117,8 +117,10 @@ def _state(record: Record) -> Json:
     if "state" in record.fields:
         return record.fields["state"]
     if "state" in record.blank:
-        warn("a row's state is missing, so its question is asked of no text")
-        return ""
+        raise InputError(
+            f"{record.where}: the row's 'state' is missing. If the question needs none, "
+            'give "" in JSON, or no such column in a table'
+        )
     for name in record.unused:
         value = record.cells[name]
         is_content = isinstance(value, str | list | dict) and value and not is_missing(value)

@@ -3,6 +3,8 @@
 import pytest
 
 import jevstyle
+from _pinrun.rows.records import read_table
+from jevstyle._tasks.rows import decide_records, row_schema
 from jevstyle.testing import scripted
 
 
@@ -22,3 +24,9 @@ def test_the_states_of_a_file(task, text, state, states, tmp_path):
     (file := tmp_path / "table").write_text(text)
     task(model, file, questions={"late": "Is it late?"}, columns={"state": state})
     assert seen == states
+
+
+def test_a_missing_state_is_an_error_and_an_empty_one_is_not():
+    rows = [{"question": "Is it late?", "state": state} for state in (None, float("nan"), "")]
+    answers = decide_records(scripted(lambda *_: None), list(read_table(rows, row_schema())))
+    assert ["'state' is missing" in row.get("error", "") for row in answers] == [True, True, False]

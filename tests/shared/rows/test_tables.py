@@ -73,6 +73,11 @@ def test_a_pipe_is_judged_by_its_rows_so_far():
     assert len(split(HEADER + JOINS, look_ahead=False)[0]) == 4
 
 
+def test_spaces_are_kept_unless_they_pad_a_quote():
+    rows, _ = split('a,b,c\n1, x,"y, "\n2, "x,y", z\n', ",")
+    assert rows == [["1", " x", "y, "], ["2", "x,y", "z"]]
+
+
 def test_commas_keep_their_quoting_but_joined_rows_are_named():
     rows, said = split('a,b\n1,"x\n2,y\n3,z"\n', ",")
     assert (rows, "line 2: quotes span 3 lines" in said[0]) == ([["1", "x\n2,y\n3,z"]], True)
