@@ -1,8 +1,7 @@
-"""What `fit` gains from how many labels, whether it harms, and whether its promise holds.
+"""What `fit` gains from how many labels, and whether it harms.
 
     python -m benchmarks.learning curve --banking77 test.csv --general smol.npz --plot learning.png
     python -m benchmarks.learning harm
-    python -m benchmarks.learning promise
 
 Each model reads its texts once, and the mathematics of `fit` is repeated on draws from them.
 """
@@ -12,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,10 +18,8 @@ from _pinrun.stats.metrics import Floats
 from _pinrun.stats.plots import figure
 from benchmarks import learning_tasks as tasks
 from benchmarks.learning_tasks import Groups, Task
-from jevstyle._pure.calibration.fitted import corrected
-from jevstyle._pure.calibration.learning import learn
-from jevstyle._pure.calibration.regression import log_softmax
-from jevstyle._pure.calibration.selection import Sample, Selection
+from jevstyle._pure.calibration.sampling import Sample
+from jevstyle._pure.calibration.selection import Selection
 
 SIZES = (25, 50, 100, 200, 400, 600)
 TEAMS = ("billing", "shipping", "technical", "account", "returns", "sales")
@@ -43,7 +39,7 @@ def merged(**into: str) -> Task:
 
 def sample_of(task: Task, scores: Floats, hidden: NDArray[np.float32]) -> Sample:
     labels = np.array([task.question.names.index(label) for label in task.labels])
-    return Sample(scores, hidden, labels, np.arange(len(labels)), 1.0)
+    return Sample(scores, hidden, labels, np.arange(len(labels)), np.arange(len(labels)), 1.0)
 
 
 def on_demo(task: Task) -> Sample:
@@ -55,8 +51,7 @@ def accuracy(scores: Floats, sample: Sample) -> float:
 
 
 def fitted_accuracy(selection: Selection, test: Sample) -> float:
-    scores = list(map(selection.correction().apply, test.scores, test.hidden))
-    return accuracy(np.array(scores), test)
+    return accuracy(selection.correction().apply(test.scores[:, None], test.hidden)[:, 0], test)
 
 
 def plain_accuracy(train: Sample, test: Sample) -> float:
@@ -65,6 +60,7 @@ def plain_accuracy(train: Sample, test: Sample) -> float:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    assert train.hidden is not None and test.hidden is not None
     head = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
     head.fit(train.hidden.reshape(len(train.labels), -1), train.labels)
     return float(head.score(test.hidden.reshape(len(test.labels), -1), test.labels))
@@ -94,7 +90,7 @@ def curve(arguments: argparse.Namespace) -> None:
     for name, sample in curve_samples(arguments):
         draws = []
         for seed in range(arguments.draws or 3):
-            order = np.random.default_rng(seed).permutation(len(sample.labels)).tolist()
+            order = np.random.default_rng(seed).permutation(len(sample.labels))
             trains, test = [sample.take(order[:n]) for n in SIZES], sample.take(order[SIZES[-1] :])
             fitted = [fitted_accuracy(Selection(train, seed), test) for train in trains]
             draws.append([accuracy(test.scores, test), *fitted, plain_accuracy(trains[-1], test)])
@@ -117,7 +113,7 @@ def harm(arguments: argparse.Namespace) -> None:
     for size, noise in ((25, 0), (100, 0), (25, 0.3), (100, 0.3), (400, 0.3)):
         changes, forms = [], Counter[str]()
         for seed in range(arguments.draws or 30):
-            order = generator.permutation(len(sample.labels)).tolist()
+            order = generator.permutation(len(sample.labels))
             train, test = sample.take(order[:size]), sample.take(order[size:])
             spoilt = generator.random(size) < noise
             train.labels[spoilt] = generator.integers(len(TEAMS), size=spoilt.sum())
@@ -128,29 +124,8 @@ def harm(arguments: argparse.Namespace) -> None:
         print(size, noise, *found, sep=" | ", flush=True)
 
 
-def promise(arguments: argparse.Namespace) -> None:
-    """The tickets are the population, so the true error of each threshold can be counted."""
-    task = merged(returns="shipping", sales="billing")
-    world, generator, size = on_demo(task), np.random.default_rng(0), 600
-    errors, coverages, draws = [], [], arguments.draws or 60
-    for seed in range(draws):
-        drawn = world.take(generator.integers(len(world.labels), size=size).tolist())
-        drawn = attrs.evolve(drawn, states=np.arange(size))
-        fitted, _ = learn(task.question, drawn, max_error=0.1, confidence=0.95, seed=seed)
-        if fitted.threshold is not None:
-            rows = zip(world.scores[:, None], world.hidden, strict=True)
-            scores = np.concatenate([corrected(fitted, task.question, *row) for row in rows])
-            top = np.exp(log_softmax(scores / fitted.temperature).max(axis=1))
-            accepted = top >= fitted.threshold
-            errors.append(np.mean(scores.argmax(axis=1)[accepted] != world.labels[accepted]))
-            coverages.append(accepted.mean())
-    print(f"{len(errors)} of {draws} draws certified an error of 0.1")
-    print(f"true error: mean {np.mean(errors):.3f}, largest {max(errors):.3f}")
-    print(f"mean coverage: {np.mean(coverages):.2f}")
-
-
 def main() -> None:
-    studies = {study.__name__: study for study in (curve, harm, promise)}
+    studies = {study.__name__: study for study in (curve, harm)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("study", choices=studies)

@@ -19,7 +19,7 @@ from transformers import Qwen3_5TextConfig, Qwen3_5TextModel
 from _pinrun.files.artifacts import describe
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.calibration.thresholds import Scored, fit_temperature
+from jevstyle._pure.calibration.temperature import fit_temperature
 from jevstyle._pure.protocols.jev_style import BLOCK_SIZE, BlockRenderer
 from scripts.jev_demo_tickets import Example, labelled_row, make_example
 
@@ -175,12 +175,12 @@ def train(judge: Judge, data: Iterator[list[Rendered]]) -> None:
 @torch.no_grad()
 def held_out_answers(
     judge: Judge, rng: random.Random, renderer: BlockRenderer
-) -> Iterator[tuple[str, Scored]]:
+) -> Iterator[tuple[str, list[float], int]]:
     for _ in range(30):
         batch = [render(make_example(rng, held_out=True), renderer) for _ in range(100)]
         for item, scores in zip(batch, judge(batch).tolist(), strict=True):
             if 1.0 in item.target:
-                yield item.kind, Scored(tuple(scores[: len(item.slots)]), item.target.index(1.0))
+                yield item.kind, scores[: len(item.slots)], item.target.index(1.0)
 
 
 def write_json(name: str, value: object) -> None:
@@ -242,7 +242,8 @@ def main() -> None:
     judge, renderer = Judge(tokenizer), BlockRenderer(tokenizer, MAX_LEN)
     train(judge, batches(rng, renderer))
     judge.bfloat16().float().eval()  # Measure the weights as they are stored.
-    temperature = fit_temperature([answer for _, answer in held_out_answers(judge, rng, renderer)])
+    _, scores, labels = zip(*held_out_answers(judge, rng, renderer), strict=True)
+    temperature = fit_temperature(scores, labels)
     (FOLDER / "tokenizer.json").write_bytes(data)
     write_release(judge, tokenizer, round(temperature, 4))
     rows = "".join(f"{json.dumps(labelled_row(rng))}\n" for _ in range(1000))
@@ -251,9 +252,9 @@ def main() -> None:
     tested = list(held_out_answers(judge, rng, renderer))
     print(f"temperature {temperature:.3f}")
     for kind in ("choice", "noul", "score"):
-        answers = [answer for other, answer in tested if other == kind]
-        right = sum(not answer.wrong for answer in answers) / len(answers)
-        chance = sum(1 / len(answer.scores) for answer in answers) / len(answers)
+        answers = [(row, label) for other, row, label in tested if other == kind]
+        right = sum(row.index(max(row)) == label for row, label in answers) / len(answers)
+        chance = sum(1 / len(row) for row, _ in answers) / len(answers)
         print(
             f"{kind}: {right:.1%} right of {len(answers)} held-out questions; chance {chance:.1%}"
         )

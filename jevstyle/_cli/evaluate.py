@@ -13,11 +13,14 @@ from _pinrun.stats.plots import check_plot
 from _pinrun.strict_json import Json
 from jevstyle._cli.labels import add_label_arguments, check_label_arguments, has_model, run_of
 from jevstyle._cli.options import add_model_arguments
-from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._files.calibration import Calibration
+from jevstyle._files.predictions import save_run
 from jevstyle._tasks.compare import Comparison
 from jevstyle._tasks.evaluate import Evaluation
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import NothingScoredError
+
+BUDGET_BROKEN = 4
 
 
 @attrs.frozen
@@ -61,14 +64,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        _evaluate(arguments)
+        evaluation = _evaluate(arguments)
     except NothingScoredError as error:
         tell(f"jevstyle: error: {error}")
         return BAD_USAGE
+    if evaluation.budget_held is False:
+        tell("jevstyle: the error budget is broken on these rows")
+        return BUDGET_BROKEN
     return 0
 
 
-def _evaluate(arguments: argparse.Namespace) -> None:
+def _evaluate(arguments: argparse.Namespace) -> Evaluation:
     if arguments.plot is not None:
         check_plot(arguments.plot)
     if arguments.predictions is not None and is_standard_output(arguments.predictions):
@@ -79,7 +85,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     if arguments.calibration is not None and not has_model(arguments):
         found = found.calibrated(Calibration.load(arguments.calibration))
     if arguments.predictions is not None:
-        found.save(arguments.predictions)
+        save_run(found, arguments.predictions)
     intervals = Intervals(arguments.confidence, arguments.seed)
     report: Evaluation | _Compared
     report = evaluation = Evaluation._of(found, intervals)
@@ -88,3 +94,4 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             report = _Compared.of(evaluation, other, arguments.seed)
     finally:  # runs that cannot be compared do not cost the evaluation
         write_report(report, arguments.out, arguments.plot)
+    return evaluation

@@ -3,17 +3,19 @@
 import argparse
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from _pinrun.checks import StrPath, require_float, require_int, require_path
 from _pinrun.errors import FormatError, InputError, file_access
-from _pinrun.rows.flags import add_table_arguments
+from _pinrun.rows.flags import add_table_arguments, table_options
 from _pinrun.rows.output import check_output
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._cli.runs import files_of
+from jevstyle._files.predictions import load_run
+from jevstyle._files.questions import read_questions
 from jevstyle._pure.predictions import Run
-from jevstyle._pure.questions.forms import read_questions
+from jevstyle._tasks.budgets import BudgetRequest
 from jevstyle._tasks.labelled import Labelled, NothingScoredError, read_labelled
 from jevstyle._tasks.predict import predict
 
@@ -30,7 +32,31 @@ def add_label_arguments(
     add("--questions", metavar="FILE", help="JSON: the named questions of a table of labels")
     add("--confidence", type=float, default=0.95, metavar="P", help=f"of {confidence_of} (0.95)")
     add("--seed", type=int, default=0, metavar="N", help="seeds the random draws (0)")
-    add_table_arguments(parser, example="state=subject,body or team=queue")
+    add_table_arguments(parser, example="state=subject,body, team=queue or group=customer")
+
+
+def add_budget_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    budget = "the share of a question's accepted answers that may be wrong, such as 0.05"
+    add("--max-error", type=float, metavar="SHARE", help=budget)
+    add(
+        "--max-miss",
+        type=_miss,
+        action="append",
+        default=[],
+        metavar="NAME=OPTION:SHARE",
+        help="the share of an option's rows that may be accepted as another; repeat it for others",
+    )
+    add("--out", required=True, metavar="FILE", help="the calibration file, for --calibration")
+
+
+def _miss(text: str) -> tuple[str, str, float]:
+    name, _, rest = text.partition("=")
+    option, _, share = rest.rpartition(":")
+    with suppress(ValueError):
+        if name and option:
+            return name, option, float(share)
+    raise argparse.ArgumentTypeError(f"must be like risk=dangerous:0.01, not {text!r}")
 
 
 def check_label_arguments(arguments: argparse.Namespace) -> None:
@@ -43,10 +69,22 @@ def check_label_arguments(arguments: argparse.Namespace) -> None:
     _check_outputs(arguments, [vars(arguments).get(name) for name in _FILES_READ])
 
 
-def check_calibration_arguments(arguments: argparse.Namespace) -> None:
+def budget_request(arguments: argparse.Namespace, *, pooled: bool = False) -> BudgetRequest:
     check_label_arguments(arguments)
     if arguments.max_error is not None:
         require_float("--max-error", arguments.max_error, above=0, below=1)
+    misses: dict[str, dict[str, float]] = {}
+    for name, option, share in arguments.max_miss:
+        if misses.setdefault(name, {}).setdefault(option, share) != share:
+            raise InputError(f"--max-miss gives {name}={option} two shares; keep one")
+    return BudgetRequest.checked(
+        arguments.max_error,
+        misses,
+        arguments.confidence,
+        arguments.seed,
+        pooled=pooled,
+        required=False,
+    )
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: Sequence[StrPath | None]) -> None:
@@ -62,7 +100,9 @@ def rows_and_model(arguments: argparse.Namespace) -> Iterator[tuple[Labelled, De
     """The rows come first, so that a wrong table does not wait for the model to load."""
     try:
         questions = None if arguments.questions is None else read_questions(arguments.questions)
-        labelled = read_labelled(arguments.labels, questions, arguments.columns, arguments.quoting)
+        labelled = read_labelled(
+            arguments.labels, questions, arguments.columns, **table_options(arguments)
+        )
     except InputError as error:
         raise NothingScoredError(str(error)) from None
     with open_model(arguments) as model:
@@ -86,7 +126,7 @@ def run_of(arguments: argparse.Namespace) -> Run:
     if flag := next(_flags_of_a_model_run(arguments), None):
         raise InputError(f"{wanted}; {flag} does not apply to saved predictions")
     try:
-        return Run.load(arguments.labels)
+        return load_run(arguments.labels)
     except FormatError as error:
         raise FormatError(f"{wanted}, or give a file that --predictions wrote ({error})") from None
 

@@ -1,31 +1,35 @@
-"""A model's answers beside their labels, and the file that keeps them for use without the model."""
+"""A model's answers beside their labels."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Self
+from typing import Self, TypedDict
 
 import attrs
 
-from _pinrun.checks import StrPath, require_float, require_path, short_repr
-from _pinrun.errors import FormatError, InputError, file_access
-from _pinrun.files.artifacts import read_document
-from _pinrun.files.atomic import atomic_write
-from _pinrun.strict_json import Fields, Json, dump_json
+from _pinrun.checks import short_repr
+from _pinrun.errors import InputError
+from _pinrun.stats.metrics import Integers
+from _pinrun.strict_json import Json
 from jevstyle._pure.calibration.calibration import (
-    Calibration,
+    CalibrationData,
     apply_calibration,
+    changes_scores,
     check_fit,
     needs_hidden,
     warn_if_it_abstains,
 )
-from jevstyle._pure.calibration.fitted import read_question
+from jevstyle._pure.calibration.sampling import numbered, text_digest
 from jevstyle._pure.decision import softmax
-from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.questions.types import Question
 
-_FORMAT = "jevstyle-predictions"
-_MAX_BYTES = 1 << 31
+EXCERPT_CHARACTERS = 200
+
+
+def _digest_of_excerpt(prediction: "Prediction") -> str:
+    """For predictions stored without the digest. A short state is all there in its excerpt."""
+    is_whole = len(prediction.excerpt) < EXCERPT_CHARACTERS
+    return text_digest(prediction.excerpt) if is_whole else prediction._state_digest
 
 
 @attrs.frozen(kw_only=True)
@@ -40,13 +44,13 @@ class Prediction:
         options: Its options' names; for a score, the levels' texts.
         label: The right option. A label that names none is kept as it was written.
         answer: The option that the model chose.
-        abstained: Whether a calibrated model abstained; `None` without a calibration.
+        abstained: Whether a calibrated model abstained; `None` without a budget.
         flipped: Whether reversing the options changed the answer; `None` if that was not tried.
     """
 
     id: Json = attrs.field(hash=False)
     excerpt: str
-    _state_digest: str = attrs.field(repr=False)  # answers about one state are not independent
+    _state_digest: str = attrs.field(repr=False)
     name: str
     question: Question = attrs.field(repr=False)
     options: tuple[str, ...] = attrs.field(repr=False)
@@ -56,6 +60,10 @@ class Prediction:
     _temperature: float = attrs.field(repr=False)
     abstained: bool | None
     flipped: bool | None = attrs.field(repr=False)
+    _text_digest: str = attrs.field(
+        default=attrs.Factory(_digest_of_excerpt, takes_self=True), repr=False
+    )
+    _group: int | None = attrs.field(default=None, repr=False)  # its row's, or the user's
 
     @property
     def correct(self) -> bool:
@@ -86,6 +94,50 @@ def label_position(prediction: Prediction) -> int | None:
     return options.index(label) if label in options else None
 
 
+def groups_of(predictions: Iterable[Prediction]) -> Integers:
+    """Those stored without a group are grouped by row."""
+    repeats: Counter[object] = Counter()
+
+    def row(each: Prediction) -> object:
+        repeats[key := (repr(each.id), each._state_digest, each.name)] += 1
+        return key[:2], repeats[key]
+
+    return numbered(row(each) if each._group is None else each._group for each in predictions)
+
+
+def clusters_of(predictions: Sequence[Prediction]) -> list[str]:
+    """What intervals resample: whole groups, with each copy of a text where its first is."""
+    texts, states = zip(*((x._text_digest, x._state_digest) for x in predictions), strict=True)
+    # A few states that are nearly alike are chance, and would only reshuffle a seed's draws.
+    keys = states if len(set(texts)) > 0.95 * len(set(states)) else texts
+    of_group: dict[int, str] = {}
+    of_key: dict[str, str] = {}
+    rows = zip(keys, groups_of(predictions).tolist(), states, strict=True)
+    return [of_key.setdefault(key, of_group.setdefault(group, state)) for key, group, state in rows]
+
+
+class Budget(TypedDict):
+    """What was certified for a run's questions. `max_miss` is by their names and `options`."""
+
+    max_error: float | None
+    pooled: bool
+    max_miss: Mapping[str, Mapping[str, float]]
+
+
+def budget_of(
+    calibration: CalibrationData | None, predictions: Iterable[Prediction]
+) -> Budget | None:
+    if calibration is None or not calibration.certified:
+        return None
+    max_miss = {}
+    for (name, question), options in {(x.name, x.question): x.options for x in predictions}.items():
+        if (fitted := calibration._fitted_for(question)) and fitted.max_miss:
+            shown = dict(zip(question.names, options, strict=True))
+            max_miss[name] = {shown[option]: rate for option, rate in fitted.max_miss.items()}
+    max_error = calibration.max_error if calibration.max_error < 1 else None
+    return Budget(max_error=max_error, pooled=not calibration.fitted, max_miss=max_miss)
+
+
 @attrs.frozen(kw_only=True)
 class Run:
     """All that one pass over labelled rows gave.
@@ -93,6 +145,7 @@ class Run:
     Attributes:
         fitted: Whether `fit`'s calibration changed the scores, which are then not the model's own.
         errors: A message for each row or label that was left out.
+        unread_labels: How many labels were written and could not be read.
     """
 
     model: str
@@ -101,62 +154,22 @@ class Run:
     fitted: bool
     predictions: tuple[Prediction, ...]
     errors: tuple[str, ...]
+    budget: Budget | None = None
+    unread_labels: int = 0
 
-    def save(self, path: StrPath) -> None:
-        with atomic_write(require_path("the predictions file", path)) as handle:
-            handle.writelines(text.encode() for text in self._lines())
-
-    def _lines(self) -> Iterator[str]:
-        """One JSON object, with a line for each prediction. Each question is written once."""
-        asked = dict.fromkeys((each.question, each.options) for each in self.predictions)
-        number_of = {key: number for number, key in enumerate(asked)}
-        header: dict[str, Json] = {"format": _FORMAT, "version": 1}
-        header |= attrs.asdict(self, filter=attrs.filters.exclude("predictions"))
-        header["questions"] = [{"question": q.to_dict(), "options": names} for q, names in asked]
-        yield dump_json(header).removesuffix("}") + ', "predictions": ['
-        stored = [name for name in attrs.fields_dict(Prediction) if name != "options"]
-        for index, each in enumerate(self.predictions):
-            row = {name.lstrip("_"): getattr(each, name) for name in stored}
-            row["question"] = number_of[each.question, each.options]
-            yield (",\n" if index else "\n") + dump_json(row)
-        yield "\n]}\n"
-
-    @classmethod
-    def load(cls, path: StrPath) -> Self:
-        file = require_path("the predictions file", path)
-        fields = Fields.parse(read_document(file, _MAX_BYTES), str(file))
-        fields.choice("format", _FORMAT)
-        fields.choice("version", 1)
-        fields.only(["format", "version", "questions", *attrs.fields_dict(cls)])
-        try:
-            asked = [(read_question(q), _texts(q, "options")) for q in fields.children("questions")]
-            found = tuple(_read_prediction(each, asked) for each in fields.children("predictions"))
-        except (InputError, NonFiniteScoreError) as error:
-            raise FormatError(f"{file}: {error}") from None
-        return cls(
-            model=fields.text("model"),
-            model_identity=fields.text("model_identity"),
-            order_free=fields.flag("order_free"),
-            fitted=fields.flag("fitted"),
-            predictions=found or fields.refuse("predictions", "a list of one or more"),
-            errors=_texts(fields, "errors"),
-        )
-
-    def calibrated(self, calibration: Calibration) -> Self:
+    def calibrated(self, calibration: CalibrationData) -> Self:
         """The run that the model would have made with this calibration."""
         check_fit(calibration, identity=self.model_identity, order_free=self.order_free)
         require_own_scores(fitted=self.fitted)
         for name, question in {each.name: each.question for each in self.predictions}.items():
             warn_if_it_abstains(calibration, name, question)
         changed = tuple(_calibrated(each, calibration) for each in self.predictions)
-        return attrs.evolve(self, predictions=changed, fitted=bool(calibration.fitted))
-
-
-def is_saved_run(file: StrPath) -> bool:
-    """Whether a regular file starts as those that `Run.save` writes."""
-    start = dump_json({"format": _FORMAT}).removesuffix("}").encode()
-    with file_access("read", file), Path(file).open("rb") as handle:
-        return handle.read(len(start)) == start
+        return attrs.evolve(
+            self,
+            predictions=changed,
+            fitted=changes_scores(calibration),
+            budget=budget_of(calibration, changed),
+        )
 
 
 def require_own_scores(*, fitted: bool) -> None:
@@ -167,54 +180,25 @@ def require_own_scores(*, fitted: bool) -> None:
         )
 
 
-def _calibrated(prediction: Prediction, calibration: Calibration) -> Prediction:
+def _calibrated(prediction: Prediction, calibration: CalibrationData) -> Prediction:
     if needs_hidden(calibration, prediction.question):
         raise InputError(
             f"the calibration has a head for {short_repr(prediction.name)}, "
-            "which reads hidden states "
-            "that predictions do not keep; evaluate it with the model"
+            "which reads hidden states that predictions do not keep; evaluate it with the model"
         )
     found = apply_calibration(
         calibration, prediction.question, (prediction._scores,), temperature=prediction._temperature
     )
     (scores,) = found.readings
-    probabilities = softmax(scores, found.temperature)
+    top, abstained = max(softmax(scores, found.temperature)), None
+    if found.threshold is not None:
+        abstained = found.reason is not None or top < found.threshold
     same = scores == prediction._scores
     return attrs.evolve(
         prediction,
         scores=scores,
         temperature=found.temperature,
         answer=prediction.answer if same else prediction.options[scores.index(max(scores))],
-        abstained=found.reason is not None or max(probabilities) < found.threshold,
+        abstained=abstained,
         flipped=prediction.flipped if same else None,
-    )
-
-
-def _texts(fields: Fields, key: str) -> tuple[str, ...]:
-    texts = tuple(each for each in fields.array(key) if isinstance(each, str))
-    return texts if len(texts) == len(fields.array(key)) else fields.refuse(key, "a list of texts")
-
-
-def _read_prediction(fields: Fields, asked: list[tuple[Question, tuple[str, ...]]]) -> Prediction:
-    if (number := fields.integer("question")) >= len(asked):
-        fields.refuse("question", f"under {len(asked)}")
-    question, options = asked[number]
-    scores = tuple(require_float("a score", score) for score in fields.array("scores"))
-    if len(scores) != len(options):
-        fields.refuse("scores", f"{len(options)} numbers")
-    temperature = fields.number("temperature", above=0)
-    softmax(scores, temperature)
-    return Prediction(
-        id=fields.raw.get("id"),
-        excerpt=fields.text("excerpt"),
-        state_digest=fields.text("state_digest"),
-        name=fields.text("name"),
-        question=question,
-        options=options,
-        label=fields.text("label"),
-        answer=fields.choice("answer", *options),
-        scores=scores,
-        temperature=temperature,
-        abstained=fields.flag("abstained") if fields.has("abstained") else None,
-        flipped=fields.flag("flipped") if fields.has("flipped") else None,
     )

@@ -1,59 +1,66 @@
-"""From labelled rows to one temperature and one threshold."""
+"""From labelled rows to thresholds that keep a budget."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-
-from _pinrun.checks import require_bool, require_float, require_int
+from _pinrun.checks import require_bool
 from _pinrun.rows.records import Table
 from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration.calibration import Calibration
-from jevstyle._pure.calibration.fitted import wording
-from jevstyle._pure.calibration.thresholds import Scored, certify
-from jevstyle._pure.predictions import Run, label_position, require_own_scores
-from jevstyle._tasks.labelled import read_labelled
-from jevstyle._tasks.predict import is_fitted, predict
+from jevstyle._files.calibration import Calibration
+from jevstyle._pure.calibration.calibration import changes_scores
+from jevstyle._pure.predictions import require_own_scores
+from jevstyle._pure.questions.questionnaire import Questions
+from jevstyle._tasks.budgets import BudgetRequest, MaxMiss, Option
+from jevstyle._tasks.certify import calibration_of, refuse_hopeless
+from jevstyle._tasks.labelled import Labelled, read_labelled
+from jevstyle._tasks.predict import predict
 from jevstyle._tasks.rows import require_model
-
-# Rows with more different questions than this are a sample of questions, and not a list of them.
-MAX_QUESTIONS = 256
 
 
 def calibrate(
     model: DecisionModel,
     labels: Table,
     *,
-    max_error: float,
-    questions: Mapping[str, object] | None = None,
+    max_error: float | None = None,
+    max_miss: MaxMiss[Option] | None = None,
+    pooled: bool = False,
+    questions: Questions | None = None,
     columns: Columns | None = None,
     quoting: Quoting = "auto",
+    encoding: str | None = None,
+    sheet: str | None = None,
     confidence: float = 0.95,
     seed: int = 0,
     progress: bool = False,
 ) -> Calibration:
-    """Fit a temperature and, on other rows, a threshold that keeps errors within a budget.
+    """For each question, fit a temperature and, on other rows, a threshold that keeps a budget.
 
-    The promise is about all questions together, for future rows that are drawn like the labelled
-    ones. No answer changes; `fit` can do that. A bad row draws a warning, and the rest go on.
+    The bounds are about future rows that are drawn like the labelled ones. A model that is given
+    the result abstains on other questions. No answer changes; `fit` can do that.
 
     Args:
         model: The model, loaded as it will be used.
         labels: The labelled rows: a file, `"-"` for standard input, a data frame, or dicts.
-        questions: For a table, a name for each question; the column of that name has its labels.
-            Without it, each row is a request whose questions hold their labels.
-        columns: Your header for `"state"` (or a list of several), for `"id"`, and for a question.
+        max_error: The share of a question's accepted answers that may be wrong.
+        max_miss: By a question's name and one of its options, the share of that option's rows that
+            may be accepted as another.
+        pooled: Whether to certify one `max_error` over all questions together, which then applies
+            to any question. It is for rows whose questions all differ.
+        questions: For a table, a name for each question, or the class that `ask` takes; the column
+            of that name has the labels. Without it, each row is a request that holds its labels.
+        columns: Your header for `"state"` (or a list of several), for `"id"`, for a question, and
+            for `"group"`, which marks rows that are not independent, such as one customer's.
         quoting: Whether the quote marks of a text file enclose cells (`"csv"`) or are text
             (`"none"`). By default its rows show which.
-        max_error: The share of accepted answers that may be wrong.
-        confidence: How sure it must be that the share stays within `max_error`.
-        seed: Decides which rows fit and which test. Trying seeds until one passes voids the
-            promise.
+        encoding: That of a text file, if it is not UTF-8 and has no byte-order mark.
+        sheet: The sheet of a workbook.
+        confidence: How sure it must be that a question's bounds all hold.
+        seed: Decides which rows learn and which test. Trying seeds until one passes voids the
+            bounds.
         progress: Whether to show a progress bar on standard error.
 
     Raises:
-        InputError: No threshold can be certified. If that is for too few labels, the message says
-            so, and how many it would take.
+        InputError: No question can be certified; the message says how many labels it would take.
+            If only some cannot, each draws a warning, and the model always abstains on it.
 
     Examples:
         >>> import json, jevstyle
@@ -66,37 +73,18 @@ def calibrate(
         False
     """
     require_model(model)
-    require_own_scores(fitted=is_fitted(model))
-    check_promise(max_error, confidence, seed)
-    labelled = read_labelled(labels, questions, columns, quoting)
-    run = predict(model, labelled, progress=require_bool("progress", progress))
-    return calibration_of(run, max_error, confidence, seed)
-
-
-def check_promise(max_error: object, confidence: object, seed: object) -> tuple[float, float, int]:
-    return (
-        require_float("max_error", max_error, above=0, below=1),
-        require_float("confidence", confidence, above=0, below=1),
-        require_int("seed", seed),
+    request = BudgetRequest.checked(
+        max_error, max_miss, confidence, seed, pooled=pooled, required=True
     )
-
-
-def calibration_of(run: Run, max_error: float, confidence: float, seed: int) -> Calibration:
-    max_error, confidence, seed = check_promise(max_error, confidence, seed)
-    require_own_scores(fitted=run.fitted)
-    by_state = defaultdict(list)
-    for each in run.predictions:
-        by_state[each._state_digest].append(Scored(each._scores, label_position(each)))
-    found = certify(list(by_state.values()), max_error=max_error, confidence=confidence, seed=seed)
-    asked = dict.fromkeys(each.question for each in run.predictions)
-    distinct = {wording(question, any_order=True): question for question in asked}
-    return Calibration(
-        model_identity=run.model_identity,
-        order_free=run.order_free,
-        temperature=found.temperature,
-        threshold=found.threshold,
-        max_error=max_error,
-        confidence=confidence,
-        coverage=found.coverage,
-        questions=distinct.values() if len(distinct) <= MAX_QUESTIONS else (),
+    labelled = read_labelled(
+        labels, questions, columns, quoting=quoting, encoding=encoding, sheet=sheet
     )
+    return calibrate_labelled(model, labelled, request, require_bool("progress", progress))
+
+
+def calibrate_labelled(
+    model: DecisionModel, labelled: Labelled, request: BudgetRequest, progress: bool
+) -> Calibration:
+    require_own_scores(fitted=changes_scores(model.calibration))
+    refuse_hopeless(labelled, request, order_free=model.order_free, head=False)
+    return calibration_of(predict(model, labelled, progress=progress), request)

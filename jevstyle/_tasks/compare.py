@@ -10,7 +10,7 @@ from _pinrun.checks import warn
 from _pinrun.errors import InputError
 from _pinrun.stats.metrics import Estimate, share_difference
 from _pinrun.strict_json import Json
-from jevstyle._pure.predictions import Prediction
+from jevstyle._pure.predictions import Prediction, clusters_of
 from jevstyle._tasks.intervals import Intervals
 
 _Pair: TypeAlias = tuple[Prediction, Prediction]
@@ -97,7 +97,7 @@ def _chosen(prediction: Prediction) -> str:
 
 
 def _measure(pairs: Sequence[_Pair], in_all: int, intervals: Intervals) -> Comparison:
-    states = [one._state_digest for one, _ in pairs]
+    states = clusters_of([one for one, _ in pairs])
     ours, theirs = [one.correct for one, _ in pairs], [other.correct for _, other in pairs]
     return Comparison(
         answers=len(pairs),

@@ -1,6 +1,7 @@
 """How good a model's decisions are on labelled rows."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Self
 
 import attrs
@@ -12,16 +13,20 @@ from _pinrun.rows.schema import Columns
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel
-from jevstyle._pure.calibration.calibration import Calibration, as_calibration
-from jevstyle._pure.predictions import Prediction, Run
+from jevstyle._files.calibration import Calibration, as_calibration
+from jevstyle._files.predictions import load_run, save_run
+from jevstyle._pure.predictions import Budget, Prediction, Run
+from jevstyle._pure.questions.questionnaire import Questions
 from jevstyle._tasks import report
-from jevstyle._tasks.calibrate import calibration_of
+from jevstyle._tasks.budgets import BudgetRequest, MaxMiss, Option
+from jevstyle._tasks.certify import calibration_of
 from jevstyle._tasks.compare import Comparison, compare
 from jevstyle._tasks.intervals import Intervals
 from jevstyle._tasks.labelled import read_labelled
 from jevstyle._tasks.measure import Metrics, by_question, measure
 from jevstyle._tasks.predict import predict
 from jevstyle._tasks.rows import require_model
+from jevstyle._tasks.verdicts import Check, check_budget, held, summarise
 
 
 @attrs.frozen(kw_only=True)
@@ -48,6 +53,8 @@ class Evaluation:
     _model_identity: str = attrs.field(default="", repr=False, eq=False)
     _order_free: bool = attrs.field(default=False, repr=False, eq=False)
     _fitted: bool = attrs.field(default=False, repr=False, eq=False)
+    _budget: Budget | None = attrs.field(default=None, repr=False, eq=False)
+    _unread_labels: int = attrs.field(default=0, repr=False, eq=False)
 
     @classmethod
     def load(
@@ -68,12 +75,12 @@ class Evaluation:
         """
         intervals = Intervals.checked(confidence, seed)
         calibration = as_calibration(calibration)
-        run = Run.load(path)
+        run = load_run(path)
         return cls._of(run.calibrated(calibration) if calibration else run, intervals)
 
     def save(self, path: StrPath) -> None:
         """Write the predictions, whole or not at all, for `load`."""
-        self._run().save(path)
+        save_run(self._run(), path)
 
     @property
     def mistakes(self) -> tuple[Prediction, ...]:
@@ -81,11 +88,29 @@ class Evaluation:
         wrong = (each for each in self.predictions if not each.correct)
         return tuple(sorted(wrong, key=lambda each: -each.top_probability))
 
+    @property
+    def budget_held(self) -> bool | None:
+        """Whether the calibration's bounds held on these rows.
+
+        `False` if the rows show that one is broken. `None` without a budget or an accepted answer,
+        and where a limit is passed by what may be chance.
+        """
+        return held(self._checks)
+
     def calibrate(
-        self, *, max_error: float, confidence: float = 0.95, seed: int = 0
+        self,
+        *,
+        max_error: float | None = None,
+        max_miss: MaxMiss[Option] | None = None,
+        pooled: bool = False,
+        confidence: float = 0.95,
+        seed: int = 0,
     ) -> Calibration:
         """What `jevstyle.calibrate` would find on these rows, without the model."""
-        return calibration_of(self._run(), max_error, confidence, seed)
+        request = BudgetRequest.checked(
+            max_error, max_miss, confidence, seed, pooled=pooled, required=True
+        )
+        return calibration_of(self._run(), request)
 
     def compare(
         self, other: "Evaluation", *, question: str | None = None, seed: int = 0
@@ -117,6 +142,8 @@ class Evaluation:
             "overall": self.overall.to_dict(),
             "questions": {name: found.to_dict() for name, found in self.questions.items()},
             "errors": list(self.errors),
+            "budget_held": self.budget_held,
+            "bounds": [attrs.asdict(each) for each in self._checks],
         }
 
     def __str__(self) -> str:
@@ -129,11 +156,17 @@ class Evaluation:
             lines += ["", *report.describe(name, found, own)]
         if self.errors:
             lines += ["", f"rows or labels left out: {len(self.errors):,}"]
+        if self._budget:
+            lines += ["", *summarise(self._checks)]
         return "\n".join(lines)
 
     def plot(self, path: StrPath) -> None:
         """Draw reliability, risk and the confusion tables as PNG, SVG or PDF (`plot` extra)."""
         report.draw(path, self._correct, self._top_probabilities, self.questions)
+
+    @cached_property
+    def _checks(self) -> list[Check]:
+        return check_budget(self.predictions, self._budget, self.confidence) if self._budget else []
 
     @classmethod
     def _of(cls, run: Run, intervals: Intervals) -> Self:
@@ -154,6 +187,8 @@ class Evaluation:
             model_identity=run.model_identity,
             order_free=run.order_free,
             fitted=run.fitted,
+            budget=run.budget,
+            unread_labels=run.unread_labels,
         )
 
     def _run(self) -> Run:
@@ -166,6 +201,8 @@ class Evaluation:
             fitted=self._fitted,
             predictions=self.predictions,
             errors=self.errors,
+            budget=self._budget,
+            unread_labels=self._unread_labels,
         )
 
 
@@ -173,9 +210,11 @@ def evaluate(
     model: DecisionModel,
     labels: Table,
     *,
-    questions: Mapping[str, object] | None = None,
+    questions: Questions | None = None,
     columns: Columns | None = None,
     quoting: Quoting = "auto",
+    encoding: str | None = None,
+    sheet: str | None = None,
     flips: bool = False,
     confidence: float = 0.95,
     seed: int = 0,
@@ -184,13 +223,16 @@ def evaluate(
     """Measure a model on labelled rows. A bad row draws a warning, and the rest go on.
 
     Args:
-        model: The model. If it is calibrated, its coverage and accepted error are measured too.
+        model: The model. Under a budget, the result says whether that held.
         labels: The labelled rows: a file, `"-"` for standard input, a data frame, or dicts.
-        questions: For a table, a name for each question; the column of that name has its labels.
-            Without it, each row is a request whose questions hold their labels.
-        columns: Your header for `"state"` (or a list of several), for `"id"`, and for a question.
+        questions: For a table, a name for each question, or the class that `ask` takes; the column
+            of that name has the labels. Without it, each row is a request that holds its labels.
+        columns: Your header for `"state"` (or a list of several), for `"id"`, for a question, and
+            for `"group"`, which marks rows that are not independent, such as one customer's.
         quoting: Whether the quote marks of a text file enclose cells (`"csv"`) or are text
             (`"none"`). By default its rows show which.
+        encoding: That of a text file, if it is not UTF-8 and has no byte-order mark.
+        sheet: The sheet of a workbook.
         flips: Whether to ask each choice again with its options reversed, for the flip rate.
         confidence: The level of the intervals.
         seed: Seeds their resampling.
@@ -210,5 +252,7 @@ def evaluate(
     require_model(model)
     intervals = Intervals.checked(confidence, seed)
     flips, progress = require_bool("flips", flips), require_bool("progress", progress)
-    labelled = read_labelled(labels, questions, columns, quoting)
+    labelled = read_labelled(
+        labels, questions, columns, quoting=quoting, encoding=encoding, sheet=sheet
+    )
     return Evaluation._of(predict(model, labelled, flips=flips, progress=progress), intervals)

@@ -8,7 +8,7 @@ import attrs
 from _pinrun.stats import metrics
 from _pinrun.stats.metrics import Estimate
 from _pinrun.strict_json import Json
-from jevstyle._pure.predictions import Prediction, label_position
+from jevstyle._pure.predictions import Prediction, clusters_of, label_position
 from jevstyle._tasks.intervals import Intervals
 
 ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -21,7 +21,7 @@ _MAX_OPTIONS = 500
 
 @attrs.frozen(kw_only=True)
 class Metrics:
-    """Figures over some answers. Their intervals come from resampling whole states.
+    """Figures over some answers. Their intervals come from resampling whole states, or groups.
 
     Attributes:
         answers: How many answers were scored.
@@ -39,6 +39,7 @@ class Metrics:
         confusion: Counts, as `confusion[label][answer]`. Empty across several questions.
         precision: For each option that was answered, the share of those answers that were right.
         recall: For each option that was a label, the share of those rows that got it.
+        majority: The accuracy of always giving each question's commonest option.
     """
 
     answers: int
@@ -54,6 +55,7 @@ class Metrics:
     confusion: Mapping[str, Mapping[str, int]] = attrs.field(factory=dict, hash=False, repr=False)
     precision: Mapping[str, float] = attrs.field(factory=dict, hash=False, repr=False)
     recall: Mapping[str, float] = attrs.field(factory=dict, hash=False, repr=False)
+    majority: float | None = attrs.field(default=None, eq=False)
 
     def to_dict(self) -> dict[str, Json]:
         """Every field, ready for JSON."""
@@ -75,9 +77,9 @@ def measure(predictions: Sequence[Prediction], intervals: Intervals) -> Metrics:
     ) -> Estimate | None:
         known = [each for each in among if outcome(each) is not None]
         outcomes = [bool(outcome(each)) for each in known]
-        return intervals.share(outcomes, [each._state_digest for each in known]) if known else None
+        return intervals.share(outcomes, clusters_of(known)) if known else None
 
-    states = [each._state_digest for each in predictions]
+    states = clusters_of(predictions)
     correct = [each.correct for each in predictions]
     top = [each.top_probability for each in predictions]
     rows = list(map(_as_row, predictions))
@@ -99,7 +101,14 @@ def measure(predictions: Sequence[Prediction], intervals: Intervals) -> Metrics:
         confusion=confusion,
         precision={x: confusion[x][x] / answered[x] for x in options if answered[x]},
         recall={x: confusion[x][x] / n for x in options if (n := sum(confusion[x].values()))},
+        majority=_majority(predictions),
     )
+
+
+def _majority(predictions: Sequence[Prediction]) -> float:
+    counts = Counter((each.name, each.label) for each in predictions if each.label in each.options)
+    commonest = {name: count for (name, _), count in reversed(counts.most_common())}
+    return sum(commonest.values()) / len(predictions)
 
 
 def _as_row(prediction: Prediction) -> tuple[list[int], list[list[float]]]:

@@ -11,20 +11,16 @@ from _pinrun.errors import InputError, PinrunError
 from _pinrun.rows.batches import batches
 from jevstyle._api.engine import Outcome
 from jevstyle._api.model import DecisionModel, engine_of
-from jevstyle._pure.calibration.calibration import warn_if_it_abstains
+from jevstyle._pure.budget import state_text
+from jevstyle._pure.calibration.calibration import changes_scores, warn_if_it_abstains
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.job import Hidden, Job
-from jevstyle._pure.predictions import Prediction, Run
+from jevstyle._pure.predictions import EXCERPT_CHARACTERS, Prediction, Run, budget_of
 from jevstyle._pure.questions.types import Choice
-from jevstyle._tasks.labelled import Labelled, NothingScoredError, Row
+from jevstyle._tasks.labelled import UNLABELLED, Labelled, NothingScoredError, Row
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each
 
 _MAX_WARNINGS = 10
-_EXCERPT_CHARACTERS = 200
-
-
-def is_fitted(model: DecisionModel) -> bool:
-    return bool(model.calibration and model.calibration.fitted)
 
 
 def predict(
@@ -36,7 +32,7 @@ def predict(
     hidden: list[Hidden] | None = None,
 ) -> Run:
     """Every usable answer. `hidden`, if given, receives the hidden states of each in turn."""
-    if flips and is_fitted(model) and not model.order_free:
+    if flips and changes_scores(model.calibration) and not model.order_free:
         raise InputError(
             "a calibration from `fit` abstains on reversed options, so flips cannot be measured"
         )
@@ -75,17 +71,20 @@ def predict(
             bar.update(len(batch))
     if not predictions:
         raise NothingScoredError(f"nothing was scored: {errors[0]}")
-    for error in errors[:_MAX_WARNINGS]:
-        warn(error)
-    if len(errors) > _MAX_WARNINGS:
+    faults = [error for error in errors if not error.endswith(UNLABELLED)]
+    for fault in faults[:_MAX_WARNINGS]:
+        warn(fault)
+    if len(faults) > _MAX_WARNINGS:
         warn(f"{len(errors):,} rows or labels were left out in all")
     return Run(
         model=model.name,
         model_identity=model.identity,
         order_free=model.order_free,
-        fitted=is_fitted(model),
+        fitted=changes_scores(model.calibration),
         predictions=tuple(predictions),
         errors=tuple(errors),
+        budget=budget_of(model.calibration, predictions),
+        unread_labels=labelled.unread,
     )
 
 
@@ -100,12 +99,13 @@ def _mirrors(row: Row) -> dict[str, Choice]:
 
 def _predictions(row: Row, decisions: Sequence[Decision], flips: bool) -> Iterator[Prediction]:
     mirrored = dict(zip(_mirrors(row) if flips else (), decisions[len(row.labels) :], strict=True))
-    digest = hashlib.sha256(row.state.encode()).hexdigest()
+    text = state_text(row.state)
+    digest = hashlib.sha256(text.encode()).hexdigest()
     for label, decision in zip(row.labels, decisions, strict=False):
         mirror = mirrored.get(label.name)
         yield Prediction(
             id=row.id,
-            excerpt=row.state[:_EXCERPT_CHARACTERS],
+            excerpt=text[:EXCERPT_CHARACTERS],
             state_digest=digest,
             name=label.name,
             question=label.question,
@@ -116,4 +116,6 @@ def _predictions(row: Row, decisions: Sequence[Decision], flips: bool) -> Iterat
             temperature=decision.temperature,
             abstained=decision.abstained if "abstained" in decision else None,
             flipped=None if mirror is None else mirror.answer != decision.answer,
+            text_digest=label.text,
+            group=label.group,
         )

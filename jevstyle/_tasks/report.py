@@ -13,6 +13,7 @@ from _pinrun.stats import metrics
 from _pinrun.stats.metrics import Estimate
 from _pinrun.stats.plots import canvas
 from jevstyle._pure.predictions import Prediction
+from jevstyle._pure.text_tables import aligned, one_line
 from jevstyle._tasks.measure import Metrics
 
 if TYPE_CHECKING:
@@ -26,25 +27,13 @@ _DRAWN_OPTIONS = 100
 _NUMBERED_OPTIONS = 12
 
 
-def aligned(rows: Sequence[Sequence[str]], *, left: Sequence[int] = (0,)) -> list[str]:
-    """The lines of an indented table, whose columns are set to the right unless in `left`."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    justify = [str.ljust if index in left else str.rjust for index in range(len(widths))]
-    cells = (zip(justify, row, widths, strict=True) for row in rows)
-    return ["  " + "  ".join(pad(cell, n) for pad, cell, n in row).rstrip() for row in cells]
-
-
-def _short(text: str, length: int = 48) -> str:
-    """On one line, and with nothing that a terminal would act on."""
-    text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return text if len(text) <= length else f"{text[: length - 3]}..."
-
-
 def describe(title: str, found: Metrics, mistakes: Sequence[Prediction]) -> Iterator[str]:
-    yield f"{title}: {found.answers:,} answers"
+    yield f"{one_line(title)}: {found.answers:,} answers"
     for name, value in attrs.asdict(found, recurse=False).items():
         if isinstance(value, Estimate):
             yield f"  {name:<16}{value}"
+    if found.majority is not None and found.accuracy.value < found.majority:
+        yield f"  always giving the commonest label would do better: {found.majority:.3f}"
     if found.outside_options:
         yield f"  {found.outside_options:,} labels are none of the options, and count as wrong"
     if found.coverage_at:
@@ -60,14 +49,14 @@ def describe(title: str, found: Metrics, mistakes: Sequence[Prediction]) -> Iter
     if mistakes:
         yield from ["", "  surest mistakes"]
     for each in mistakes[:_MISTAKES]:
-        said = f"{_short(each.answer)} at {each.top_probability:.3f}, not {_short(each.label)}"
-        yield f"  row {_short(str(each.id))}: {said}"
-        yield f"    {_short(each.excerpt, _WIDTH - 4)}"
+        said = f"{one_line(each.answer)} at {each.top_probability:.3f}, not {one_line(each.label)}"
+        yield f"  row {one_line(str(each.id))}: {said}"
+        yield f"    {one_line(each.excerpt, _WIDTH - 4)}"
 
 
 def _rows(found: Metrics) -> list[tuple[str, Mapping[str, int]]]:
     """The confusion table's rows. A long tail of labels that are no option becomes one row."""
-    rows = [(_short(label), counts) for label, counts in found.confusion.items()]
+    rows = [(one_line(label), counts) for label, counts in found.confusion.items()]
     options = rows[0][1]
     kept = len(options) + _OTHER_LABELS
     if len(rows) <= kept + 1:
@@ -84,7 +73,7 @@ def _rates(found: Metrics) -> Iterator[list[str]]:
 
 def _matrix(found: Metrics) -> list[str]:
     rows = _rows(found)
-    table = [["label \\ answer", *map(_short, rows[0][1]), "recall", "precision"]]
+    table = [["label \\ answer", *map(one_line, rows[0][1]), "recall", "precision"]]
     for (label, counts), rates in zip(rows, _rates(found), strict=False):
         table.append([label, *(f"{count:,}" for count in counts.values()), *rates])
     return aligned(table)
@@ -96,7 +85,7 @@ def _listing(found: Metrics) -> list[str]:
     for (label, counts), rates in zip(_rows(found), _rates(found), strict=False):
         if rates == ["-", "-"] and not any(counts.values()):  # neither a label nor an answer
             continue
-        wrong = +Counter({_short(answer): n for answer, n in counts.items()} | {label: 0})
+        wrong = +Counter({one_line(answer): n for answer, n in counts.items()} | {label: 0})
         commonest = "".join(f"{answer} ({count:,})" for answer, count in wrong.most_common(1))
         table.append([label, f"{sum(counts.values()):,}", *rates, commonest])
     return aligned(table, left=(0, 4))
@@ -148,10 +137,10 @@ def _draw_confusion(panel: "Axes", name: str, found: Metrics) -> None:
     # A name such as "$5 to $10" is not a formula.
     style = {"parse_math": False, "fontsize": 10 if numbered else min(10, 480 / len(rows))}
     slant = {"rotation": 40 if numbered else 90, "ha": "right", "rotation_mode": "anchor"}
-    answers = [_short(answer, 32) for answer in rows[0][1]]
+    answers = [one_line(answer, 32) for answer in rows[0][1]]
     panel.set_xticks(range(len(answers)), answers, va="center", minor=False, **style, **slant)
-    panel.set_yticks(range(len(rows)), [_short(x, 32) for x, _ in rows], minor=False, **style)
-    panel.set_title(f"{_short(name)} (shade: share of the row)", parse_math=False)
+    panel.set_yticks(range(len(rows)), [one_line(x, 32) for x, _ in rows], minor=False, **style)
+    panel.set_title(f"{one_line(name)} (shade: share of the row)", parse_math=False)
     panel.set(xlabel="answer", ylabel="label")
     for row, column in np.argwhere(counts) if numbered else ():
         colour = "white" if shares[row, column] > 0.6 else "black"

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum
 
-from _pinrun.checks import short_repr, suggestion, warn
+from _pinrun.checks import short_repr, suggestion
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import number_in, plain
 from _pinrun.rows.labels import binary_label, check_coding, option_label
@@ -36,7 +36,12 @@ class Spellings:
     def read(self, label: object) -> str | None:
         """One of `options`; the label's own text if it names none; `None` if it is missing."""
         if isinstance(self.question, Noul):
-            position = binary_label(label)
+            try:
+                position = binary_label(label)
+            except InputError:
+                if not isinstance(label, str) or number_in(label) is not None:
+                    raise
+                return label
         elif not isinstance(label, str | int | float | None):
             raise InputError(f"a label must name one option, not {short_repr(label)}")
         else:
@@ -47,25 +52,23 @@ class Spellings:
         return None if position is None else self.options[position]
 
     def check_coding(self, name: str, labels: Collection[object]) -> None:
-        """Refuse a question's labels, or warn, if together they look coded another way."""
+        """Refuse a question's labels if together they look coded another way."""
         is_scale = isinstance(self.question, Score) and not self._has_numbers
         if is_scale or isinstance(self.question, Noul):
             check_coding(f"question {short_repr(name)}", labels, len(self.options))
         elif isinstance(self.question, Score):
-            self._warn_of_two_codings(name, labels)
+            self._refuse_two_codings(name, labels)
 
-    def _warn_of_two_codings(self, name: str, labels: Collection[object]) -> None:
+    def _refuse_two_codings(self, name: str, labels: Collection[object]) -> None:
         """Of labels 0 to 4 for the levels 1 to 5, only 0 is read as the position that it is."""
         numbers = {number_in(label) for label in labels}
         used = [place for place in range(len(self.options)) if place in numbers]
         as_levels = [place for place in used if self._positions[str(place)] != place]
         as_places = [place for place in used if str(place) not in self._level_words]
         if as_levels and as_places:
-            warn(
-                f"question {short_repr(name)}: the label {as_places[0]} is read "
-                "as a position from 0, "
-                f"but {as_levels[0]} as the level of that name. If all are positions, the figures "
-                "are wrong; write each label as its level"
+            raise InputError(
+                f"question {short_repr(name)}: the label {as_places[0]} can only be a position "
+                f"from 0, but {as_levels[0]} is also a level's name; write each label as its level"
             )
 
     def _outside(self, label: object) -> str:

@@ -1,40 +1,36 @@
-"""What labels taught about one model, the file that holds it, and how a decision applies it."""
+"""What labels taught about one model, and how a decision applies it."""
 
+import importlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import attrs
+import numpy as np
 from numpy.typing import ArrayLike
 
-from _pinrun.checks import (
-    StrPath,
-    require_bool,
-    require_float,
-    require_path,
-    require_text,
-    short_repr,
-    warn,
+from _pinrun.checks import require_bool, require_float, require_text, short_repr, warn
+from _pinrun.errors import InputError, InputTypeError
+from _pinrun.strict_json import Json
+from jevstyle._pure.calibration.fitted import (
+    VERSION_3,
+    FittedQuestion,
+    as_stored,
+    corrected,
+    wording,
 )
-from _pinrun.errors import FormatError, InputError, InputTypeError
-from _pinrun.files.artifacts import read_document
-from _pinrun.files.atomic import atomic_write
-from _pinrun.strict_json import Fields, Json, dump_json
-from jevstyle._pure.calibration.fitted import FittedQuestion, as_stored, corrected, wording
+from jevstyle._pure.calibration.report import describe
+from jevstyle._pure.calibration.temperature import log_softmax
+from jevstyle._pure.calibration.thresholds import miss_penalty
 from jevstyle._pure.questions.types import Question
 
 Readings: TypeAlias = tuple[tuple[float, ...], ...]
 
-_FORMAT = "jevstyle-calibration"
-_MAX_BYTES = 1 << 30  # a head of 255 options on the 2B takes 22 MB
-_SHARED = ("temperature", "threshold", "coverage")
-_VERSION_1 = (
-    *("model_identity", "order_free", "temperature", "threshold"),
-    *("max_error", "confidence", "coverage"),
-)
-_EACH_HAS_ITS_OWN = (
-    "after `fit`, each question has its own temperature, threshold and coverage in `fitted`; "
+FORMAT = "jevstyle-calibration"
+SUMMARY = ("temperature", "threshold", "coverage")
+EACH_HAS_ITS_OWN = (
+    "each question has its own temperature, threshold and coverage in `fitted`; "
     "neither those nor `questions` can be set for all"
 )
 
@@ -44,33 +40,8 @@ def _questions(questions: Iterable[Question]) -> tuple[Question, ...]:
 
 
 @attrs.frozen(kw_only=True)
-class Calibration:
-    """What `calibrate` or `fit` found. A model that is given it abstains where it is unsure.
-
-    `calibrate` finds one temperature and one threshold for all questions. After `fit`, each
-    question has its own in `fitted`, which the figures here only sum up. Printed, it is a report.
-
-    Attributes:
-        model_identity: The `identity` of the model that it was made for; others refuse it.
-        order_free: Whether that model was order-free. The other setting refuses it too.
-        temperature: Takes the place of every temperature of the release. After `fit`, 1.
-        threshold: The lowest top probability that is accepted, on any question.
-        max_error: The share of accepted answers that may be wrong; 1 if `fit` was given none.
-        confidence: How sure it is that the share stays within `max_error`.
-        coverage: The share of the held-out answers that were accepted.
-        questions: The questions that `calibrate` saw. A model warns once if it is asked another.
-        fitted: What `fit` learned, by the question's name. On any other question a model abstains.
-
-    Examples:
-        >>> from jevstyle import Calibration
-        >>> calibration = Calibration(
-        ...     model_identity="an example", order_free=False, temperature=1.2,
-        ...     threshold=0.9, max_error=0.05, confidence=0.95, coverage=0.8,
-        ... )
-        >>> calibration.save("calibration.json")
-        >>> Calibration.load("calibration.json") == calibration
-        True
-    """
+class CalibrationData:
+    """A `Calibration`, without the methods that read and write its file."""
 
     model_identity: str
     order_free: bool
@@ -97,9 +68,10 @@ class Calibration:
             convert("coverage", partial(require_float, minimum=0, maximum=1))
             return
         convert("max_error", partial(require_float, above=0, maximum=1))
-        shared = self.temperature, self.threshold, self.coverage
-        if self.questions or shared != _summary(self.fitted.values()):
-            raise InputError(_EACH_HAS_ITS_OWN)
+        entries, given = self.fitted.values(), (self.temperature, self.threshold, self.coverage)
+        is_consistent = self.questions in ((), tuple(each.question for each in entries))
+        if not is_consistent or given != _summary(entries, listed=bool(self.questions)):
+            raise InputError(EACH_HAS_ITS_OWN)
 
     @classmethod
     def _of_fit(
@@ -110,8 +82,10 @@ class Calibration:
         order_free: bool,
         max_error: float | None,
         confidence: float,
+        listed: bool = False,
     ) -> Self:
-        temperature, threshold, coverage = _summary(fitted.values())
+        """`calibrate` has its questions `listed`, and `fit` has not."""
+        temperature, threshold, coverage = _summary(fitted.values(), listed=listed)
         return cls(
             model_identity=model_identity,
             order_free=order_free,
@@ -120,88 +94,39 @@ class Calibration:
             max_error=1.0 if max_error is None else max_error,
             confidence=confidence,
             coverage=coverage,
+            questions=[each.question for each in fitted.values() if listed],
             fitted=fitted,
         )
-
-    @classmethod
-    def load(cls, path: StrPath) -> Self:
-        """Read a file that `save`, `jevstyle calibrate` or `jevstyle fit` wrote."""
-        file = require_path("the calibration file", path)
-        fields = Fields.parse(read_document(file, _MAX_BYTES), str(file))
-        fields.choice("format", _FORMAT)
-        first = fields.choice("version", 1, 2) == 1
-        fields.only(["format", "version", *(_VERSION_1 if first else attrs.fields_dict(cls))])
-        questions = [] if first else fields.children("questions")
-        fitted = Fields({}, str(file)) if first else fields.child("fitted")
-        identity, order_free = fields.text("model_identity"), fields.flag("order_free")
-        try:
-            if not fitted.raw:
-                return cls(
-                    model_identity=identity,
-                    order_free=order_free,
-                    temperature=fields.number("temperature"),
-                    threshold=fields.number("threshold"),
-                    max_error=fields.number("max_error"),
-                    confidence=fields.number("confidence"),
-                    coverage=fields.number("coverage"),
-                    questions=[as_stored(question.raw) for question in questions],
-                )
-            if questions or any(map(fields.has, _SHARED)):
-                raise InputError(_EACH_HAS_ITS_OWN)
-            return cls._of_fit(
-                {name: FittedQuestion._read(fitted.child(name)) for name in fitted.raw},
-                model_identity=identity,
-                order_free=order_free,
-                max_error=fields.number("max_error") if fields.has("max_error") else None,
-                confidence=fields.number("confidence"),
-            )
-        except InputError as error:
-            raise FormatError(f"{file}: {error}") from None
-
-    def save(self, path: StrPath) -> None:
-        """Write the file, whole or not at all."""
-        with atomic_write(require_path("the calibration file", path)) as handle:
-            handle.write(f"{dump_json(self.to_dict(), indent=2)}\n".encode())
-
-    def to_dict(self) -> dict[str, Json]:
-        """The content of the file: version 1 if it knows no question, else version 2."""
-        first: dict[str, Json] = {"format": _FORMAT, "version": 1}
-        first |= {key: getattr(self, key) for key in _VERSION_1}
-        if not (self.questions or self.fitted):
-            return first
-        if self.fitted:  # the file holds what is applied, and no summary
-            first |= dict.fromkeys(_SHARED if self.max_error < 1 else (*_SHARED, "max_error"))
-        return {
-            **first,
-            "version": 2,
-            "questions": [question.to_dict() for question in self.questions],
-            "fitted": {name: fitted.to_dict() for name, fitted in self.fitted.items()},
-        }
 
     @property
     def certified(self) -> bool:
         """Whether it holds a budget. After `fit` without one, no answer is marked as accepted."""
-        return self.max_error < 1
+        return self.max_error < 1 or any(each.max_miss for each in self.fitted.values())
+
+    def to_dict(self) -> dict[str, Json]:
+        """The content of its file."""
+        fitted = {name: each.to_dict() for name, each in self.fitted.items()}
+        is_newest = any(key in entry for entry in fitted.values() for key in VERSION_3)
+        return {
+            "format": FORMAT,
+            "version": 3 if is_newest else 2,
+            **attrs.asdict(self, recurse=False),
+            **dict.fromkeys(SUMMARY if fitted and not self.questions else ()),
+            "max_error": self.max_error if self.max_error < 1 else None,
+            "questions": [question.to_dict() for question in self.questions],
+            "fitted": fitted,
+        }
 
     def __str__(self) -> str:
-        if not self.fitted:
-            return repr(self)
-        lines = [f"accuracy on held-out rows, with {self.confidence * 100:g}% intervals"]
-        for name, fitted in self.fitted.items():
-            kept = "nothing" if fitted.form == "nothing" else f"a {fitted.form}"
-            lines += ["", f"{name}: learned {kept} from {fitted.labels:,} labels"]
-            lines += [f"  {key:<10}{getattr(fitted, key)}" for key in ("before", "after", "gain")]
-            if fitted.threshold is None:
-                lines += ["  no threshold could be certified, so it always abstains"]
-            elif self.max_error < 1:
-                lines += [
-                    f"  accepts {fitted.coverage:.0%} of the answers, of which at most "
-                    f"{self.max_error * 100:g}% are wrong (threshold {fitted.threshold:.3f})"
-                ]
-        return "\n".join(lines)
+        if self.fitted:
+            return "\n".join(describe(self.fitted, self.max_error, self.confidence))
+        return (
+            f"all questions together: accepts {self.coverage:.0%} of the answers, of which at most "
+            f"{self.max_error * 100:g}% are wrong (threshold {self.threshold:.3f})"
+        )
 
     @cached_property
-    def _seen(self) -> frozenset[object]:
+    def _listed(self) -> frozenset[object]:
         return frozenset(wording(question, any_order=True) for question in self.questions)
 
     @cached_property
@@ -213,18 +138,12 @@ class Calibration:
         return self._by_wording.get(wording(question, any_order=self.order_free))
 
 
-CalibrationData: TypeAlias = Calibration
-
-
-def as_calibration(value: Calibration | StrPath | None) -> Calibration | None:
-    return value if value is None or isinstance(value, Calibration) else Calibration.load(value)
-
-
-def _summary(fitted: Collection[FittedQuestion]) -> tuple[float, float, float]:
-    """The temperature, threshold and coverage that stand for all of a fit's questions."""
+def _summary(fitted: Collection[FittedQuestion], *, listed: bool) -> tuple[float, float, float]:
+    """The temperature, threshold and coverage that stand for all the questions."""
+    temperature = max(fitted, key=lambda each: each.labels).temperature if listed else 1.0
     threshold = min((each.threshold for each in fitted if each.threshold is not None), default=1.0)
     accepted = math.fsum(each.coverage * each.labels for each in fitted)
-    return 1.0, threshold, accepted / sum(each.labels for each in fitted)
+    return temperature, threshold, accepted / sum(each.labels for each in fitted)
 
 
 def _require_fitted(name: str, value: object) -> dict[str, FittedQuestion]:
@@ -238,75 +157,82 @@ class Calibrated:
     """What a calibration makes of one question's scores.
 
     Attributes:
+        threshold: The lowest top probability that is accepted; `None` if nothing was certified.
         reason: Why the answer must abstain, however sure it is; else `None`.
-        warning: What a model should say, the first time only.
     """
 
     readings: Readings
     temperature: float
-    threshold: float
+    threshold: float | None
     reason: str | None = None
-    warning: str | None = None
+    warning: None = None
 
 
-def needs_hidden(calibration: Calibration, question: Question) -> bool:
-    """Whether `apply_calibration` needs the hidden states at this question's options."""
+def needs_hidden(calibration: CalibrationData, question: Question) -> bool:
+    """Whether `apply_calibration` needs the hidden states of this question."""
     fitted = calibration._fitted_for(question)
     return fitted is not None and fitted.form == "head"
 
 
+def changes_scores(calibration: CalibrationData | None) -> bool:
+    entries = calibration.fitted.values() if calibration else ()
+    return any(each.form in ("bias", "head") for each in entries)
+
+
 def apply_calibration(
-    calibration: Calibration,
+    calibration: CalibrationData,
     question: Question,
     readings: Readings,
     *,
     temperature: float,
     hidden: ArrayLike | None = None,
 ) -> Calibrated:
-    """`temperature` is the release's, and `hidden` a row for each option, averaged over readings.
+    """`temperature` is the model's own. `hidden` is averaged over the readings.
 
-    Both `readings` and `hidden` have the options in the question's order.
+    It has one row, or one for each option. It and `readings` are in the question's order.
     """
-    if not calibration.fitted:
-        warning = None
-        if calibration.questions and wording(question, any_order=True) not in calibration._seen:
-            # It does not quote the question, since a server's log holds no text of a client's.
-            known = [each.instructions for each in calibration.questions]
-            warning = (
-                "the calibration was not made on this question with these options, so its promise "
-                f"does not cover it; calibrate on it too. It was made on {short_repr(known)}"
-            )
-        return Calibrated(readings, calibration.temperature, calibration.threshold, None, warning)
     fitted, reason = calibration._fitted_for(question), why_it_abstains(calibration, question)
     if fitted is None:
-        return Calibrated(readings, temperature, 1.0, reason)
-    scores = tuple(map(tuple, corrected(fitted, question, readings, hidden).tolist()))
+        if reason is not None:
+            return Calibrated(readings, temperature, 1.0, reason)
+        return Calibrated(readings, calibration.temperature, calibration.threshold)
+    scores = corrected(fitted, question, readings, hidden)
     threshold = 1.0 if fitted.threshold is None else fitted.threshold
-    return Calibrated(scores, fitted.temperature, threshold, reason)
+    if fitted.max_miss:
+        probabilities = np.exp(log_softmax(scores.mean(axis=0) / fitted.temperature))
+        weights = np.array([fitted._miss_weights.get(name, 0.0) for name in question.names])
+        threshold = min(threshold * float(miss_penalty(probabilities, weights)), 1.0)
+    return Calibrated(
+        tuple(map(tuple, scores.tolist())),
+        fitted.temperature,
+        threshold if may_abstain(calibration, question) else None,
+        reason,
+    )
 
 
-def may_abstain(calibration: Calibration | None, question: Question) -> bool:
+def may_abstain(calibration: CalibrationData | None, question: Question) -> bool:
     """Whether decisions on this question have the key `abstained`."""
-    return bool(calibration and (calibration.certified or why_it_abstains(calibration, question)))
+    if calibration is None:
+        return False
+    fitted = calibration._fitted_for(question)
+    return calibration.max_error < 1 or not fitted or fitted.threshold != 0
 
 
-def journal_form(calibration: Calibration) -> dict[str, Json]:
-    """What stands for a calibration in the digest of an unfinished run."""
-    return calibration.to_dict()
-
-
-def warn_if_it_abstains(calibration: Calibration | None, name: str, question: Question) -> None:
+def warn_if_it_abstains(calibration: CalibrationData | None, name: str, question: Question) -> None:
     """For tables and reports, which have no place for a decision's `abstain_reason`."""
     if calibration and (reason := why_it_abstains(calibration, question)):
         warn(f"question {short_repr(name)} abstains on every row: {reason}")
 
 
-def why_it_abstains(calibration: Calibration, question: Question) -> str | None:
+def why_it_abstains(calibration: CalibrationData, question: Question) -> str | None:
     """Why every answer to this question abstains, however sure it is, if it does."""
-    if not calibration.fitted:
-        return None
+    if not calibration.fitted:  # one threshold: for the questions listed, or else for any
+        if not calibration.questions or wording(question, any_order=True) in calibration._listed:
+            return None
+        listed = [each.instructions for each in calibration.questions]
+        return f"the calibration was made on other questions or options: {short_repr(listed)}"
     if known := calibration._fitted_for(question):
-        uncertified = "no threshold could be certified for this question; fit it on more labels"
+        uncertified = "no threshold could be certified for this question; label more rows"
         return uncertified if known.threshold is None else None
     for name, fitted in calibration.fitted.items():
         if wording(fitted.question, any_order=True) == wording(question, any_order=True):
@@ -317,10 +243,10 @@ def why_it_abstains(calibration: Calibration, question: Question) -> str | None:
     return f"the calibration was fitted on other questions: {short_repr(list(calibration.fitted))}"
 
 
-def check_fit(calibration: Calibration, *, identity: str, order_free: bool) -> None:
-    """Refuse a calibration whose promise was made about other probabilities than this model's."""
+def check_fit(calibration: CalibrationData, *, identity: str, order_free: bool) -> None:
+    """Refuse a calibration that was made for other probabilities than this model's."""
     if calibration.model_identity != identity:
-        command = "fit" if calibration.fitted else "calibrate"
+        command = "fit" if calibration.fitted and not calibration.questions else "calibrate"
         raise InputError(
             f"the calibration was made for other weights ({calibration.model_identity}, "
             f"not {identity}); run `jevstyle {command}` with this model"
@@ -330,3 +256,20 @@ def check_fit(calibration: Calibration, *, identity: str, order_free: bool) -> N
             f"the calibration was made with order_free={calibration.order_free}; use it with "
             f"that setting, or calibrate again with order_free={order_free}"
         )
+
+
+def journal_form(calibration: CalibrationData) -> dict[str, Json]:
+    """What stands for a calibration in the digest of an unfinished run, of any release."""
+    fields = calibration.to_dict()
+    if calibration.questions or calibration.fitted:
+        return fields
+    return {key: fields[key] for key in fields if key not in ("questions", "fitted")} | {
+        "version": 1
+    }
+
+
+def __getattr__(name: str) -> Any:
+    """Until their importers take these from `_files`."""
+    if name not in ("Calibration", "as_calibration"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module("jevstyle._files.calibration"), name)

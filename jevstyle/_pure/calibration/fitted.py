@@ -1,13 +1,15 @@
-"""What `fit` learned about one question, and how it changes that question's scores."""
+"""What was learned about one question, and how it changes that question's scores."""
 
 import base64
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from _pinrun.checks import require_choice, require_float
+from _pinrun.checks import require_choice, require_float, require_text
 from _pinrun.errors import FormatError, InputError
 from _pinrun.stats.metrics import Estimate, Floats
 from _pinrun.strict_json import Fields, Json
@@ -22,6 +24,8 @@ WEIGHT = np.dtype("<f4")
 # Part of the file format. Without it a head would grow with the square of the options.
 _MAX_RUNS = 8
 _ESTIMATES = ("before", "after", "gain")
+_BY_OPTION = ("recall_before", "recall_after", "max_miss", "miss_weights")
+VERSION_3 = (*_BY_OPTION, "majority", "protected", "trials")
 
 
 def as_stored(question: object) -> Question:
@@ -50,7 +54,7 @@ def wording(question: Question, *, any_order: bool) -> tuple[object, ...]:
 
 @attrs.frozen(kw_only=True)
 class FittedQuestion:
-    """What `fit` learned about one question.
+    """What `fit` or `calibrate` learned about one question.
 
     Attributes:
         question: The question.
@@ -59,10 +63,16 @@ class FittedQuestion:
         before: The model's own accuracy, on the rows of `after`.
         after: The accuracy with what was learned, on rows that it was not learned from.
         gain: `after` minus `before`, with a paired interval.
-        threshold: The lowest top probability that is accepted: 0 if no `max_error` was asked for,
+        threshold: The lowest top probability that is accepted: 0 if no budget was asked for,
             and `None` if it could not be certified, so that every answer abstains.
         coverage: The share of the held-out answers that were accepted.
         temperature: What the new scores are divided by before the softmax.
+        majority: The accuracy of always giving the commonest label, on the rows of `after`.
+        recall_before: For each option, the share of its rows that the model itself got right.
+        recall_after: The same, with what was learned.
+        protected: The options that have no labels, or whose recall the form would have given up.
+            Where the model itself answers one of them, its scores stand.
+        max_miss: For some options, the share of their rows that may be accepted as another.
     """
 
     question: Question = attrs.field(converter=as_stored)
@@ -78,6 +88,14 @@ class FittedQuestion:
     _scale: float = attrs.field(repr=False)
     _bias: tuple[float, ...] = attrs.field(repr=False)
     _weights: bytes = attrs.field(repr=False)
+    majority: float | None = None
+    recall_before: Mapping[str, float] = attrs.field(factory=dict, hash=False, repr=False)
+    recall_after: Mapping[str, float] = attrs.field(factory=dict, hash=False, repr=False)
+    protected: tuple[str, ...] = ()
+    max_miss: Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    _miss_weights: Mapping[str, float] = attrs.field(factory=dict, hash=False, repr=False)
+    # The independent rows on which `coverage` was measured; 0 where a file does not say.
+    _trials: int = attrs.field(default=0, repr=False)
 
     def __attrs_post_init__(self) -> None:
         require_choice("form", self.form, FORMS)
@@ -93,17 +111,35 @@ class FittedQuestion:
         whole_rows = len(self._weights) % (options * WEIGHT.itemsize) == 0
         if not (whole_rows and np.isfinite(np.frombuffer(self._weights, WEIGHT)).all()):
             raise InputError("weights must be a row of finite numbers for each option")
+        named = {*self.protected, *self.max_miss, *self.recall_before, *self.recall_after}
+        if (
+            not named <= set(self.question.names)
+            or self.max_miss.keys() != self._miss_weights.keys()
+        ):
+            raise InputError("protected, max_miss and the recalls must name the question's options")
+        for option, rate in self.max_miss.items():
+            require_float("max_miss", rate, above=0, below=1)
+            require_float("a miss weight", self._miss_weights[option], minimum=0)
 
     def to_dict(self) -> dict[str, Json]:
         """Its entry in the calibration's file."""
-        return {
-            **attrs.asdict(self, filter=lambda field, _: not field.name.startswith("_")),
-            "question": self.question.to_dict(),
-            "scale": self._scale,
-            "bias": list(self._bias),
-            "weights": base64.b64encode(self._weights).decode(),
-            "options": list(self.question.names),
-        }
+        fields = {key.lstrip("_"): value for key, value in attrs.asdict(self).items()}
+        fields |= {"question": self.question.to_dict(), "protected": list(self.protected)}
+        fields |= {"bias": list(self._bias), "weights": base64.b64encode(self._weights).decode()}
+        kept = {key: value for key, value in fields.items() if value or key not in VERSION_3}
+        return kept | {"options": list(self.question.names)}
+
+    @cached_property
+    def _correction(self) -> "Correction":
+        names = self.question.names
+        weights = np.frombuffer(self._weights, WEIGHT).reshape(len(names), -1)
+        return Correction(
+            self.temperature,
+            self._scale,
+            np.array(self._bias, np.float64),
+            weights if self._weights else None,
+            tuple(map(names.index, self.protected)),
+        )
 
     @classmethod
     def _read(cls, fields: Fields) -> Self:
@@ -113,6 +149,10 @@ class FittedQuestion:
         except ValueError:
             fields.refuse("weights", "base64 text")
         before, after, gain = (_estimate(fields.child(name)) for name in _ESTIMATES)
+        protected = fields.array("protected") if fields.has("protected") else ()
+        recall_before, recall_after, max_miss, miss_weights = (
+            _numbers(fields.child(key)) if fields.has(key) else {} for key in _BY_OPTION
+        )
         return cls(
             question=read_question(fields),
             form=fields.choice("form", *FORMS),
@@ -126,7 +166,18 @@ class FittedQuestion:
             scale=fields.number("scale"),
             bias=tuple(require_float("a bias", value) for value in fields.array("bias")),
             weights=weights,
+            majority=fields.number("majority") if fields.has("majority") else None,
+            recall_before=recall_before,
+            recall_after=recall_after,
+            protected=tuple(require_text("a protected option", name) for name in protected),
+            max_miss=max_miss,
+            miss_weights=miss_weights,
+            trials=fields.integer("trials") if fields.has("trials") else 0,
         )
+
+
+def _numbers(fields: Fields) -> dict[str, float]:
+    return {key: fields.number(key) for key in fields.raw}
 
 
 def _estimate(fields: Fields) -> Estimate:
@@ -139,7 +190,7 @@ def in_order(hidden: NDArray[np.float32], order: list[int]) -> NDArray[np.float3
 
 
 def head_inputs(hidden: ArrayLike) -> Floats:
-    """The options' hidden states, end to end. Many options are first averaged in runs."""
+    """A row's hidden states, end to end. Those of many options are first averaged in runs."""
     states = np.asarray(hidden)
     runs = np.array_split(states, min(states.shape[-2], _MAX_RUNS), axis=-2)
     return np.concatenate([run.mean(axis=-2, dtype=np.float64) for run in runs], axis=-1)
@@ -153,28 +204,43 @@ class Correction:
     scale: float
     bias: Floats
     weights: NDArray[np.float32] | None = None
+    protected: tuple[int, ...] = ()
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether the scores stay the model's own."""
+        return self.scale == 1 and self.weights is None and not self.bias.any()
 
     def apply(self, scores: Floats, hidden: ArrayLike | None) -> Floats:
-        """New scores, from some rows of scores and the hidden states of one row."""
-        if self.weights is None:
-            return self.scale * scores + self.bias
-        inputs = head_inputs(np.asarray(hidden))
-        if len(inputs) != self.weights.shape[1]:
-            raise FormatError("the calibration's head is not of this model's size; fit it again")
-        return self.scale * scores + self.bias + self.weights @ inputs
+        """New scores, by reading and option, from hidden states by state and width.
+
+        Both may have an axis of rows in front.
+        """
+        new = self.scale * scores + self.bias
+        if self.weights is not None:
+            inputs = head_inputs(np.asarray(hidden))
+            if inputs.shape[-1] != self.weights.shape[1]:
+                raise FormatError(
+                    "the calibration's head is not of this model's size; fit it again"
+                )
+            new += (inputs @ self.weights.T)[..., None, :]
+        if not self.protected:
+            return new
+        own_answer = scores.mean(axis=-2, keepdims=True).argmax(axis=-1, keepdims=True)
+        return np.where(np.isin(own_answer, self.protected), scores, new)
 
 
 def corrected(
     fitted: FittedQuestion, question: Question, readings: ArrayLike, hidden: ArrayLike | None
 ) -> Floats:
     """The new scores, by reading and option. `question` may list the options in another order."""
-    place = {name: index for index, name in enumerate(question.names)}
-    order = [place[name] for name in fitted.question.names]
-    weights = None
-    if fitted._weights:
-        weights = np.frombuffer(fitted._weights, WEIGHT).reshape(len(order), -1)
+    order = positions_in(question, fitted.question)
+    if fitted.form == "head":
         hidden = in_order(np.asarray(hidden), order)
-    correction = Correction(
-        fitted.temperature, fitted._scale, np.array(fitted._bias, float), weights
-    )
-    return correction.apply(np.asarray(readings)[:, order], hidden)[:, np.argsort(order)]
+    return fitted._correction.apply(np.asarray(readings)[:, order], hidden)[:, np.argsort(order)]
+
+
+def positions_in(question: Question, other: Question) -> list[int]:
+    """Where `question` has each of the options of `other`."""
+    place = {name: index for index, name in enumerate(question.names)}
+    return [place[name] for name in other.names]

@@ -1,8 +1,34 @@
-"""Whether a calibration still holds on later rows."""
+"""Whether a calibration still holds on later rows, with labels and without."""
+
+import math
+
+import numpy as np
 
 from _pinrun.checks import short_repr
-from jevstyle._pure.calibration.calibration import CalibrationData
+from _pinrun.stats.metrics import Integers
+from jevstyle._pure.calibration.calibration import CalibrationData, why_it_abstains
+from jevstyle._pure.calibration.learning import HEAD_SHARE
+from jevstyle._pure.calibration.sampling import Flags
+from jevstyle._pure.calibration.significance import Counts, largest_group
+from jevstyle._pure.calibration.thresholds import CANDIDATES, flawless_trials
 from jevstyle._pure.questions.types import Question
+
+# The two shares must lie so far apart that their one-sided intervals at this level do not meet.
+_DRIFT_LEVEL = 0.01
+
+
+def excess_p_value(wrong: Flags, texts: Integers, groups: Integers, rate: float) -> float:
+    """A bound on the chance of so many errors, were the true rate `rate` or less.
+
+    A text counts by its frequency beside the typical text, so pasting all rows again adds nothing.
+    """
+    _, text_of, copies = np.unique(texts, return_inverse=True, return_counts=True)
+    order = np.argsort(text_of, kind="stable")
+    place_among_copies = np.arange(len(texts)) - (copies.cumsum() - copies)[text_of[order]]
+    rows = order[place_among_copies % int(np.median(copies)) == 0]
+    right, trials = ~wrong[None, rows], np.ones((1, len(rows)), np.bool_)
+    counts = Counts.of(right, trials, groups[rows], largest_group(groups[rows]))
+    return float(counts.p_values(1 - rate)[0])
 
 
 def drift_notice(
@@ -11,17 +37,24 @@ def drift_notice(
     """A message if clearly fewer answers were accepted than on the rows that certified them."""
     from scipy.special import betaincinv
 
-    if calibration is None or not calibration.certified or accepted >= answered:
+    if not (calibration and calibration.certified) or why_it_abstains(calibration, question):
         return None
-    fitted = calibration._fitted_for(question)
-    coverage, trials = (fitted or calibration).coverage, 100
-    if (calibration.fitted and not fitted) or not coverage:
+    coverage, trials = _certified_coverage(calibration, question)
+    if accepted >= coverage * answered:
         return None
-    at_least = betaincinv(coverage * trials, (1 - coverage) * trials + 1, 0.01)
-    if betaincinv(accepted + 1, answered - accepted, 0.99) >= at_least:
+    at_least = betaincinv(coverage * trials, (1 - coverage) * trials + 1, _DRIFT_LEVEL)
+    if betaincinv(accepted + 1, answered - accepted, 1 - _DRIFT_LEVEL) >= at_least:
         return None
     return (
         f"question {short_repr(name)}: {accepted / answered:.0%} of the answers were accepted, "
         f"against {coverage:.0%} when it was certified. These rows differ from the labelled ones, "
         "so the error budget may not hold; label a sample of them, and run `evaluate`"
     )
+
+
+def _certified_coverage(calibration: CalibrationData, question: Question) -> tuple[float, int]:
+    """And the rows that it was measured on or, where the file does not say, a lower estimate."""
+    if fitted := calibration._fitted_for(question):
+        return fitted.coverage, fitted._trials or math.ceil(fitted.labels * (1 - HEAD_SHARE))
+    level = (1 - calibration.confidence) / CANDIDATES
+    return calibration.coverage, flawless_trials(calibration.max_error, level)

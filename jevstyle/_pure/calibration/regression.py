@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from _pinrun.stats.metrics import Floats, Integers
 from jevstyle._pure.calibration.fitted import WEIGHT, Correction, head_inputs
-from jevstyle._pure.calibration.minimize import minimize
-from jevstyle._pure.calibration.thresholds import doubt
+from jevstyle._pure.calibration.temperature import label_smoothing, log_softmax, targets
 
-NO_OPTION = -1
 # Strongest first, so that each fit starts from the one before.
 PENALTIES = (1e-2, 2e-3, 4e-4, 8e-5, 1.6e-5)
 
@@ -23,21 +21,6 @@ _MAX_BASIS_ROWS = 1024
 _NOISE = 1e-7
 # About the softmax's curvature. It only sets the scale of the search, not its result.
 _CURVATURE = 0.1
-
-
-def log_softmax(logits: Floats) -> Floats:
-    shifted: Floats = logits - logits.max(axis=-1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-    return shifted
-
-
-def targets(labels: Integers, options: int) -> Floats:
-    """One-hot rows, less a doubt that keeps the optimum finite when the labels can be separated.
-
-    Where no option is right the row is flat, so that confidence in such a state costs.
-    """
-    spread = np.where(labels == NO_OPTION, 1.0, doubt(len(labels)))[:, None]
-    return np.asarray((labels[:, None] == np.arange(options)) * (1 - spread) + spread / options)
 
 
 @attrs.frozen(eq=False)
@@ -75,12 +58,13 @@ class Basis:
         components = np.concatenate([(head_inputs(part) - centre) @ directions for part in parts])
         return cls(centre, directions, components)
 
-    def correction(self, linear: Linear) -> Correction:
-        """The same function, of the hidden states themselves."""
+    def correction(self, linear: Linear, temperature: float) -> Correction:
+        """The same logits, from the hidden states themselves, as scores at this temperature."""
+        scale, bias = linear.scale * temperature, linear.bias * temperature
         if not linear.weights.size:
-            return Correction(1.0, linear.scale, linear.bias)
-        weights = np.ascontiguousarray((self.directions @ linear.weights).T, WEIGHT)
-        return Correction(1.0, linear.scale, linear.bias - weights @ self.centre, weights)
+            return Correction(temperature, scale, bias)
+        weights = np.ascontiguousarray((self.directions @ linear.weights).T * temperature, WEIGHT)
+        return Correction(temperature, scale, bias - weights @ self.centre, weights)
 
 
 def _main_directions(rows: Floats, count: int) -> Floats:
@@ -103,7 +87,7 @@ def fit_bias(scores: Floats, labels: Integers) -> Linear:
 def fit_heads(scores: Floats, components: Floats, labels: Integers) -> Iterator[Linear]:
     """A head for each of `PENALTIES`.
 
-    A few directions hold most of a hidden state's variance, and a plain ridge would hear only
+    A few directions hold most of a hidden state's variance, and a plain ridge would use only
     those. So each direction's variance is first brought to its square root, and their sum to 1.
     """
     centre = components.mean(axis=0)
@@ -121,11 +105,13 @@ def ridge_path(
     labels: Integers,
     *,
     penalties: tuple[float, ...],
-    tolerance: float = 1e-5,
+    tolerance: float = 1e-6,
 ) -> Iterator[Linear]:
     """For each penalty, the least mean log loss plus `penalty / 2` times the squared weights."""
+    from scipy.optimize import minimize
+
     rows, options = scores.shape
-    wanted = targets(labels, options)
+    wanted = targets(labels, options, label_smoothing(rows))
     centres = scores.mean(axis=0)
     centred = scores - centres
     centred -= centred.mean(axis=1, keepdims=True)
@@ -154,7 +140,8 @@ def ridge_path(
             value = -np.vdot(wanted, logs) / rows + (ridge * at) @ at / 2
             return float(value), (gradient + ridge * at) * stride
 
-        point = minimize(loss, point / stride, tolerance=tolerance) * stride
+        stop = {"ftol": tolerance, "gtol": tolerance, "maxiter": 200}
+        point = minimize(loss, point / stride, jac=True, method="L-BFGS-B", options=stop).x * stride
         found = unpack(point)
         scale = float(found.scale * unit)
         yield Linear(scale, found.bias - scale * centres, found.weights)

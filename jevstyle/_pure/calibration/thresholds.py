@@ -1,207 +1,239 @@
-"""A fitted temperature, and a threshold with a guarantee.
+"""A threshold with a guarantee, by "learn then test".
 
-The guarantee is "learn then test". Candidate thresholds are fixed on some rows, and each is put to
-an exact binomial test on the others. The tests share one allowance for being wrong, so whichever
-threshold is picked among those that pass, the promise holds.
+Candidate thresholds are fixed on some rows and tested on the others. The tests share one chance of
+being wrong, so the bounds hold at whichever threshold is picked among those that pass.
 """
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
+from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
-from jevstyle._pure.decision import softmax
+from _pinrun.stats.metrics import Floats, Integers
+from jevstyle._pure.calibration.sampling import NO_OPTION, Flags, Split
+from jevstyle._pure.calibration.significance import Counts, largest_group
 
 CANDIDATES = 20
-FITTING_SHARE = 0.25
 
-_TEMPERATURE_RANGE = (0.05, 20.0)
 # Past this many rows, "label more" is no longer advice.
 _MOST_ROWS = 10**6
+# A candidate is some row's confidence, and rounding must not decide whether its copies pass.
+_ROUNDING = 1e-9
 
-_T = TypeVar("_T")
+
+def is_wrong(scores: Floats, labels: Integers) -> Flags:
+    """A tie counts as wrong, so the bounds hold however the model breaks it."""
+    right = np.take_along_axis(scores, labels[:, None], axis=1)
+    return np.asarray((labels == NO_OPTION) | ((scores >= right).sum(axis=1) != 1))
 
 
-@attrs.frozen
-class Scored:
-    """A model's scores for one question, and the position of the right option, if one is right."""
+def miss_penalty(probabilities: Floats, weights: Floats) -> Floats:
+    """What the top probability is divided by before it is held to the threshold.
 
-    scores: tuple[float, ...]
-    label: int | None
+    It is 1, and more where an option under `max_miss` is not the answer and yet is likely.
+    """
+    is_other = np.arange(len(weights)) != probabilities.argmax(axis=-1)[..., None]
+    return np.asarray(1 + (probabilities * is_other) @ weights)
 
-    @property
-    def wrong(self) -> bool:
-        """A tie counts as wrong, so the promise holds however the model breaks it."""
-        if self.label is None:
-            return True
-        return sum(score >= self.scores[self.label] for score in self.scores) != 1
 
-    def top_probability(self, temperature: float) -> float:
-        return max(softmax(self.scores, temperature))
+def fallback_procedure(p_values: Floats, level: float) -> Flags:
+    """Which tests pass. Each has an equal part of `level`, and one that passes hands its on."""
+    passed, available = [], 0.0
+    for p_value in p_values:
+        available += level / len(p_values)
+        passed.append(p_value <= available)
+        available *= passed[-1]
+    return np.array(passed)
 
 
 @attrs.frozen
 class Certificate:
-    temperature: float
+    """`coverage` is measured on the held-out rows, of which `trials` are independent."""
+
     threshold: float
     coverage: float
-
-
-@attrs.frozen
-class _Trial:
-    """What one candidate threshold did on the held-out answers."""
-
-    threshold: float
-    accepted: int
-    errors: int
-
-
-def doubt(labels: int) -> float:
-    return 0.5 / (labels + 1)
-
-
-def _expected_margin(margins: NDArray[np.float64], temperature: float) -> float:
-    weights = np.exp((margins - margins.max(axis=1, keepdims=True)) / temperature)
-    return float(((margins * weights).sum(axis=1) / weights.sum(axis=1)).sum())
-
-
-def fit_temperature(answers: Sequence[Scored]) -> float:
-    """The temperature of least log loss. The loss is convex in 1/T, so bisect on its slope.
-
-    Labels with no mistake would drive it to 0 and round every probability to 1, so a doubt worth
-    half of one label is spread over all options. Where no option is right, all are alike.
-    """
-    by_width = defaultdict(list)
-    for scores, label in ((answer.scores, answer.label) for answer in answers):
-        right = np.mean(scores) if label is None else scores[label]
-        by_width[len(scores)].append(np.subtract(scores, right))
-    tables = [np.array(rows) for rows in by_width.values()]
-    spread = doubt(len(answers))
-    margins = [rows - spread * rows.mean(axis=1, keepdims=True) for rows in tables]
-    low, high = _TEMPERATURE_RANGE
-    for _ in range(20):
-        middle = math.sqrt(low * high)
-        overconfident = sum(_expected_margin(rows, middle) for rows in margins) > 0
-        low, high = (middle, high) if overconfident else (low, middle)
-    return math.sqrt(low * high)
-
-
-def binomial_tail(errors: int, trials: int, rate: float) -> float:
-    """The exact chance of at most `errors` in `trials`, were the true error rate `rate`."""
-    if errors >= trials:
-        return 1.0
-    count = np.arange(errors)
-    steps = np.log((trials - count) / (count + 1) * rate / (1 - rate))
-    log_terms = trials * math.log1p(-rate) + np.concatenate([[0.0], np.cumsum(steps)])
-    return float(np.exp(log_terms).sum())
+    trials: int
 
 
 @attrs.frozen
 class RiskBound:
-    """An error budget, and the share of the rows that go to fitting instead of testing it."""
+    """What is to be certified for one question, or for a pool of them.
 
-    max_error: float
+    Attributes:
+        max_error: The share of the accepted answers that may be wrong.
+        max_miss: By an option's position, the share of its rows that may be accepted as another.
+        options: What messages call the options.
+        confidence: The chance that all these bounds hold together.
+        fitting_share: The share of the rows that are learned from, and so cannot be tested on.
+    """
+
+    max_error: float | None
     confidence: float
-    fitting_share: float = FITTING_SHARE
-
-    def split(self, rows: Sequence[Sequence[_T]], seed: int) -> tuple[list[_T], list[_T]]:
-        """The answers that may be fitted on, and the trials. Rows must be independent."""
-        generator = np.random.default_rng(seed)
-        shuffled = [rows[index] for index in generator.permutation(len(rows)).tolist()]
-        cut = self._fitting_rows(len(rows))
-        fitting = [answer for row in shuffled[:cut] for answer in row]
-        # Answers about one state rise and fall together, so only one of them is a fresh trial.
-        return fitting, [row[int(generator.integers(len(row)))] for row in shuffled[cut:]]
-
-    def require_enough(self, rows: int) -> None:
-        fewest = self._rows_needed([_Trial(threshold=0, accepted=1, errors=0)], 1)
-        if rows < fewest:
-            raise self._too_few(rows, f"at least {fewest:,}, with no mistake")
-
-    def certify(
-        self, seen: ArrayLike, held_out: Sequence[Scored], temperature: float, rows: int
-    ) -> Certificate:
-        """Test the thresholds that accept 5%, 10%, ... 100% of the top probabilities `seen`.
-
-        Raises:
-            InputError: No threshold passes. The message says how many `rows` it would take.
-        """
-        self.require_enough(rows)
-        strictest_first = np.quantile(np.asarray(seen), np.arange(CANDIDATES)[::-1] / CANDIDATES)
-        top = np.array([answer.top_probability(temperature) for answer in held_out])
-        wrong = np.array([answer.wrong for answer in held_out])
-        trials = [
-            _Trial(float(t), int((top >= t).sum()), int(wrong[top >= t].sum()))
-            for t in strictest_first
-        ]
-        if passed := self._loosest_passing(trials):
-            return Certificate(temperature, passed.threshold, passed.accepted / len(held_out))
-
-        needed = self._rows_needed(trials, len(held_out))
-        if needed < _MOST_ROWS:
-            raise self._too_few(rows, f"about {max(needed, rows + 1):,}, at the error rate seen")
-        lowest = min((t.errors / t.accepted for t in trials if t.accepted), default=1.0)
-        raise InputError(
-            f"no threshold keeps the error within {self.max_error:g}: at the best one, "
-            f"{lowest:.1%} of the held-out answers were wrong; allow more error, check the labels "
-            "or reword the questions"
-        )
+    fitting_share: float
+    max_miss: Mapping[int, float] = attrs.field(factory=dict)
+    options: Sequence[str] = ()
 
     @property
-    def _allowance(self) -> float:
-        return (1 - self.confidence) / CANDIDATES
+    def count(self) -> int:
+        return (self.max_error is not None) + len(self.max_miss)
 
-    def _fitting_rows(self, rows: int) -> int:
-        return math.ceil(rows * self.fitting_share)
+    def miss_weights(self, labels: Integers) -> Floats:
+        """For `miss_penalty`: how much more of its budget a miss uses than an error does."""
+        weights = np.zeros(len(self.options))
+        for option, rate in self.max_miss.items():
+            share = (np.sum(labels == option) + 1) / (len(labels) + 2)
+            weights[option] = (self.max_error or 1) / (rate * share)
+        return weights
 
-    def _loosest_passing(self, trials: Sequence[_Trial]) -> _Trial | None:
-        """The fallback procedure: each test has its allowance, and one that passes hands it on."""
-        best, level = None, 0.0
-        for trial in trials:
-            level += self._allowance
-            if binomial_tail(trial.errors, trial.accepted, self.max_error) <= level:
-                best = trial
-            else:
-                level = 0.0
-        return best
+    def require_enough(self, labels: Integers, split: Split) -> None:
+        """Refuse rows that could not pass even with no mistake. It takes no model."""
+        for option, rate in self.max_miss.items():
+            trials = flawless_trials(rate, self._level)
+            if _independent(split, labels == option) * (1 - self.fitting_share) < trials:
+                needed = f"about {self._with_slack(trials):,}, with no miss"
+                raise self._too_few_of(option, labels, split, needed)
+        if self.max_error is not None:
+            trials = flawless_trials(self.max_error, self._level / CANDIDATES)
+            if _independent(split) < (fewest := math.ceil(trials / (1 - self.fitting_share))):
+                raise self._too_few(split, f"at least {fewest:,}, with no mistake")
 
-    def _rows_needed(self, trials: Sequence[_Trial], seen: int) -> int:
-        """The rows with which a threshold would pass, were they like the `seen` held-out ones."""
-        hopeful = [trial for trial in trials if trial.errors < self.max_error * trial.accepted]
+    def certify(
+        self, seen: Floats, confidences: Floats, wrong: Flags, labels: Integers, split: Split
+    ) -> Certificate:
+        """The loosest that passes, of the thresholds that accept 5%, 10%, ... 100% of `seen`.
+
+        `seen` are the confidences of the fitting rows. The other arrays have every row.
+
+        Raises:
+            InputError: None passes. The message says how many labels it would take.
+        """
+        self.require_enough(labels, split)
+        strictest_first = np.quantile(seen, np.arange(CANDIDATES)[::-1] / CANDIDATES)
+        thresholds = strictest_first * (1 - _ROUNDING)
+        accepted = confidences >= thresholds[:, None]
+        tests: dict[int | None, _Test] = {
+            option: _Test.of(accepted & wrong, labels == option, split, rate)
+            for option, rate in self.max_miss.items()
+        }
+        if self.max_error is not None:
+            tests[None] = _Test.of(wrong, accepted, split, self.max_error)
+        passed = np.all([self._passing(key, test) for key, test in tests.items()], axis=0)
+        if not passed.any():
+            raise self._refusal(tests, labels, split)
+        loosest = np.flatnonzero(passed)[-1]
+        coverage = float(accepted[loosest, split.held_out].mean())
+        trials = len(np.unique(split.groups[split.distinct]))
+        return Certificate(float(thresholds[loosest]), coverage, trials)
+
+    @property
+    def _level(self) -> float:
+        """Each bound's chance of failing."""
+        return (1 - self.confidence) / self.count
+
+    def _passing(self, option: int | None, test: "_Test", scale: float = 1.0) -> Flags:
+        if option is None:
+            return fallback_procedure(test.p_values(scale), self._level)
+        # Misses only grow as the threshold loosens, so one level serves until a test fails.
+        return np.logical_and.accumulate(test.p_values(scale) <= self._level)
+
+    def _refusal(
+        self, tests: Mapping[int | None, "_Test"], labels: Integers, split: Split
+    ) -> InputError:
+        failing = [key for key, test in tests.items() if not self._passing(key, test).any()]
+        blamed = failing[:1] or list(tests)  # each may pass alone, but at other thresholds
+        option = blamed[0] if failing else None
+        have = _independent(split, None if option is None else labels == option)
 
         def passes(rows: int) -> bool:
-            scale = (rows - self._fitting_rows(rows)) / seen
-            return any(
-                binomial_tail(math.ceil(t.errors * scale), int(t.accepted * scale), self.max_error)
-                <= self._allowance
-                for t in hopeful
+            each = [self._passing(key, tests[key], rows / have) for key in blamed]
+            return bool(np.all(each, axis=0).any())
+
+        needed = bisect_left(range(_MOST_ROWS), True, lo=have + 1, key=passes)
+        if needed < _MOST_ROWS and option is None:
+            return self._too_few(split, f"about {needed:,}, at the error rate seen")
+        if needed < _MOST_ROWS and option is not None:
+            needed = self._with_slack(needed * (1 - self.fitting_share))
+            return self._too_few_of(option, labels, split, f"about {needed:,}, at the rate seen")
+        if failing == [None]:
+            return InputError(
+                f"no threshold keeps the error within {self.max_error:g}: at the best one, "
+                f"{tests[None].lowest_rate():.1%} of the held-out answers were wrong; allow more "
+                "error, check the labels or reword the questions"
             )
-
-        enough = 1
-        while enough < _MOST_ROWS and not passes(enough):
-            enough *= 2
-        return bisect_left(range(enough), True, lo=enough // 2, key=passes)
-
-    def _too_few(self, rows: int, needed: str) -> InputError:
+        names = [self.options[key] for key in blamed if key is not None]
         return InputError(
-            f"too few labels: {rows:,} labelled states cannot certify an error of at most "
-            f"{self.max_error:g} with confidence {self.confidence:g}; it would take {needed}"
+            f"no threshold keeps {'' if failing else 'both the error and '}the misses of "
+            f"{', '.join(map(short_repr, names))} within the budget: the model is sure of too many "
+            "wrong answers; allow more, check the labels or reword the question"
+        )
+
+    def _with_slack(self, trials: float) -> int:
+        """The labels that leave so many to test on, even after an unlucky split."""
+        share = self.fitting_share
+        return math.ceil((trials + 3 * math.sqrt(trials * share)) / (1 - share))
+
+    def _too_few(self, split: Split, needed: str) -> InputError:
+        aim = "these bounds" if self.max_miss else f"an error of at most {self.max_error:g}"
+        return InputError(
+            f"too few labels: {_independent(split):,} {_units(split, 'labelled states')} cannot "
+            f"certify {aim} with confidence {self.confidence:g}; it would take {needed}"
+        )
+
+    def _too_few_of(self, option: int, labels: Integers, split: Split, needed: str) -> InputError:
+        return InputError(
+            f"too few labels of {short_repr(self.options[option])}: "
+            f"{_independent(split, labels == option):,} {_units(split, 'states')} with that label "
+            f"cannot certify that at most {self.max_miss[option]:g} of them are missed, with "
+            f"confidence {self.confidence:g}; it would take {needed}"
         )
 
 
-def certify(
-    rows: Sequence[Sequence[Scored]], *, max_error: float, confidence: float, seed: int
-) -> Certificate:
-    """One temperature and one threshold for all answers, which are grouped by their state."""
-    promise = RiskBound(max_error, confidence)
-    promise.require_enough(len(rows))
-    fitting, held_out = promise.split(rows, seed)
-    temperature = fit_temperature(fitting)
-    seen = [answer.top_probability(temperature) for answer in fitting]
-    return promise.certify(seen, held_out, temperature, len(rows))
+@attrs.frozen(eq=False)
+class _Test:
+    """One bound at each candidate. It must pass at the rows' real frequency, and without copies.
+
+    Whichever of the two is the truth, its test is valid, so they need not share the level.
+    """
+
+    counts: tuple[Counts, Counts]
+    rate: float
+
+    @classmethod
+    def of(cls, errors: Flags, trials: Flags, split: Split, rate: float) -> "_Test":
+        # An error rate's trials depend on the threshold, and a whole group may be accepted.
+        possible = trials if trials.ndim == 1 else np.ones(len(split.groups), np.bool_)
+        errors, trials = np.broadcast_arrays(errors, trials)
+
+        def counted(rows: Integers, among: Flags) -> Counts:
+            largest = largest_group(split.groups[among])
+            return Counts.of(errors[:, rows], trials[:, rows], split.groups[rows], largest)
+
+        every = counted(split.held_out, possible)
+        return cls((every, counted(split.distinct, possible & split.is_original)), rate)
+
+    def p_values(self, scale: float) -> Floats:
+        return np.asarray(np.maximum(*(each.p_values(self.rate, scale) for each in self.counts)))
+
+    def lowest_rate(self) -> float:
+        with np.errstate(invalid="ignore"):
+            rates = np.maximum(*(each.errors.sum(1) / each.trials.sum(1) for each in self.counts))
+        return float(np.nan_to_num(rates, nan=1.0).min())
+
+
+def flawless_trials(rate: float, level: float) -> int:
+    return math.ceil(math.log(level) / math.log1p(-rate))
+
+
+def _independent(split: Split, among: Flags | None = None) -> int:
+    """The number of groups that these rows are in, not counting copies."""
+    rows = split.is_original if among is None else split.is_original & among
+    return len(np.unique(split.groups[rows]))
+
+
+def _units(split: Split, otherwise: str) -> str:
+    largest = largest_group(split.groups[split.is_original])
+    return f"groups of up to {largest:,} rows" if largest > 1 else otherwise

@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Calibration, Choice, FormatError, InputError, Noul
-from jevstyle._pure.calibration.calibration import apply_calibration, needs_hidden
+from jevstyle._pure.calibration.calibration import apply_calibration, journal_form, needs_hidden
+from jevstyle._pure.calibration.monitoring import drift_notice
 from tests.support import DATA
 
-FIRST, SHARED, FITTED = (
+FIRST, SHARED, FITTED, NEWEST = (
     DATA / "formats" / f"jevstyle-calibration-{version}.json"
-    for version in ("v1", "v2", "v2-fitted")
+    for version in ("v1", "v2", "v2-fitted", "v3")
 )
 TEAM = Choice("Which team?", {"billing": None, "shipping": "parcels"})
 REVERSED = Choice("Which team?", {"shipping": "parcels", "billing": None})
@@ -27,7 +28,7 @@ def applied(calibration, question, scores=(2.0, 4.0), hidden=HIDDEN):
     return apply_calibration(calibration, question, (scores,), temperature=7.0, hidden=hidden)
 
 
-@pytest.mark.parametrize("file", [FIRST, SHARED, FITTED], ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", [SHARED, FITTED, NEWEST], ids=lambda file: file.stem)
 def test_each_version_opens_and_is_written_back_unchanged(file, tmp_path):
     calibration = Calibration.load(file)
     calibration.save(tmp_path / "copy.json")
@@ -41,17 +42,50 @@ def test_reordering_the_keys_of_a_file_does_not_move_its_weights(tmp_path):
     assert Calibration.load(tmp_path / "file") == Calibration.load(FITTED)
 
 
-def test_version_1_applies_to_any_question_in_silence():
-    found = applied(Calibration.load(FIRST), Noul("Late?"))
-    assert attrs.astuple(found, recurse=False) == (((2.0, 4.0),), 1.25, 0.875, None, None)
+def test_version_1_applies_to_any_question_and_is_written_as_a_later_one(tmp_path):
+    calibration = Calibration.load(FIRST)
+    found = applied(calibration, Noul("Late?"))
+    assert (found.temperature, found.threshold, found.reason) == (1.25, 0.875, None)
+    calibration.save(tmp_path / "copy.json")
+    assert Calibration.load(tmp_path / "copy.json") == calibration
+    assert calibration.to_dict()["version"] == 2
+    assert json.dumps(journal_form(calibration), indent=2) == FIRST.read_text().strip()
 
 
-def test_calibrates_file_warns_of_another_question_and_still_applies():
+def test_a_stored_threshold_abstains_on_questions_that_its_file_does_not_list():
     calibration = Calibration.load(SHARED)
-    assert applied(calibration, TEAM).warning is applied(calibration, REVERSED).warning is None
-    other = applied(calibration, Choice("Which team?", ["billing", "sales"]))
-    assert "does not cover it" in other.warning
-    assert (other.threshold, other.reason) == (0.875, None)
+    assert applied(calibration, TEAM).reason is applied(calibration, REVERSED).reason is None
+    assert "other questions" in applied(calibration, Choice("Which team?", ["a", "b"])).reason
+
+
+def test_a_stored_fit_without_a_budget_claims_no_acceptance(tmp_path):
+    document = json.loads(FITTED.read_bytes()) | {"max_error": None}
+    document["fitted"]["team"] |= {"threshold": 0.0, "coverage": 1.0}
+    (tmp_path / "file").write_text(json.dumps(document))
+    calibration = Calibration.load(tmp_path / "file")
+    assert (calibration.certified, applied(calibration, TEAM).threshold) == (False, None)
+    assert Calibration.load(FITTED).certified
+
+
+def test_version_3_computes_what_the_docs_say():
+    calibration = Calibration.load(NEWEST)
+    assert applied(calibration, TEAM).readings == ((2.0, 4.0),)  # shipping is protected
+    found = applied(calibration, TEAM, (4.0, 2.0))
+    assert found.readings == ((0.5 * 4 + 1, 0.5 * 2 - 1),)
+    assert found.threshold == pytest.approx(0.5 * (1 + 4 / (1 + np.exp(3))))
+
+
+@pytest.mark.parametrize("file", [FIRST, SHARED, FITTED, NEWEST], ids=lambda file: file.stem)
+def test_drift_is_told_only_when_it_is_clear(file):
+    calibration = Calibration.load(file)
+
+    def notice(share, rows, question=TEAM):
+        return drift_notice(calibration, "team", question, int(share * rows), rows)
+
+    assert "30% of the answers were accepted, against" in notice(0.3, 500)
+    assert notice(0.3, 10) is notice(1, 500) is notice(0, 0) is None
+    assert notice(calibration.coverage - 0.03, 10**6) is None  # the labels are a sample too
+    assert (notice(0, 500, Noul("Late?")) is None) == (file != FIRST)
 
 
 def test_a_stored_head_computes_what_the_docs_say():
@@ -136,6 +170,9 @@ def test_a_fit_sums_up_its_questions_in_numbers(tmp_path):
         {"labels": 0},
         {"question": {"t": "choice"}},
         {"treshold": 0.5},
+        {"protected": ["sales"]},
+        {"max_miss": {"billing": 0.1}},
+        {"max_miss": {"billing": 0.1}, "miss_weights": {"billing": -1}},
     ],
     ids=str,
 )
@@ -148,13 +185,16 @@ def test_a_damaged_fit_is_refused_by_name(change, tmp_path):
 
 
 @given(
-    st.sampled_from([FIRST, FITTED]), st.integers(0, 1100), st.integers(0, 8), st.binary(max_size=4)
+    st.sampled_from([FIRST, FITTED, NEWEST]),
+    st.integers(0, 2000),
+    st.integers(0, 8),
+    st.binary(max_size=4),
 )
 def test_any_edit_gives_a_calibration_or_a_format_error(tmp_path, file, start, length, inserted):
     data = file.read_bytes()
     start %= len(data)
     (tmp_path / "edited").write_bytes(data[:start] + inserted + data[start + length :])
     try:
-        assert bool(Calibration.load(tmp_path / "edited").fitted) == (file == FITTED)
+        assert bool(Calibration.load(tmp_path / "edited").fitted) == (file != FIRST)
     except FormatError as error:
         assert "edited" in str(error)

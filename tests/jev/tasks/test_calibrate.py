@@ -19,7 +19,7 @@ from tests.jev.scripted import (
 from tests.support import DATA
 
 FIXTURE = DATA / "formats" / "jevstyle-calibration-v1.json"
-TEAMS = ["billing", "shipping", "technical"]
+TEAMS = ["billing", "shipping", "technical", "account", "returns", "sales"]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def model():
 @pytest.mark.parametrize(
     "change",
     [
-        {"version": 3},
+        {"version": 4},
         {"format": "other"},
         {"threshold": None},
         {"threshold": math.nan},
@@ -82,15 +82,17 @@ def test_other_weights_and_other_settings_refuse_it(model):
         jevstyle.load("demo", calibration=calibration, temperature=0.1)
 
 
-@pytest.mark.filterwarnings("ignore:the calibration was not made on")
 def test_calibration_does_not_bring_the_order_back():
     rows = map(json.loads, TICKETS.read_text().splitlines()[:40])
     calibration = jevstyle.calibrate(jevstyle.load("demo", order_free=True), rows, max_error=0.5)
     careful = jevstyle.load("demo", order_free=True, calibration=calibration)
     first, *others = (
-        careful.decide("My parcel is late and I was billed twice", "Which team?", order)
-        for order in itertools.permutations(TEAMS)
+        careful.decide(
+            "My parcel is late and I was billed twice", "Which team?", [*order, *TEAMS[3:]]
+        )
+        for order in itertools.permutations(TEAMS[:3])
     )
+    assert first.abstain_reason is None
     for other in others:
         assert (other.probabilities, other.abstained) == (first.probabilities, first.abstained)
 
@@ -120,7 +122,6 @@ def test_a_broken_backend_never_opens_the_gate(model, judge, order_free):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the calibration was not made on")
 def test_the_commands_file_gives_the_same_answers_in_library_and_command(tmp_path, capsys):
     rows = write_rows(tmp_path / "rows", map(json.loads, TICKETS.read_text().splitlines()[:80]))
     out = tmp_path / "calibration.json"
@@ -137,4 +138,4 @@ def test_the_commands_file_gives_the_same_answers_in_library_and_command(tmp_pat
     assert main(["--model", "demo", "--calibration", str(out), *flags]) == 0
     decision = jevstyle.load("demo", calibration=out).decide("Hello", "Which team?", TEAMS)
     assert json.loads(capsys.readouterr().out) == decision.to_dict()
-    assert decision["temperature"] == Calibration.load(out).temperature
+    assert decision["temperature"] == Calibration.load(out).fitted["team"].temperature

@@ -114,7 +114,7 @@ DIGITS = {"type": "choice", "criteria": {"7": None, "0": None}}
     [
         (NOUL, 1, [True, 1, 1.0, "TRUE", "Yes", "y", "t", "1"]),
         (NOUL, 0, [False, 0, 0.0, "False", "NO", "n", "f", "0"]),
-        (STARS, 0, [1, "1", 0]),
+        (STARS, 0, [1, "1"]),
         (STARS, 2, [3]),
         (NAMED, 0, ["low", "low: calm", 0]),
         (NAMED, 1, ["high", 1, "1"]),

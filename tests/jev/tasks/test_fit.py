@@ -50,7 +50,8 @@ def test_its_question_is_known_in_any_form_and_others_abstain(calibration):
     model, state = jevstyle.load("demo", calibration=calibration), "I was charged twice."
     request = {"type": "choice", "instructions": "Which desk?", "criteria": DESK.options}
     first, *others = model.score_many(state, [DESK, DESK.to_dict(), request])
-    assert [each.to_dict()["abstained"] for each in (first, *others)] == [False] * 3
+    assert [each.to_dict() for each in others] == [first.to_dict()] * 2
+    assert "abstained" not in first and not calibration.certified  # it was given no budget
     other = model.decide(state, "Is this urgent?")
     assert other.abstained and "other questions" in other.abstain_reason
     unfitted = jevstyle.load("demo").decide(state, "Is this urgent?")

@@ -1,6 +1,8 @@
 """Reading labelled rows. No model takes part."""
 
+import dataclasses
 from enum import Enum, IntEnum
+from typing import Annotated, Literal
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ Stars = IntEnum("Stars", {"POOR": 1, "FAIR": 2, "GOOD": 3})
 
 
 def read(table, questions=None, columns=None):
-    return read_labelled(table, questions, columns, "auto").rows
+    return read_labelled(table, questions, columns).rows
 
 
 def rights(rows):
@@ -42,7 +44,7 @@ def test_every_kind_of_table_gives_the_same_rows(kind, tmp_path):
     columns = {"state": ["subject", "body"], "team": "queue", "id": "ticket", "error": "fault"}
     rows = read(table, {"team": TEAM, "urgent": "Is this urgent?"}, columns)
     assert rights(rows) == [["shipping", "true"], ["billing"]]
-    assert (rows[0].id, rows[0].state) == ("t1", '{"subject": "Hi", "body": "Late"}')
+    assert (rows[0].id, rows[0].state) == ("t1", {"subject": "Hi", "body": "Late"})
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_the_codings_of_a_label(question, labels, position):
     ("question", "good", "bad", "cause"),
     [
         (URGENT, 0, 0.9, "round a probability"),
-        (URGENT, 0, "maybe", "must be 0 or 1"),
+        (URGENT, 0, 3, "must be 0 or 1"),
         (LEVEL, 0, 1.5, "between two levels"),
         (TEAM, "billing", 1, "a number, not an option's name"),
         (TEAM, "billing", ["billing"], "must name one option"),
@@ -96,6 +98,11 @@ def test_an_ambiguous_label_is_named_and_left_out(question, good, bad, cause):
         (LEVEL, [1, 2, 3], "may count from 1"),
         (URGENT, [-1, -1], "nothing was scored.* read as missing"),
         (TEAM, ["sales"], "nothing was scored.* not among its options"),
+        *(
+            (TEAM, ["billing", word], "or that it fits no option")
+            for word in ("none", "N/A ", "NA")
+        ),
+        (URGENT, ["yes", "n/a"], "or that it fits no option"),
     ],
 )
 def test_a_column_that_is_wrong_as_a_whole_is_refused(question, labels, cause):
@@ -104,21 +111,52 @@ def test_a_column_that_is_wrong_as_a_whole_is_refused(question, labels, cause):
 
 
 @pytest.mark.parametrize("question", [Score("?", Stars), Score("?", ["1", "2", "3"])])
-def test_positions_beside_levels_that_are_numbers_draw_a_warning(question, recwarn):
+def test_positions_beside_levels_that_are_numbers_are_refused(question):
     column(question, [1, 2, 3])
     column(Score("?", [10, 20, 30]), [0, 1, 2])
-    assert not recwarn
-    with pytest.warns(UserWarning, match="label 0 is read as a position from 0, but 1 as"):
+    with pytest.raises(InputError, match="label 0 can only be a position from 0, but 1 is"):
         column(question, [0, "1", 2.0])
 
 
 def test_odd_labels_are_counted_in_one_warning_each():
     with pytest.warns(UserWarning) as warned:
-        rows = column(TEAM, ["billing", "biling", "sales", "sales", "none", None, np.nan, ""])
+        rows = column(TEAM, ["billing", "biling", "sales", "sales", "#N/A", None, np.nan, ""])
     assert rights(rows) == [["billing"], ["biling"], ["sales"], ["sales"], [], [], [], []]
-    outside, missing = (str(warning.message) for warning in warned)
+    outside, missing, blank = (str(warning.message) for warning in warned)
     assert "3 label(s)" in outside and "is 'biling' meant as 'billing'?" in outside
-    assert missing.endswith("left out: 'none' (1)")
+    assert missing.endswith("left out: '#N/A' (1)")
+    assert blank.startswith("4 row(s) have no label")
+
+
+def test_a_word_that_is_neither_yes_nor_no_counts_as_wrong():
+    with pytest.warns(UserWarning, match="count as wrong: 'maybe'"):
+        assert rights(column(URGENT, ["yes", "maybe"])) == [["true"], ["maybe"]]
+
+
+def test_a_class_gives_the_questions_and_one_cell_all_of_a_fields_tags():
+    @dataclasses.dataclass
+    class Triage:
+        team: Annotated[Team, "Which team?"]
+        topics: Annotated[set[Literal["late", "rude"]], "What about?"]
+
+    cells = ["rude; late", "none", "", "lost"]
+    rows = read([{"state": "x", "team": "billing", "topics": cell} for cell in cells], Triage)
+    assert [label.name for label in rows[0].labels] == ["team", "topics.late", "topics.rude"]
+    assert [each[1:] for each in rights(rows)] == [["true"] * 2, ["false"] * 2, [], []]
+    assert "the tag 'lost' is unknown" in rows[3].errors[0]
+
+
+@pytest.mark.parametrize("are_requests", [False, True])
+def test_rows_are_grouped_only_by_a_column_that_is_named(are_requests):
+    label = {"questions": {"q": URGENT.to_dict() | {"label": 1}}} if are_requests else {"q": 1}
+    table = [{"state": "x", "group": who} | label for who in (7, "7.0", "Ann", "ann ", None, None)]
+    questions = None if are_requests else {"q": URGENT}
+
+    def groups(columns):
+        return [row.labels[0].group for row in read(table, questions, columns)]
+
+    assert groups({"group": "group"}) == [0, 0, 1, 1, 2, 3]
+    assert are_requests or groups(None) == list(range(6))
 
 
 def test_a_null_question_does_not_cost_its_row_the_others():

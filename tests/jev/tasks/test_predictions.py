@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 import jevstyle
 from jevstyle import Choice, Evaluation
 from jevstyle._cli import main
-from jevstyle._pure.predictions import Run
+from jevstyle._files.predictions import load_run
 from tests.jev.scripted import TICKETS, scores_in_state, scripted, write_rows
 from tests.support import DATA
 
 SAVED = DATA / "formats" / "jevstyle-predictions-v1.json"
+NEWEST = SAVED.with_name("jevstyle-predictions-v2.json")
 QUESTIONS = {"q": Choice("?", ["a", "b", "c"])}
 
 
@@ -87,12 +88,14 @@ def test_the_promise_counts_tickets_for_teams_that_are_no_option():
     assert 0 < reported.accepted_error.value == pytest.approx(truth, abs=0.01)
 
 
-def test_version_1_opens_and_is_written_back_unchanged(tmp_path):
-    loaded = Evaluation.load(SAVED)
+@pytest.mark.parametrize("file", [SAVED, NEWEST], ids=lambda file: file.stem)
+def test_each_version_opens_and_is_written_back_whole(file, tmp_path):
+    loaded = Evaluation.load(file)
     assert (loaded.overall.accuracy.value, len(loaded.errors)) == (1 / 3, 1)
     assert [each.to_dict()["label"] for each in loaded.mistakes] == ["sales", "shipping"]
     pickle.loads(pickle.dumps(loaded)).save(tmp_path / "copy")
-    assert (tmp_path / "copy").read_bytes() == SAVED.read_bytes()
+    assert load_run(tmp_path / "copy") == load_run(file)
+    assert loaded.budget_held is (None if file == SAVED else False)
 
 
 def test_a_released_pickle_prints_and_says_that_it_has_no_predictions(tmp_path):
@@ -103,12 +106,12 @@ def test_a_released_pickle_prints_and_says_that_it_has_no_predictions(tmp_path):
         old.save(tmp_path / "run")
 
 
-@given(st.integers(0, 1200), st.integers(0, 8), st.binary(max_size=4))
+@given(st.integers(0, 1700), st.integers(0, 8), st.binary(max_size=4))
 def test_any_edit_gives_predictions_or_a_format_error(tmp_path, start, length, inserted):
-    data = SAVED.read_bytes()
+    data = NEWEST.read_bytes()
     (tmp_path / "edited").write_bytes(data[:start] + inserted + data[start + length :])
     try:
-        assert all(each.top_probability <= 1 for each in Run.load(tmp_path / "edited").predictions)
+        assert all(each.top_probability <= 1 for each in load_run(tmp_path / "edited").predictions)
     except jevstyle.FormatError as error:
         assert "edited" in str(error)
 
@@ -120,7 +123,7 @@ def test_saved_predictions_give_what_the_model_would(rows, found, tmp_path):
         model = scripted(scores_in_state)
         calibration = jevstyle.calibrate(model, rows, questions=QUESTIONS, max_error=0.35)
     assert Evaluation.load(file).calibrate(max_error=0.35) == calibration
-    strict = attrs.evolve(calibration, threshold=0.8)
+    strict = attrs.evolve(calibration, threshold=0.8, fitted={})
     again = Evaluation.load(file, calibration=strict)
     assert again == evaluated(rows, calibration=strict)
     assert 0 < again.overall.coverage.value < 1
@@ -207,7 +210,8 @@ def test_the_commands_save_compare_and_calibrate(tmp_path, monkeypatch, capsys):
         ("calibrate rows --max-error 0.1 --out rows", "also an input"),
         ("fit rows --questions other --out other", "also an input"),
         ("fit rows --out absent/file", "cannot write"),
-        ("calibrate rows --max-error 0.1 --out new --temperature 2", "its own temperature"),
+        ("fit rows --out new --max-miss q=a:0.1 --max-miss q=a:0.2", "two shares"),
+        ("calibrate rows --out new --max-miss q=a:0.1 --pooled", "cannot be pooled"),
     ],
 )
 def test_the_commands_refuse_before_the_work(words, cause, tmp_path, monkeypatch, capsys):
