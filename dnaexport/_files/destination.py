@@ -27,7 +27,7 @@ def check_destination(
 ) -> None:
     """Refuse a folder that cannot take `size` bytes, or where they would destroy something."""
     with file_access("write", folder):
-        _require_room(folder, size)
+        _require_space(folder, size)
         for name in NAMES:
             if (folder / name).is_dir():
                 raise FileAccessError(f"cannot write {folder / name}: it is a folder")
@@ -35,7 +35,7 @@ def check_destination(
         _protect_other_files(folder, controller, tokenizer)
 
 
-def _require_room(folder: Path, size: int) -> None:
+def _require_space(folder: Path, size: int) -> None:
     absolute = folder.absolute()
     existing = next(path for path in (absolute, *absolute.parents) if os.path.lexists(path))
     if not existing.is_dir():

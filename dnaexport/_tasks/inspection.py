@@ -42,10 +42,8 @@ def _contents(files: ModelFiles) -> Iterator[tuple[str, str]]:
         yield "dimensions", str(dimensions)
         for key in tensor_shapes(dimensions):
             file.read(key)
-    yield (
-        "controller",
-        f"{controller.name}, {dimensions.controller_bytes:,} bytes, {dimensions.format}",
-    )
+    size = dimensions.controller_bytes
+    yield "controller", f"{controller.name}, {size:,} bytes, {dimensions.format}"
     TableFile(table, dimensions).close()
     yield "table", f"{table.name}, {dimensions.table_bytes:,} bytes"
     if scale := files.load_scale():

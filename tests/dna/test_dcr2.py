@@ -97,6 +97,12 @@ def test_a_folder_loads_and_says_that_it_is_not_verified(folder, recwarn):
         DnaRuntime.from_directory(folder, manifest_sha256="0" * 64)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_a_reduced_precision_starts_the_same_text(folder, dtype):
+    runtime = DnaRuntime.from_directory(folder, dtype=dtype)
+    assert (runtime.dtype, runtime.generate(PROMPT, max_tokens=4).tokens) == (dtype, TOKENS[:4])
+
+
 def test_a_pickle_pins_the_scale_too(folder):
     pickled = pickle.dumps(DnaRuntime.from_directory(folder))
     assert works(pickle.loads(pickled))

@@ -47,8 +47,10 @@ def test_a_pickled_chat_of_version_1():
     assert pickle.loads(pickle.dumps(chat)).send("What is my name?").text == "Your name is Anna."
 
 
-def test_an_exporter_that_release_a063435_pickled(tmp_path):
-    exporter = pickle.loads((DATA / "pickles" / "dnaexporter-a063435.pickle").read_bytes())
+@pytest.mark.parametrize("release", ["a063435", "267632e"])
+def test_an_exporter_that_an_earlier_release_pickled(tmp_path, release):
+    exporter = pickle.loads((DATA / "pickles" / f"dnaexporter-{release}.pickle").read_bytes())
+    assert exporter.dimensions.format == "DNA1"
     report = pickle.loads(pickle.dumps(exporter)).export(tmp_path, tokenizer=TOKENIZER)
     then = "607c076a91c0bbf0112a6b04386b52ce22a6f3246b1ebc6d1d8ff9b9e38d5bc3"
     assert report.manifest.sha256 == then
