@@ -7,7 +7,7 @@
 enum { ELEMENTS_PER_TASK = 16384 };
 
 typedef struct {
-    Matrix project, out, up, down;
+    Matrix proj, o, up, down;
     const float *decay; /* [width] */
 } Layer;
 
@@ -66,10 +66,10 @@ static Status multiply(const Work *w, const Matrix *matrix, const float *x, floa
 
 static Status run_layer(Work w, Index keep) {
     const Layer *layer = w.layer;
-    if (multiply(&w, &layer->project, w.x, w.wide) || recur(&w)) return OUT_OF_MEMORY;
+    if (multiply(&w, &layer->proj, w.x, w.wide) || recur(&w)) return OUT_OF_MEMORY;
     Index skipped = (w.rows - keep) * w.width;
     w.x += skipped, w.narrow += skipped, w.rows = keep;
-    return multiply(&w, &layer->out, w.narrow, w.x) || multiply(&w, &layer->up, w.x, w.wide) ||
+    return multiply(&w, &layer->o, w.narrow, w.x) || multiply(&w, &layer->up, w.x, w.wide) ||
            multiply(&w, &layer->down, w.wide, w.x);
 }
 
