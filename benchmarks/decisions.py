@@ -44,7 +44,6 @@ from benchmarks.harness import (
     watch_memory,
 )
 from jevstyle import Choice, Decision, DecisionModel, Noul
-from jevstyle._pure.config import AttentionShape
 from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
 
 LONGEST = 25_600
@@ -162,15 +161,7 @@ def one_job(
 
 def kept_megabytes(size: RandomModel, tokens: int) -> float:
     """What a state leaves behind in bfloat16. Each block also keeps a float32 recurrent state."""
-    total = 0
-    for layer in size.architecture().layers:
-        if isinstance(layer, AttentionShape):
-            total += tokens * 2 * layer.key_heads * layer.head_size * 2
-        else:
-            recent = (layer.convolution_width - 1) * layer.channels
-            state = layer.value_heads * layer.key_size * layer.value_size
-            total += len(blocks_of(tokens)) * (recent + state) * 4
-    return total / 1e6
+    return sum(map(size.architecture().footprint(2).nbytes, blocks_of(tokens))) / 1e6
 
 
 def longest(report: Report, arguments: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ from _pinrun.files.artifacts import describe
 from _pinrun.options import Dtype
 from _pinrun.strict_json import Fields, Json
 from benchmarks.harness import made_once
-from jevstyle._pure.config import Architecture, AttentionShape
+from jevstyle._network.qwen35.config import FULL, Qwen35Config, read
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -78,8 +78,8 @@ class RandomModel:
             "tie_word_embeddings": True,
         }
 
-    def architecture(self, *, idle_layer: bool = True) -> Architecture:
-        return Architecture.from_config(Fields(self.config(idle_layer=idle_layer), "config.json"))
+    def architecture(self, *, idle_layer: bool = True) -> Qwen35Config:
+        return read(Fields(self.config(idle_layer=idle_layer), "config.json"))
 
     def rate(self, tokens: int, seconds: float) -> float:
         """Tokens a second, as all layers would have it."""
@@ -102,9 +102,9 @@ class RandomModel:
 
     def flops(self, blocks: list[int], *, past: int = 0) -> float:
         """What the linear layers and attention need for blocks of these lengths."""
-        layers = self.architecture(idle_layer=False).layers
-        attention = [layer for layer in layers if isinstance(layer, AttentionShape)]
-        per_pair = sum(4 * layer.query_heads * layer.head_size for layer in attention)
+        config = self.architecture(idle_layer=False)
+        heads = config.layer_types.count(FULL) * config.attention.num_heads
+        per_pair = 4 * heads * config.attention.head_dim
         total = sum(blocks) * sum(2 * rows * columns for rows, columns in self.matrices())
         for length in blocks:
             past += length

@@ -26,7 +26,6 @@ from jevstyle._api.model import engine_of
 from jevstyle._files.tensor_index import TOWER_PREFIX
 from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.job import Job
-from jevstyle._pure.vision import Vision
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -78,7 +77,7 @@ class SeeingModel(RandomModel):
         for name in ("tokenizer.json", "readout_config.json"):
             shutil.copyfile(DEMO / name, folder / name)
         tensors = {PREFIX + name: tensor for name, tensor in self._tensors()}
-        vision = Vision.from_config(Fields(self.config(), "config.json"), self.architecture())
+        vision = self.architecture().vision
         generator = torch.Generator().manual_seed(1)
         for name, shape in vision.tensor_shapes().items():
             middle = 1 if "norm" in name and name.endswith("weight") else 0

@@ -2,8 +2,8 @@
 
 import random
 from collections import Counter
-from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,8 +14,11 @@ from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 from bio2nl_runtime._network import heads
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import EncodedPair
+from jevstyle._files.tensor_index import StoredTensor
 from jevstyle._network.backend import Block, SequenceGroup
-from jevstyle._network.torch import TorchBackend, model, weights
+from jevstyle._network.checkpoint import Checkpoint
+from jevstyle._network.torch import TorchBackend, weights
+from jevstyle._network.torch import backend as torch_backend
 from tests.jev.qwen import architecture, config
 
 TWO_BILLION = {
@@ -62,18 +65,18 @@ def fake_engine(precision):
 @pytest.fixture(params=["float32", "bfloat16"])
 def two_billion(request, monkeypatch):
     shape = architecture(config("LLLF" * 6, **TWO_BILLION))
-    sizes = shape.tensor_shapes()
+    tensors = {
+        name: StoredTensor(None, name, size, "F32", 0)
+        for name, size in shape.tensor_shapes().items()
+    }
 
     def stored(self, name):
-        device = "cpu" if name.startswith("embed") else "meta"
-        return torch.zeros(sizes[self.prefix + name], device=device)
-
-    @contextmanager
-    def open_weights(architecture, files, engine):
-        yield weights.Weights(None, {}, 1e-6, engine)
+        return torch.zeros(tensors[self.prefix + name].shape, device="meta")
 
     monkeypatch.setattr(weights.Weights, "stored", stored)
-    monkeypatch.setattr(model, "open_weights", open_weights)
+    monkeypatch.setattr(StoredTensor, "read", lambda self: np.zeros(self.shape, np.float32))
+    monkeypatch.setattr(torch_backend, "open_checkpoint", lambda *_: Checkpoint(tensors))
+    monkeypatch.setattr(torch_backend, "with_checked_attention", lambda engine, **_: engine)
     return TorchBackend(shape, [], causal=False, engine=fake_engine(request.param))
 
 

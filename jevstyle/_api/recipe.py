@@ -97,7 +97,7 @@ class Recipe:
     def _image_processor(self, load_tower: Callable[[], None]) -> ImageProcessor:
         root = self.options.image_root
         return ImageProcessor(
-            ids=lambda: self.folder.vision.ids,
+            ids=lambda: self.folder.architecture.vision.ids,
             load_tower=load_tower,
             max_pixels=self.options.max_pixels,
             image_root=Path(root) if root else None,

@@ -64,7 +64,7 @@ class OnTorch:
             )
 
         def load_tower() -> None:
-            network.load_tower(folder.vision, folder.tower_weights)
+            network.load_tower(folder.tower_weights)
 
         device = str(engine.device)
         return Opened(network, device, engine.precision, load_tower if folder.has_tower else None)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -31,9 +30,8 @@ from jevstyle._files.manifest import ReleaseFiles
 from jevstyle._files.pins import RELEASES
 from jevstyle._files.report import LoadReport
 from jevstyle._files.tensor_index import TOWER_PREFIX
-from jevstyle._pure.config import Architecture
+from jevstyle._network.architectures import read_config
 from jevstyle._pure.readout_config import Release
-from jevstyle._pure.vision import Vision
 
 MLX_DTYPES = ("float32", "bfloat16", "float16")
 
@@ -57,7 +55,7 @@ class Folder:
         readout = files.fields(READOUT)
         self.release = Release.from_config(readout, self._name(readout))
         self._config = files.fields(f"{prefix}config.json")
-        self.architecture = Architecture.from_config(self._config)
+        self.architecture = read_config(self._config)
         self.tokenizer = self._tokenizer(f"{prefix}tokenizer.json")
         self._weights = weight_paths(files, prefix + WEIGHTS, _is_text)
         has_sidecar = layout == "mlx" and self.release.has_sidecar
@@ -127,11 +125,6 @@ class Folder:
     @property
     def has_tower(self) -> bool:
         return self.layout == "torch" and self._config.has("vision_config")
-
-    @cached_property
-    def vision(self) -> Vision:
-        """Read at the first image, so that a fault in it does not stand in the way of text."""
-        return Vision.from_config(self._config, self.architecture)
 
     def tower_weights(self) -> AbstractContextManager[list[Path]]:
         """The files of the vision tower, which must be loaded inside this block."""

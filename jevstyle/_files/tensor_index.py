@@ -1,91 +1,70 @@
-"""Which file holds which tensor, held to the architecture before any tensor is read."""
+"""Which safetensors file holds which tensor, held to the expected shapes before any is read."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import attrs
+import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from _pinrun.errors import FormatError, file_access
 from _pinrun.files.artifacts import open_regular
 from _pinrun.files.shapes import check_shapes
-from jevstyle._pure.config import Architecture, Shapes
-from jevstyle._pure.vision import Vision
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 TOWER_PREFIX = "model.visual."
 
-_MLX_PREFIX = "language_model.model."
-_PREFIXES = ("model.language_model.", _MLX_PREFIX, "model.")
-_UNUSED_PARTS = frozenset({"mtp", "visual", "vision_tower"})
 _FLOATS = ("BF16", "F16", "F32")
-_WORD_BITS = 32
+_NUMPY_DTYPES = {"BF16": "<i2", "F16": "<f2", "F32": "<f4", "U32": "<u4"}  # NumPy has no bfloat16
 
 
 @attrs.frozen
-class Stored:
-    """One entry of a safetensors header."""
+class StoredTensor:
+    """One entry of a safetensors header. `offset` is where its bytes start in the file."""
 
     file: Path
     key: str
     shape: tuple[int, ...]
     dtype: str
+    offset: int
+
+    @property
+    def numpy_dtype(self) -> np.dtype[np.generic]:
+        return np.dtype(_NUMPY_DTYPES[self.dtype])
+
+    def read(self) -> NDArray[np.generic]:
+        """A copy in memory: a mapping would follow writes made after the file was verified."""
+        array = np.empty(self.shape, self.numpy_dtype)
+        with open_regular(self.file) as handle, file_access("read", self.file):
+            handle.seek(self.offset)
+            if handle.readinto(array.data) != array.nbytes:
+                raise FormatError(f"{self.file} was cut short while {self.key} was being read")
+        return array
 
 
-@attrs.frozen
-class TensorIndex:
-    """The tensors of the text model or of the tower, by the names of its `tensor_shapes`.
-
-    Attributes:
-        mlx_layout: Whether the files were converted for MLX. Then the shifted norms already hold
-            `1 + w`, and the convolution's last two axes are swapped. The names alone decide this.
-    """
-
-    tensors: Mapping[str, Stored]
-    mlx_layout: bool
-
-
-@contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Around the reading of a safetensors file: name it in whatever goes wrong."""
-    open_regular(file).close()
-    try:
-        with file_access("read", file):
-            yield
-    except SafetensorError as error:
-        raise FormatError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+def read_header(file: Path) -> tuple[list[StoredTensor], Mapping[str, str]]:
+    """A file's entries and its metadata. safetensors checks them, but does not tell offsets."""
+    with open_regular(file) as handle, file_access("read", file):
+        try:
+            with safe_open(file, "numpy", backend="pread"):
+                header = json.loads(handle.read(int.from_bytes(handle.read(8), "little")))
+        except SafetensorError as error:
+            raise FormatError(f"{file} is damaged, or is not a safetensors file: {error}") from None
+        metadata, start = header.pop("__metadata__", None) or {}, handle.tell()
+    return [
+        StoredTensor(
+            file, key, tuple(each["shape"]), each["dtype"], start + each["data_offsets"][0]
+        )
+        for key, each in header.items()
+    ], metadata
 
 
-def read_header(file: Path) -> tuple[list[Stored], Mapping[str, str]]:
-    """A file's entries and its metadata."""
-    with reading(file), safe_open(file, "numpy", backend="pread") as handle:
-        views = {key: handle.get_slice(key) for key in handle.keys()}  # noqa: SIM118
-        entries = [
-            Stored(file, key, tuple(view.get_shape()), view.get_dtype())
-            for key, view in views.items()
-        ]
-        return entries, handle.metadata() or {}
-
-
-def index_tensors(architecture: Architecture, files: Sequence[Path]) -> TensorIndex:
-    """Refuse files whose text tensors are not exactly those of the architecture."""
-    found = _entries(files, lambda key: _UNUSED_PARTS.isdisjoint(key.split(".")))
-    used = (prefix for prefix in _PREFIXES if any(key.startswith(prefix) for key in found))
-    prefix = next(used, _PREFIXES[0])
-    mlx_layout = prefix == _MLX_PREFIX
-    shapes = stored_shapes(architecture, mlx_layout=mlx_layout)
-    return TensorIndex(_held_to(shapes, prefix, found, files), mlx_layout)
-
-
-def index_tower(vision: Vision, files: Sequence[Path]) -> TensorIndex:
-    """The same for the vision tower."""
-    found = _entries(files, lambda key: key.startswith(TOWER_PREFIX))
-    tensors = _held_to(vision.tensor_shapes(), TOWER_PREFIX, found, files)
-    return TensorIndex(tensors, mlx_layout=False)
-
-
-def _entries(files: Sequence[Path], wanted: Callable[[str], bool]) -> dict[str, Stored]:
-    found: dict[str, Stored] = {}
+def index_tensors(files: Sequence[Path], wanted: Callable[[str], bool]) -> dict[str, StoredTensor]:
+    found: dict[str, StoredTensor] = {}
     for file in files:
         for entry in read_header(file)[0]:
             if entry.key in found:
@@ -95,42 +74,12 @@ def _entries(files: Sequence[Path], wanted: Callable[[str], bool]) -> dict[str, 
     return found
 
 
-def _held_to(
-    shapes: Shapes, prefix: str, found: Mapping[str, Stored], files: Sequence[Path]
-) -> dict[str, Stored]:
-    check_shapes(
-        {key: entry.shape for key, entry in found.items()},
-        {prefix + name: shape for name, shape in shapes.items()},
-        f"the weights in {', '.join(map(str, files))} do not fit config.json",
-    )
-
-    tensors = {name: found[prefix + name] for name in shapes}
-    for name, entry in tensors.items():
-        packed = name.endswith(".weight") and name.removesuffix("weight") + "scales" in shapes
+def check_tensors(found: Mapping[str, StoredTensor], shapes: Shapes, subject: str) -> None:
+    """Refuse all but exactly these tensors, as floats, or packed if they come with scales."""
+    check_shapes({key: entry.shape for key, entry in found.items()}, shapes, subject)
+    for key, entry in found.items():
+        packed = key.endswith(".weight") and key.removesuffix("weight") + "scales" in shapes
         if entry.dtype not in (allowed := ("U32",) if packed else _FLOATS):
             raise FormatError(
-                f"{entry.file}: {entry.key} is stored as {entry.dtype}, not {' or '.join(allowed)}"
+                f"{entry.file}: {key} is stored as {entry.dtype}, not {' or '.join(allowed)}"
             )
-    return tensors
-
-
-def stored_shapes(architecture: Architecture, *, mlx_layout: bool) -> Shapes:
-    """The tensors as they lie on disk. Quantization makes three of each matrix."""
-    scheme = architecture.quantization
-    shapes: Shapes = {}
-    for name, shape in architecture.tensor_shapes().items():
-        match shape:
-            case (channels, 1, width) if mlx_layout:
-                shapes[name] = channels, width, 1
-            case (rows, columns) if scheme:
-                if columns % scheme.group_size:
-                    raise FormatError(
-                        f"config.json: quantization in groups of {scheme.group_size} does not fit "
-                        f"{name}, whose rows have {columns} weights"
-                    )
-                shapes[name] = rows, columns * scheme.bits // _WORD_BITS
-                for part in ("scales", "biases"):
-                    shapes[name.removesuffix("weight") + part] = rows, columns // scheme.group_size
-            case _:
-                shapes[name] = shape
-    return shapes

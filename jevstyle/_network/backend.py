@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun import batch
-from jevstyle._pure.config import Architecture, AttentionShape
 from jevstyle._pure.images.pixels import ImageSpan
 
 
@@ -20,49 +19,35 @@ class Array(Protocol):
 
 ArrayT = TypeVar("ArrayT", bound=Array)
 
-# Of full attention: a block's keys and values. Of a DeltaNet: the last inputs of its convolution,
-# and its recurrent state.
+# Of attention: a block's keys and values. Of a DeltaNet: its convolution and recurrent states.
 LayerCache: TypeAlias = tuple[ArrayT, ArrayT]
 
 
 @attrs.frozen(eq=False)
-class CacheBlock(Generic[ArrayT]):
-    """What a block of `length` tokens left in each layer. States share it, so it never changes.
+class CacheBlock(batch.CacheBlock, Generic[ArrayT]):
+    """The KV cache of a block of `length` tokens. Sequences share it, so it never changes.
 
     Attributes:
-        rope_delta: That of the images that end in the block.
-        unread: If the block ends inside an image, the embeddings of its remaining squares.
+        rope_delta: How far the images that end in this block set later positions back (M-RoPE).
+        image_rest: If the block ends inside an image, the embeddings of that image's other tokens.
     """
 
-    length: int
     layers: tuple[LayerCache[ArrayT], ...]
     rope_delta: int = 0
-    unread: ArrayT | None = None
+    image_rest: ArrayT | None = None
 
     @property
     def nbytes(self) -> int:
-        unread = 0 if self.unread is None else self.unread.nbytes
-        return unread + sum(array.nbytes for layer in self.layers for array in layer)
+        rest = 0 if self.image_rest is None else self.image_rest.nbytes
+        return rest + sum(array.nbytes for layer in self.layers for array in layer)
 
 
 @attrs.frozen
 class Footprint:
-    """The bytes that a block's memory will take, known before the block is read."""
+    """The bytes of a `CacheBlock`, known before it is computed."""
 
     fixed: int
     per_token: int
-
-    @classmethod
-    def of(cls, architecture: Architecture, itemsize: int) -> Self:
-        """Keys and values take `itemsize` bytes a number. What a DeltaNet keeps is float32."""
-        fixed = per_token = 0
-        for shape in architecture.layers:
-            if isinstance(shape, AttentionShape):
-                per_token += itemsize * 2 * shape.key_heads * shape.head_size
-            else:
-                recent = (shape.convolution_width - 1) * shape.channels
-                fixed += 4 * (recent + shape.value_heads * shape.key_size * shape.value_size)
-        return cls(fixed, per_token)
 
     def nbytes(self, tokens: int) -> int:
         return self.fixed + self.per_token * tokens
@@ -82,7 +67,7 @@ class Block(batch.Block):
 
 
 @attrs.frozen
-class SequenceGroup(Generic[ArrayT]):
+class SequenceGroup(batch.SequenceGroup, Generic[ArrayT]):
     """Sequences that share a prefix. It has at least one token.
 
     Attributes:
@@ -98,16 +83,8 @@ class SequenceGroup(Generic[ArrayT]):
     cache_prefix: bool = False
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.prefix, *self.suffixes)
-
-    @property
-    def past_length(self) -> int:
-        return sum(memory.length for memory in self.past)
-
-    @property
     def past_rope_delta(self) -> int:
-        return sum(memory.rope_delta for memory in self.past)
+        return sum(block.rope_delta for block in self.past)
 
 
 @attrs.frozen(eq=False)
@@ -140,7 +117,7 @@ class Backend(ABC, Generic[ArrayT]):
 
     @abstractmethod
     def run(self, groups: Sequence[SequenceGroup[ArrayT]]) -> Outputs[ArrayT]:
-        """One pass through the weights. The groups never see one another."""
+        """One forward pass (a prefill). The groups never see one another."""
 
     @abstractmethod
     def lm_head_rows(self, ids: Sequence[int]) -> NDArray[np.float32]:

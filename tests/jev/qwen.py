@@ -1,6 +1,7 @@
 """Tiny random Qwen3.5 models in both layouts, and a slow, plain twin to hold the backends to."""
 
 import json
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -9,17 +10,16 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 from _pinrun.strict_json import Fields
+from jevstyle._network.architectures import read_config
 from jevstyle._network.backend import Block, SequenceGroup
-from jevstyle._network.prefix_cache import PrefixCache
-from jevstyle._network.scheduler import Answer, Passes
-from jevstyle._pure.config import Architecture
-from jevstyle._pure.protocols.jev_style import Head
 from tests.engines import make_engine
 from tests.support import DATA
 
 YES, NO, VOCAB = 3, 5, 50
 TORCH_PREFIX, MLX_PREFIX = "model.language_model.", "language_model.model."
 BACKENDS = ("torch", "mlx")
+
+Head = namedtuple("Head", "blocks slots")  # blocks that follow a state, and the tokens to score
 
 
 def config(pattern="LFL", **changes):
@@ -32,7 +32,7 @@ def config(pattern="LFL", **changes):
 
 
 def architecture(fields):
-    return Architecture.from_config(Fields(fields, "config.json"))
+    return read_config(Fields(fields, "config.json"))
 
 
 def tokens(count, seed=0):
@@ -62,10 +62,20 @@ def run(backend, groups):
 
 def score(backend, state, heads):
     """Each head's scores after a state that is cut into these blocks."""
-    answers = list(map(Answer, heads))
-    passes = Passes(backend, PrefixCache(0), verdict(backend), hidden=False)
-    list(passes.fill({tuple(map(Block, state)): answers}))
-    return [answer.scores for answer in answers]
+    past = ()
+    for block in state:
+        past += (read(backend, past, block),)
+    return [_score(backend, past, each) for each in heads]
+
+
+def _score(backend, past, head):
+    scores, start = [], 0
+    for own in head.blocks:
+        wanted = [slot - start for slot in head.slots if 0 <= slot - start < len(own)]
+        outputs = backend.run([SequenceGroup(Block(own, wanted), past=past, cache_prefix=True)])
+        scores += (outputs.hidden * verdict(backend)).sum(1).tolist()
+        past, start = past + outputs.cached, start + len(own)
+    return scores
 
 
 def open_backend(name, fields, files, *, causal=False, dtype="float32", **options):
@@ -75,7 +85,7 @@ def open_backend(name, fields, files, *, causal=False, dtype="float32", **option
         from jevstyle._network.torch import TorchBackend
 
         engine = make_engine(kernels or "native", dtype)
-        return TorchBackend(architecture(fields), files, **common, engine=engine)
+        return TorchBackend(architecture(fields), files, **common, engine=engine, **options)
     pytest.importorskip("mlx.core")
     from jevstyle._network.mlx import MlxBackend
 

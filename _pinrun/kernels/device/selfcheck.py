@@ -8,7 +8,7 @@ import attrs
 import torch
 from torch import Tensor
 
-from _pinrun.batch import Block, SequenceGroup
+from _pinrun.batch import Block, CacheBlock, SequenceGroup
 from _pinrun.kernels.device.engine import Engine, Precision
 from _pinrun.kernels.native.library import Library
 from _pinrun.kernels.ops.activations import ACTIVATIONS
@@ -22,7 +22,7 @@ from _pinrun.kernels.ops.recurrent import RecurrentLayer, RecurrentStack
 from _pinrun.kernels.ops.rotary import Rotary
 
 _GROUPS = (
-    SequenceGroup(Block(range(19)), (Block(range(3)), Block(range(1))), past=41),
+    SequenceGroup(Block(range(19)), (Block(range(3)), Block(range(1))), [CacheBlock(41)]),
     SequenceGroup(Block(range(2))),
 )
 _ROWS, _PAST = 25, 41
@@ -65,7 +65,13 @@ def _model_attention(heads: int, kv_heads: int, head_dim: int, engine: Engine) -
     whole = [SequenceGroup(Block(range(length), [1])) for length in (19, 2)]
     cases = [(whole, False, False), (whole, True, True)]
     for past, only_wanted in (41, False), (41, True), (1030, True):
-        cases += [([SequenceGroup(Block(range(19)), suffixes, past), whole[1]], True, only_wanted)]
+        cases += [
+            (
+                [SequenceGroup(Block(range(19)), suffixes, [CacheBlock(past)]), whole[1]],
+                True,
+                only_wanted,
+            )
+        ]
     results = []
     for groups, causal, only_wanted in cases:
         batch = DeviceBatch(engine, groups)

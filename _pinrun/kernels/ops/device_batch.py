@@ -35,7 +35,7 @@ class DeviceBatch(PackedBatch):
         return self.engine.device.type == "cuda"
 
     def with_past(self, own: Tensor, pasts: Sequence[Tensor]) -> Tensor:
-        """The keys or values of the pass, followed by those of every group's past."""
+        """The keys or values of the batch, followed by those of each block of its `past`."""
         if not pasts:
             return own
         spare = self.past_rows - sum(map(len, pasts))

@@ -10,21 +10,18 @@ from _pinrun.kernels.native.library import checked
 
 
 class Rotary:
-    """`angles` is [rows, n]. A head's dimension `i` pairs with `i + n`; those past 2n stay.
+    """`angles` is [rows, n]. A head's dimension `i` pairs with `i + n`; those past 2n stay."""
 
-    The rotated dimensions are also multiplied by `scale`.
-    """
-
-    def __init__(self, engine: Engine, angles: Tensor, scale: float = 1) -> None:
+    def __init__(self, engine: Engine, angles: Tensor) -> None:
         self._library = engine.library
-        self._cos = (angles.cos() * scale).contiguous()
-        self._sin = (angles.sin() * scale).contiguous()
+        self._cos = angles.cos().contiguous()
+        self._sin = angles.sin().contiguous()
 
     def __call__(self, x: Tensor) -> Tensor:
         """Rotate float32 [rows, heads, head_dim], in place."""
-        (rows, pairs), (_, heads, size) = self._cos.shape, x.shape
-        if size < 2 * pairs:
-            raise ValueError(f"a head of {size} dimensions has no {pairs} pairs to rotate")
+        (rows, pairs), (_, heads, head_dim) = self._cos.shape, x.shape
+        if head_dim < 2 * pairs:
+            raise ValueError(f"a head of {head_dim} dimensions has no {pairs} pairs to rotate")
         if self._library is None:
             (cos, sin), rotated = self._for_both_halves, x[..., : 2 * pairs]
             partners = rotated.roll(pairs, 2).mul_(sin)
@@ -32,9 +29,9 @@ class Rotary:
         else:
             self._library.run(
                 "rotary",
-                checked(x, rows, heads, size, spaced_rows=True),
+                checked(x, rows, heads, head_dim, spaced_rows=True),
                 *(checked(table, rows, pairs) for table in (self._cos, self._sin)),
-                *(rows, heads, size, pairs, x.stride(0)),
+                *(rows, heads, head_dim, pairs, x.stride(0)),
             )
         return x
 

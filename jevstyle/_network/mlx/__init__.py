@@ -1,5 +1,5 @@
-"""Qwen3.5 in MLX."""
+"""What all architectures share in MLX."""
 
-from jevstyle._network.mlx.model import MlxBackend
+from jevstyle._network.mlx.backend import MlxBackend
 
 __all__ = ["MlxBackend"]

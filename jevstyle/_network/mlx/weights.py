@@ -1,116 +1,113 @@
-"""Tensors of either layout, brought into MLX's, and the layers that hold nothing but them."""
+"""From a checkpoint's tensors to linear layers and norms, each read from disk when it is built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias
 
 import attrs
 import mlx.core as mx
 
 from _pinrun.errors import FormatError
 from _pinrun.files.shapes import check_shapes
-from jevstyle._files.tensor_index import index_tensors, read_header
+from jevstyle._files.tensor_index import StoredTensor, read_header
+from jevstyle._network.checkpoint import Checkpoint
+from jevstyle._network.config import ModelConfig
 from jevstyle._network.mlx.runtime import stop_if_abandoned
-from jevstyle._pure.config import Architecture, Quantization
 
+Layer: TypeAlias = Callable[[mx.array], mx.array]
+
+_DTYPES = {"BF16": mx.bfloat16, "F16": mx.float16, "F32": mx.float32, "U32": mx.uint32}
 _SIDECAR_FORMAT = "macjev-norms-fp32-v1"
 
 
 @attrs.frozen(eq=False)
-class Norm:
-    """RMS norm over the last axis. The result is float32 whatever the input is."""
+class Linear:
+    """Its inputs are rounded to `dtype`. `lora` is an adapter's A, and its B times its scale."""
 
-    scale: mx.array
-    epsilon: float
-
-    def __call__(self, x: mx.array) -> mx.array:
-        return mx.fast.rms_norm(x.astype(mx.float32), self.scale, self.epsilon)
-
-
-@attrs.frozen(eq=False)
-class Matrix:
-    weight: mx.array
+    matmul: Layer
+    dtype: mx.Dtype
+    bias: mx.array | None
+    lora: tuple[mx.array, mx.array] | None
 
     def __call__(self, x: mx.array) -> mx.array:
-        return x @ self.weight.T
-
-    def rows(self, indices: mx.array) -> mx.array:
-        return self.weight[indices].astype(mx.float32)
-
-
-@attrs.frozen(eq=False)
-class QuantizedMatrix:
-    weight: mx.array
-    scales: mx.array
-    biases: mx.array
-    scheme: Quantization
-
-    def __call__(self, x: mx.array) -> mx.array:
-        size, bits = self.scheme.group_size, self.scheme.bits
-        return mx.quantized_matmul(
-            x, self.weight, self.scales, self.biases, group_size=size, bits=bits
-        )
-
-    def rows(self, indices: mx.array) -> mx.array:
-        scales, biases = (part[indices].astype(mx.float32) for part in (self.scales, self.biases))
-        size, bits = self.scheme.group_size, self.scheme.bits
-        return mx.dequantize(self.weight[indices], scales, biases, group_size=size, bits=bits)
+        x = x.astype(self.dtype)
+        y = self.matmul(x)
+        if self.bias is not None:
+            y += self.bias
+        return y if self.lora is None else y + x @ self.lora[0].T @ self.lora[1].T
 
 
 @attrs.frozen
 class Weights:
-    """The tensors whose names start with `prefix`. Each is read from disk when it is taken."""
+    """The tensors whose names start with `prefix`."""
 
-    _unread: dict[str, mx.array]
-    _architecture: Architecture
+    config: ModelConfig
+    checkpoint: Checkpoint
     dtype: mx.Dtype
     prefix: str = ""
 
     def under(self, name: str) -> "Weights":
         return attrs.evolve(self, prefix=f"{self.prefix}{name}.")
 
-    def take(self, name: str, dtype: mx.Dtype | None = mx.float32) -> mx.array:
-        stop_if_abandoned()
-        array = self._unread.pop(self.prefix + name)
-        array = array if dtype is None else array.astype(dtype)
-        mx.eval(array)
-        return array
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self.checkpoint.tensors
 
-    def matrix(self, name: str, *, as_stored: bool = False) -> Matrix | QuantizedMatrix:
-        dtype = None if as_stored else self.dtype
-        if (scheme := self._architecture.quantization) is None:
-            return Matrix(self.take(f"{name}.weight", dtype))
-        scales, biases = self.take(f"{name}.scales", dtype), self.take(f"{name}.biases", dtype)
-        return QuantizedMatrix(self.take(f"{name}.weight", None), scales, biases, scheme)
+    def floats(self, name: str, dtype: mx.Dtype = mx.float32) -> mx.array:
+        return _evaluated(_read(self.checkpoint.tensors[self.prefix + name]).astype(dtype))
 
-    def norm(self, name: str) -> Norm:
-        return Norm(self.take(f"{name}.weight"), self._architecture.norm_epsilon)
+    def norm(self, name: str) -> Layer:
+        """RMS norm over the last axis. The result is float32 whatever the input is."""
+        weight, eps = self.floats(f"{name}.weight"), self.config.rms_norm_eps
+        if f"{self.prefix}{name}.weight" in self.checkpoint.zero_centered:
+            weight = _evaluated(1 + weight)
+        return lambda x: mx.fast.rms_norm(x.astype(mx.float32), weight, eps)
+
+    def linear(self, name: str) -> Linear:
+        own, lora = self.under(name), None
+        if own.has("lora_A.weight"):
+            b = self.checkpoint.lora_scale * own.floats("lora_B.weight")
+            lora = own.floats("lora_A.weight", self.dtype), _evaluated(b.astype(self.dtype))
+        bias = own.floats("bias", self.dtype) if own.has("bias") else None
+        return Linear(own._matmul(), self.dtype, bias, lora)
+
+    def _matmul(self) -> Layer:
+        if (scheme := self.config.quantization) is None:
+            weight = self.floats("weight", self.dtype)
+            return lambda x: x @ weight.T
+        weight = self.floats("weight", mx.uint32)
+        scales, biases = self.floats("scales", self.dtype), self.floats("biases", self.dtype)
+        matmul = partial(mx.quantized_matmul, group_size=scheme.group_size, bits=scheme.bits)
+        return lambda x: matmul(x, weight, scales, biases)
 
 
 def open_weights(
-    architecture: Architecture, files: Sequence[Path], norms: Path | None, dtype: str | None
+    config: ModelConfig, checkpoint: Checkpoint, norms: Path | None, dtype: str | None
 ) -> Weights:
-    index = index_tensors(architecture, files)
-    contents = {file: _open(file) for file in files}
-    arrays = {name: contents[entry.file][entry.key] for name, entry in index.tensors.items()}
-    shifted = architecture.shifted_norms()
-    if not index.mlx_layout:
-        arrays |= {name: 1 + arrays[name].astype(mx.float32) for name in shifted}
-        arrays |= {name: array.swapaxes(1, 2) for name, array in arrays.items() if array.ndim == 3}
+    tensors = checkpoint.tensors
     if norms is not None:
-        arrays |= _exact_norms(norms, {name: arrays[name] for name in shifted})
-    own = arrays["embed_tokens.scales" if architecture.quantization else "embed_tokens.weight"]
-    return Weights(arrays, architecture, own.dtype if dtype is None else getattr(mx, dtype))
+        weights = Weights(config, checkpoint, mx.float32)
+        rounded = {
+            name: weights.floats(name) + (name in checkpoint.zero_centered)
+            for name in config.zero_centered_norms()
+        }
+        tensors = {**tensors, **_exact_norms(norms, rounded)}
+        checkpoint = attrs.evolve(checkpoint, tensors=tensors, zero_centered=frozenset())
+    own = tensors["embed_tokens.scales" if config.quantization else "embed_tokens.weight"]
+    return Weights(config, checkpoint, _DTYPES[own.dtype] if dtype is None else getattr(mx, dtype))
 
 
-def _open(file: Path) -> dict[str, mx.array]:
-    try:
-        return cast("dict[str, mx.array]", mx.load(str(file), format="safetensors"))
-    except (RuntimeError, ValueError) as error:
-        raise FormatError(f"MLX cannot read {file}: {error}") from None
+def _read(entry: StoredTensor) -> mx.array:
+    stop_if_abandoned()
+    return mx.array(entry.read()).view(_DTYPES[entry.dtype])
 
 
-def _exact_norms(file: Path, rounded: Mapping[str, mx.array]) -> dict[str, mx.array]:
+def _evaluated(array: mx.array) -> mx.array:
+    mx.eval(array)
+    return array
+
+
+def _exact_norms(file: Path, rounded: Mapping[str, mx.array]) -> dict[str, StoredTensor]:
     """The sidecar's `1 + w`, which the weights hold only to bfloat16's precision."""
     entries, metadata = read_header(file)
     if (found := metadata.get("format")) != _SIDECAR_FORMAT:
@@ -123,15 +120,14 @@ def _exact_norms(file: Path, rounded: Mapping[str, mx.array]) -> dict[str, mx.ar
         {name: array.shape for name, array in rounded.items()},
         str(file),
     )
-    contents = _open(file)
-    exact = {name: contents[entry.key] for name, entry in named.items()}
-    for name, array in exact.items():
-        if array.dtype != mx.float32:
-            raise FormatError(f"{file}: {name} is stored as {named[name].dtype}, not F32")
-        stored = rounded[name].astype(mx.float32)
-        if not mx.all(mx.abs(array - stored) <= 2**-7 * mx.abs(stored).max() + 1e-6):
+    for name, entry in named.items():
+        if entry.dtype != "F32":
+            raise FormatError(f"{file}: {name} is stored as {entry.dtype}, not F32")
+        if not mx.all(
+            mx.abs(_read(entry) - rounded[name]) <= 2**-7 * mx.abs(rounded[name]).max() + 1e-6
+        ):
             raise FormatError(
                 f"{file}: {name} differs from the weights' by more than rounding; "
                 "the file belongs to another model"
             )
-    return exact
+    return named

@@ -1,5 +1,5 @@
-"""Qwen3.5 in PyTorch."""
+"""What all architectures share in torch."""
 
-from jevstyle._network.torch.model import TorchBackend
+from jevstyle._network.torch.backend import TorchBackend
 
 __all__ = ["TorchBackend"]

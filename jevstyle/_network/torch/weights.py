@@ -1,32 +1,41 @@
-"""Reading tensors one at a time, so that loading needs little more memory than the model."""
+"""From a checkpoint's tensors to layers, one at a time, so that loading needs little memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import attrs
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
-from _pinrun.errors import FormatError
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops.activations import Activation
-from _pinrun.kernels.ops.linear import Linear, linear
+from _pinrun.kernels.ops.linear import Linear, gated_linear, linear
 from _pinrun.kernels.ops.norm import Norm
-from jevstyle._files.tensor_index import TensorIndex, index_tensors, index_tower, reading
-from jevstyle._pure.config import Architecture
-from jevstyle._pure.vision import NORM_EPSILON, Vision
+from jevstyle._network.checkpoint import Checkpoint
+
+_DTYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+
+
+class Matrix(NamedTuple):
+    """A linear layer as stored. LoRA adds `lora_b @ lora_a`, whose rank is 0 without an adapter."""
+
+    weight: Tensor
+    bias: Tensor | None
+    lora_a: Tensor
+    lora_b: Tensor
+
+    def rows(self, index: Tensor) -> "Matrix":
+        bias = None if self.bias is None else self.bias[index]
+        return Matrix(self.weight[index], bias, self.lora_a, self.lora_b[index])
 
 
 @attrs.frozen
 class Weights:
     """The tensors whose names start with `prefix`."""
 
-    _index: TensorIndex
-    _handles: Mapping[Path, safe_open]
-    epsilon: float
+    checkpoint: Checkpoint
     engine: Engine
+    rms_norm_eps: float = 0
     prefix: str = ""
 
     def under(self, name: str) -> "Weights":
@@ -35,53 +44,61 @@ class Weights:
     def exact(self) -> "Weights":
         return attrs.evolve(self, engine=self.engine.exact())
 
+    def has(self, name: str) -> bool:
+        return self.prefix + name in self.checkpoint.tensors
+
     def stored(self, name: str) -> Tensor:
         """As the file has it, on the CPU."""
-        entry = self._index.tensors[self.prefix + name]
-        handle = self._handles[entry.file]
-        with reading(entry.file):
-            tensor: Tensor = handle.get_tensor(entry.key)  # type: ignore[no-untyped-call]
-        return tensor
+        entry = self.checkpoint.tensors[self.prefix + name]
+        return torch.from_numpy(entry.read()).view(_DTYPES[entry.dtype])
 
     def floats(self, name: str) -> Tensor:
         return self.stored(name).to(self.engine.device, torch.float32)
 
-    def linear(self, *names: str, activation: Activation = "none") -> Linear:
-        """One layer that gives the outputs of the named ones side by side."""
-        parts = [self.stored(f"{name}.weight") for name in names]
-        weight = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return linear(self.engine, weight, activation=activation)
-
-    def norm(self, name: str, *, shifted: bool = True, gain: float = 1) -> Norm:
+    def norm(self, name: str) -> Norm:
         weight = self.floats(f"{name}.weight")
-        return Norm(self.engine, gain * (1 + weight if shifted else weight), None, self.epsilon)
+        if f"{self.prefix}{name}.weight" in self.checkpoint.zero_centered:
+            weight = 1 + weight
+        return Norm(self.engine, weight, None, self.rms_norm_eps)
+
+    def matrix(self, name: str) -> Matrix:
+        weight = self.stored(f"{name}.weight")
+        bias = self.stored(f"{name}.bias") if self.has(f"{name}.bias") else None
+        if not self.has(f"{name}.lora_A.weight"):
+            return Matrix(weight, bias, weight[:0].float(), weight[:, :0].float())
+        a, b = (self.stored(f"{name}.lora_{factor}.weight").float() for factor in "AB")
+        return Matrix(weight, bias, a, self.checkpoint.lora_scale * b)
+
+    def linear(self, *parts: str | Matrix, activation: Activation = "none") -> Linear:
+        """One layer that gives the outputs of these side by side."""
+        matrices = [self.matrix(part) if isinstance(part, str) else part for part in parts]
+        biases = [matrix.bias for matrix in matrices if matrix.bias is not None]
+        bias = torch.cat(biases) if biases else None
+
+        def build(*weights: Tensor) -> Linear:
+            weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+            return linear(self.engine, weight, bias, activation)
+
+        return self._adapted(matrices, build)
+
+    def gated_linear(self, gate: str, up: str) -> Linear:
+        matrices = [self.matrix(gate), self.matrix(up)]
+        return self._adapted(matrices, lambda *weights: gated_linear(self.engine, *weights))
+
+    def _adapted(self, matrices: Sequence[Matrix], build: Callable[..., Linear]) -> Linear:
+        if not any(len(each.lora_a) for each in matrices):
+            return build(*(each.weight for each in matrices))
+        if self.engine.precision != "bfloat16":
+            return build(*(each.weight.float() + _update(each) for each in matrices))
+        # Merged in bfloat16, a small update would be rounded away. So `x @ A.T` is appended to
+        # the inputs, and B to the weights, which keeps the activation within the matmul.
+        down = linear(self.engine, torch.cat([each.lora_a for each in matrices]))
+        ups = torch.block_diag(*(each.lora_b for each in matrices))  # type: ignore[no-untyped-call]
+        parts = zip(matrices, ups.split([len(each.weight) for each in matrices]), strict=True)
+        layer = build(*(torch.cat([each.weight, up], 1) for each, up in parts))
+        return lambda x, /, **epilogue: layer(torch.cat([x, down(x)], 1), **epilogue)
 
 
-def open_weights(
-    architecture: Architecture, files: Sequence[Path], engine: Engine
-) -> AbstractContextManager[Weights]:
-    index = index_tensors(architecture, files)
-    if index.mlx_layout or architecture.quantization:
-        raise FormatError(
-            f"{files[0]} was converted for MLX; use JevStyleDecisionMLX, or the PyTorch release"
-        )
-    return _open(index, files, architecture.norm_epsilon, engine)
-
-
-def open_tower(
-    vision: Vision, files: Sequence[Path], engine: Engine
-) -> AbstractContextManager[Weights]:
-    return _open(index_tower(vision, files), files, NORM_EPSILON, engine)
-
-
-@contextmanager
-def _open(
-    index: TensorIndex, files: Sequence[Path], epsilon: float, engine: Engine
-) -> Iterator[Weights]:
-    with ExitStack() as stack:
-        handles = {}
-        for file in files:
-            # Not mapped: mapped weights would follow writes made after they were verified.
-            with reading(file):
-                handles[file] = stack.enter_context(safe_open(file, "pt", backend="pread"))
-        yield Weights(index, handles, epsilon, engine)
+def _update(matrix: Matrix) -> Tensor:
+    """By NumPy, since the host may have told torch to round its float32 matmuls."""
+    return torch.from_numpy(matrix.lora_b.numpy() @ matrix.lora_a.numpy())

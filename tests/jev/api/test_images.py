@@ -14,7 +14,7 @@ import jevstyle
 from _pinrun.files.artifacts import Artifact
 from jevstyle._cli import main
 from jevstyle._files.pins import RELEASES
-from jevstyle._network.torch.tower import Tower
+from jevstyle._network.qwen35.tower import VisionTower
 from jevstyle._pure.images.pixels import ResizedImage
 from jevstyle.testing import scripted
 from tests.jev.pictures import (
@@ -43,8 +43,8 @@ def model():
 @pytest.fixture
 def looks(monkeypatch):
     """The pictures that have gone through a tower."""
-    seen, look = [], Tower.__call__
-    monkeypatch.setattr(Tower, "__call__", lambda self, p: seen.append(p) or look(self, p))
+    seen, look = [], VisionTower.__call__
+    monkeypatch.setattr(VisionTower, "__call__", lambda self, p: seen.append(p) or look(self, p))
     return seen
 
 

@@ -11,9 +11,8 @@ from _pinrun.kernels.device import hardware
 from _pinrun.kernels.ops import attention
 from _pinrun.kernels.ops.delta_chunks import CHUNK
 from jevstyle._network.backend import Block, SequenceGroup
-from jevstyle._pure.protocols.jev_style import Head
 from tests.engines import KINDS
-from tests.jev.qwen import BACKENDS, NO, YES, Model, head, read, run, score, tokens, verdict
+from tests.jev.qwen import BACKENDS, NO, YES, Head, Model, head, read, run, score, tokens, verdict
 
 FLOAT32, REDUCED = 1e-4, 0.08  # of scores that spread over about +-3
 
@@ -81,9 +80,9 @@ def test_other_shapes_equal_the_twin(tmp_path, backend, shape, causal):
 @kinds
 @shapes
 @masks
-def test_every_engine_across_chunks_and_strips(tmp_path, kernels, shape, causal):
+def test_every_engine_across_chunks_and_tiles(tmp_path, kernels, shape, causal):
     model = Model(tmp_path, **shape)
-    state, question = [tokens(4 * attention.STRIPS[-1] + CHUNK + 7)], head(9)
+    state, question = [tokens(4 * attention.TILE_LENGTHS[-1] + CHUNK + 7)], head(9)
     expected = approx(model.twin(state, question, causal=causal), abs=FLOAT32)
     assert score(model.open(f"torch:{kernels}", causal=causal), state, [question]) == [expected]
 
@@ -122,9 +121,9 @@ def test_a_block_in_several_tiles(tmp_path, monkeypatch, backend, causal):
     )
     opened = model.open(backend, causal=causal)
     if backend == "mlx":
-        monkeypatch.setattr("jevstyle._network.mlx.plan.QUERY_TILE", 3)
-    monkeypatch.setattr(attention, "STRIPS", (3,))
-    monkeypatch.setattr(attention, "MOST_SCORES", 60)
+        monkeypatch.setattr("jevstyle._network.mlx.context.QUERY_TILE", 3)
+    monkeypatch.setattr(attention, "TILE_LENGTHS", (3,))
+    monkeypatch.setattr(attention, "MAX_SCORES", 60)
     expected = model.twin(state, question, causal=causal)
     assert score(opened, state, [question]) == [approx(expected, abs=FLOAT32)]
 
@@ -266,12 +265,14 @@ def test_no_nan_weight_is_hidden(tmp_path, backend):
 
 def test_the_last_layer_works_only_for_the_slots(tmp_path, monkeypatch):
     opened, rows = Model(tmp_path, "LF").open("torch"), []
-    down = opened._layers[-1]._down
+    down = opened.layers[-1].mlp.down_proj
     monkeypatch.setattr(
-        opened._layers[-1], "_down", lambda x, plus: rows.append(len(x)) or down(x, plus=plus)
+        opened.layers[-1].mlp,
+        "down_proj",
+        lambda x, plus: rows.append(len(x)) or down(x, plus=plus),
     )
     score(opened, [tokens(30)], [head(20), head(15)])
-    assert rows == [6]
+    assert rows == [0, 3, 3]
 
 
 def test_torch_defaults_do_not_matter(model):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jevstyle._api.model import engine_of
 from jevstyle._network.backend import Block, CacheBlock, SequenceGroup
-from jevstyle._network.positions import positions
+from jevstyle._network.rope import mrope_positions
 from jevstyle._network.scorer import Request
 from jevstyle._pure.images.pixels import ImageSpan, ResizedImage
 from tests.jev.pictures import PLAIN, TALL, WIDE, open_seeing
@@ -32,9 +32,9 @@ def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches,
     *leading, last = Request((0,) * len(expected), [], image_spans).state
     found, past = [], ()
     for block in leading:
-        found += positions(SequenceGroup(block, past=past, cache_prefix=True)).tolist()
+        found += mrope_positions(SequenceGroup(block, past=past, cache_prefix=True)).tolist()
         past += (CacheBlock(len(block.tokens), (), block.rope_delta),)
-    found += positions(SequenceGroup(last, (Block((0, 0)), Block((0,))), past=past)).tolist()
+    found += mrope_positions(SequenceGroup(last, (Block((0, 0)), Block((0,))), past=past)).tolist()
     assert found == [*expected, [p + 1] * 3, [p + 2] * 3, [p + 1] * 3]
 
 

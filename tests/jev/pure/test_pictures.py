@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from _pinrun.strict_json import Fields
 from jevstyle import InputError
-from jevstyle._pure.config import Architecture
+from jevstyle._network.architectures import read_config
 from jevstyle._pure.images.markers import marked_text
 from jevstyle._pure.images.pixels import resizings
-from jevstyle._pure.vision import Vision
 from tests.support import published
 
 SIDE = st.integers(17, 3000)
@@ -64,6 +63,6 @@ def test_wrong_markers_are_refused(state, count, message):
 
 def test_the_real_tower():
     fields = Fields.parse(published("jev/2b-v4/config.json").read_bytes(), "config.json")
-    vision = Vision.from_config(fields, Architecture.from_config(fields))
+    vision = read_config(fields).vision
     assert len(vision.tensor_shapes()) == 297
-    assert [vision.axes.count(axis) for axis in range(3)] == [11, 11, 10]
+    assert [vision.mrope_axes.count(axis) for axis in range(3)] == [11, 11, 10]

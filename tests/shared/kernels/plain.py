@@ -33,9 +33,11 @@ def _hadamard(x):
 
 def sequences(groups):
     """For each run: its group, the rows of the past and of the prefix before it, and its own."""
-    row, past_row = 0, 0
+    row, end, rows_of = 0, 0, {}
+    for block in dict.fromkeys(block for group in groups for block in group.past):
+        rows_of[block] = range(end, end := end + block.length)
     for number, group in enumerate(groups):
-        past, prefix = list(range(past_row, past_row := past_row + group.past)), []
+        past, prefix = [each for block in group.past for each in rows_of[block]], []
         for index, run in enumerate([group.prefix, *group.suffixes]):
             own = list(range(row, row := row + len(run.tokens)))
             yield number, run, past, prefix, own

@@ -10,7 +10,7 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from _pinrun.batch import Block, SequenceGroup
+from _pinrun.batch import Block, CacheBlock, SequenceGroup
 from _pinrun.kernels.device import hardware, selfcheck
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.ops import int8
@@ -53,9 +53,13 @@ def runs(draw, least):
     )
 
 
+CACHED = [CacheBlock(length) for length in (1, 47, 190)]
 groups = st.lists(
     st.builds(
-        SequenceGroup, runs(0), st.lists(runs(1), max_size=3), st.sampled_from([0, 0, 1, 47, 190])
+        SequenceGroup,
+        runs(0),
+        st.lists(runs(1), max_size=3),
+        st.lists(st.sampled_from(CACHED), max_size=2, unique=True),
     ),
     min_size=1,
     max_size=3,
@@ -185,16 +189,16 @@ def test_rotary(engine, rows, pairs, rest, seed):
     x, angles = draw(rows, 3, 2 * pairs + rest), 9 * draw(rows, pairs)
     expected = wide(x)
     low, high = expected[:, :2, :pairs], expected[:, :2, pairs : 2 * pairs]
-    turned = 0.7 * (low + 1j * high) * np.exp(1j * wide(angles))[:, None]
+    turned = (low + 1j * high) * np.exp(1j * wide(angles))[:, None]
     low[:], high[:] = turned.real, turned.imag
-    Rotary(engine, angles, 0.7)(x[:, :2])
+    Rotary(engine, angles)(x[:, :2])
     assert_close(x, expected)
 
 
 @few
 @given(groups, st.integers(1, 2), st.integers(1, 3), st.integers(1, 20), st.booleans(), seeds)
 @example(
-    [SequenceGroup(Block(range(260), [259]), past=3), SequenceGroup(Block(range(5)))],
+    [SequenceGroup(Block(range(260), [259]), past=[CacheBlock(3)]), SequenceGroup(Block(range(5)))],
     1,
     17,
     3,
@@ -280,7 +284,9 @@ def test_a_kept_past_gives_the_same_bits_as_a_prefix(engine, library):
         DeviceBatch(engine, [SequenceGroup(Block(range(70)), [Block(range(10))])]), causal=False
     )
     apart = Attention(
-        DeviceBatch(engine, [SequenceGroup(Block(range(0)), [Block(range(10))], past=70)]),
+        DeviceBatch(
+            engine, [SequenceGroup(Block(range(0)), [Block(range(10))], past=[CacheBlock(70)])]
+        ),
         causal=False,
     )
     found = apart(queries[70:], keys.roll(10, 0), values.roll(10, 0))

@@ -9,29 +9,38 @@
 
 enum { KV_CHUNK = 192, MAX_QUERIES = 1024 };
 
-/* Consecutive queries of one sequence, and the rows of their keys: cache, prefix and own span. */
 typedef struct {
     Index first, count;
-    struct {
-        Index first, count;
-    } keys[3];
+} Rows;
+
+/* Consecutive queries. Their keys are the rows of the segments from `segment` on: first the
+ * `shared` ones of the KV cache and the prefix, which all attend to, then those of their blocks. */
+typedef struct {
+    Index first, count, shared, segment;
 } QueryTile;
 
+/* The keys of its own block that a query attends to. Neither bound falls within a tile. */
 typedef struct {
-    const float *queries;       /* [queries, heads, head_dim], already scaled */
+    Index start, stop;
+} Window;
+
+typedef struct {
+    const float *queries;       /* [queries, heads, head_dim] */
     const float *keys, *values; /* [rows, kv_heads, head_dim] */
     const QueryTile *tiles;
-    const Index *kv_length; /* [queries]: the keys that each attends to; ascending within a tile */
+    const Rows *segments;
+    const Window *windows; /* [queries] */
     float *output;          /* [queries, heads, head_dim] */
     Index tile_count, heads, kv_heads, head_dim;
     Index query_stride, key_stride, value_stride; /* of their first axes */
+    double scale;
     Index threads;
 } Attention;
 
 /* PANEL queries, transposed, with their running maximum and sum. */
 typedef struct {
     Vector max[2], total[2];
-    Integers kv_length[2];
+    Integers start[2], stop[2];
     Vector rows[]; /* [head_dim, 2] of queries, then [head_dim, 2] of outputs */
 } Panel;
 
@@ -63,9 +72,7 @@ static Index head_of(const Work *w, Index query) {
     return w->kv_head * gqa_ratio(w->a) + query % gqa_ratio(w->a);
 }
 
-static Index kv_length_of(const Work *w, Index query) {
-    return w->a->kv_length[token_of(w, query)];
-}
+static Window window_of(const Work *w, Index query) { return w->a->windows[token_of(w, query)]; }
 
 static const float *query_at(const Work *w, Index query) {
     return w->a->queries + token_of(w, query) * w->a->query_stride +
@@ -76,18 +83,18 @@ static float *output_at(const Work *w, Index query) {
     return w->a->output + (token_of(w, query) * w->a->heads + head_of(w, query)) * w->a->head_dim;
 }
 
-static Index row_of(const QueryTile *query_tile, Index key) {
-    Index span = 0;
-    while (key >= query_tile->keys[span].count) key -= query_tile->keys[span++].count;
-    return query_tile->keys[span].first + key;
+static Index row_of(const Work *w, Index key) {
+    const Rows *segment = w->a->segments + w->query_tile->segment;
+    while (key >= segment->count) key -= segment++->count;
+    return segment->first + key;
 }
 
 static const float *key_at(const Work *w, Index key) {
-    return w->a->keys + row_of(w->query_tile, key) * w->a->key_stride + w->kv_head * w->a->head_dim;
+    return w->a->keys + row_of(w, key) * w->a->key_stride + w->kv_head * w->a->head_dim;
 }
 
 static const float *value_at(const Work *w, Index key) {
-    return w->a->values + row_of(w->query_tile, key) * w->a->value_stride +
+    return w->a->values + row_of(w, key) * w->a->value_stride +
            w->kv_head * w->a->head_dim;
 }
 
@@ -129,13 +136,14 @@ static void start_panel(const Work *w, Panel *panel, Index first, Index count) {
         for (int lane = 0; lane < LANES; lane++) {
             Index query = first + minimum(half * LANES + lane, count - 1);
             queries[lane] = query_at(w, query);
-            panel->kv_length[half][lane] = kv_length_of(w, query);
+            panel->start[half][lane] = window_of(w, query).start;
+            panel->stop[half][lane] = window_of(w, query).stop;
         }
         panel->max[half] = splat(-0x1.fffffep127f), panel->total[half] = splat(0);
         for (Index i = 0; i < head_dim; i += LANES) {
             Vector square[LANES];
             UNROLLED for (int j = 0; j < LANES; j++)
-                square[j] = load_partial(queries[j] + i, head_dim - i);
+                square[j] = load_partial(queries[j] + i, head_dim - i) * (float)w->a->scale;
             transpose(square);
             UNROLLED for (int j = 0; j < LANES; j++) {
                 if (i + j < head_dim) panel->rows[2 * (i + j) + half] = square[j];
@@ -186,15 +194,21 @@ NOINLINE void weigh_values(const Work *w, Panel *panel, Index count, const Vecto
     multiply_rows(tile, w->a->head_dim, FLOAT32);
 }
 
-/* Mask the scores, replace them by exp(score - running maximum), and rescale the earlier sums. */
-static void online_softmax(Panel *panel, Vector *scores, Index first, Index count, Index head_dim) {
-    Vector max[2] = {panel->max[0], panel->max[1]}, sum[2] = {0}, rescale[2];
-    for (Index key = count - 1; key >= 0 && first + key >= panel->kv_length[0][0]; key--) {
+static void mask(const Work *w, const Panel *panel, Vector *scores, Index first, Index count) {
+    Index shared = w->query_tile->shared;
+    Index seen_by_all = panel->start[1][LANES - 1] > shared ? shared : panel->stop[0][0];
+    for (int32_t key = first + count - 1; key >= first && key >= seen_by_all; key--) {
         UNROLLED for (int half = 0; half < 2; half++) {
-            Vector *x = &scores[2 * key + half];
-            *x = where((int32_t)(first + key) < panel->kv_length[half], *x, splat(-INFINITY));
+            Vector *x = &scores[2 * (key - first) + half];
+            Integers is_seen = (key >= panel->start[half]) & (key < panel->stop[half]);
+            *x = where(is_seen, *x, splat(-INFINITY));
         }
     }
+}
+
+/* Replace the scores by exp(score - running maximum), and rescale the earlier sums. */
+static void online_softmax(Panel *panel, Vector *scores, Index first, Index count, Index head_dim) {
+    Vector max[2] = {panel->max[0], panel->max[1]}, sum[2] = {0}, rescale[2];
     for (const Vector *x = scores; x < scores + 2 * count; x += 2) {
         max[0] = vector_max(x[0], max[0]), max[1] = vector_max(x[1], max[1]);
     }
@@ -221,7 +235,7 @@ INLINE void prefetch_queries(const Work *w, Index first, Index end) {
 /* A panel is started with the first chunk of keys and finished with the last that it attends to,
  * which spreads memory traffic between the matmuls. */
 static void attend_queries(Work *w, Index first, Index end, float *scratch) {
-    Index head_dim = w->a->head_dim, kv_length = kv_length_of(w, end - 1);
+    Index head_dim = w->a->head_dim, kv_length = window_of(w, end - 1).stop;
     Index prefetch_keys_per_panel = ceil_div(KV_CHUNK, ceil_div(end - first, PANEL));
     w->keys = take_scratch(&scratch, chunk_floats(head_dim)),
     w->values = take_scratch(&scratch, chunk_floats(head_dim));
@@ -234,7 +248,7 @@ static void attend_queries(Work *w, Index first, Index end, float *scratch) {
             Panel *panel = (Panel *)(scratch + p * panel_floats(head_dim));
             Index count = minimum(PANEL, end - query),
                   prefetch = key + KV_CHUNK + p * prefetch_keys_per_panel;
-            Index left = kv_length_of(w, query + count - 1) - key,
+            Index left = window_of(w, query + count - 1).stop - key,
                   visible = minimum(KV_CHUNK, left);
             prefetch_keys(w, prefetch, minimum(prefetch + prefetch_keys_per_panel, kv_length));
             if (left <= 0) continue;
@@ -245,6 +259,7 @@ static void attend_queries(Work *w, Index first, Index end, float *scratch) {
             score(w, panel, visible, scores);
             for (Index i = 0; left <= KV_CHUNK && i < count; i++)
                 prefetch_row(output_at(w, query + i), head_dim);
+            mask(w, panel, scores, key, visible);
             online_softmax(panel, scores, key, visible, head_dim);
             weigh_values(w, panel, visible, scores);
             if (left <= KV_CHUNK) finish_panel(w, panel, query, count);

@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from _pinrun.strict_json import Fields
 from jevstyle import FormatError
-from jevstyle._files.tensor_index import stored_shapes
-from jevstyle._pure.config import Architecture, AttentionShape, DeltaShape, Quantization
+from jevstyle._network.architectures import read_config
+from jevstyle._network.checkpoint import stored_shapes
+from jevstyle._network.config import Quantization
+from jevstyle._network.qwen35.config import FULL, LINEAR, DeltaConfig
 from tests.support import DATA, modules_loaded_by, published
 
 CONFIG = json.loads((DATA / "jev/torch/config.json").read_text())
@@ -19,7 +21,7 @@ ROPE = CONFIG["rope_parameters"]
 
 
 def read(config):
-    return Architecture.from_config(Fields(config, "config.json"))
+    return read_config(Fields(config, "config.json"))
 
 
 def read_published(folder):
@@ -40,9 +42,12 @@ def read_published(folder):
 def test_published_configs(folder, parameters, quantized):
     architecture = read_published(folder)
     assert architecture.parameters == parameters
-    assert (len(architecture.tensor_shapes()), len(architecture.shifted_norms())) == (320, 61)
-    delta, attention = DeltaShape(16, 16, 128, 128, 4), AttentionShape(8, 2, 256, 64, 1e7)
-    assert architecture.layers == (delta, delta, delta, attention) * 6
+    assert (len(architecture.tensor_shapes()), len(architecture.zero_centered_norms())) == (320, 61)
+    assert architecture.layer_types == (LINEAR, LINEAR, LINEAR, FULL) * 6
+    assert architecture.delta == DeltaConfig(16, 16, 128, 128, 4)
+    attention = architecture.attention
+    assert (attention.num_heads, attention.num_kv_heads, attention.head_dim) == (8, 2, 256)
+    assert attention.inv_freq == pytest.approx([1e7 ** (-i / 32) for i in range(32)], rel=1e-6)
     assert architecture.quantization == (Quantization(8, 64) if quantized else None)
 
 
@@ -70,8 +75,6 @@ def test_other_spellings_of_one_model():
     ("change", "named"),
     [
         ({"model_type": "qwen3_5_moe"}, "model_type"),
-        ({"tie_word_embeddings": False}, "tie_word_embeddings"),
-        ({"text_config": CONFIG, "tie_word_embeddings": False}, "tie_word_embeddings"),
         ({"text_config": CONFIG | {"hidden_act": "gelu"}}, "text_config.hidden_act"),
         ({"attention_bias": True}, "attention_bias"),
         ({"attn_output_gate": False}, "attn_output_gate"),
