@@ -31,13 +31,16 @@ from bio2nl_runtime._api.download import download
 from bio2nl_runtime._api.language_model import LanguageModel, TextScore
 from bio2nl_runtime._api.pair_layout import PairLayout
 from bio2nl_runtime._api.study import Study
-from bio2nl_runtime._files.fasta import fasta_pairs, read_fasta
+from bio2nl_runtime._files.fasta import read_fasta
+from bio2nl_runtime._files.fasta_pairs import fasta_pairs
 from bio2nl_runtime._files.pair_tables import read_pairs, read_texts
 from bio2nl_runtime._pure.catalog import ModelEntry
 from bio2nl_runtime._pure.pairs import Pair, PairLike, Text
 from bio2nl_runtime._pure.predictions import Hit, PairPrediction
 from bio2nl_runtime._tasks.difference import Difference
-from bio2nl_runtime._tasks.evaluate import Evaluation, MixSummary, Scores, evaluate
+from bio2nl_runtime._tasks.evaluate import evaluate
+from bio2nl_runtime._tasks.evaluation import Evaluation, MixSummary
+from bio2nl_runtime._tasks.scores import Scores
 
 __all__ = [
     "Artifact",

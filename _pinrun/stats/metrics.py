@@ -1,7 +1,7 @@
 """Classification metrics and their bootstrap intervals. One that is undefined is NaN."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import attrs
@@ -49,26 +49,45 @@ def bootstrap(
     not independent, so they are drawn together; pass `range(n)` for independent items. One seed
     gives the same draws for every statistic, which pairs the intervals of several models.
     """
-    tail = (1 - require_float("confidence", confidence, above=0, below=1)) / 2
+    require_float("confidence", confidence, above=0, below=1)
+    require_int("seed", seed)
+    everything = np.arange(np.size(groups), dtype=np.int64)
+    if not len(everything) or math.isnan(value := statistic(everything)):
+        return None
+    blocks = resample_counts(groups, seed=seed, resamples=resamples)
+    draws = [statistic(np.repeat(everything, counts)) for block in blocks for counts in block]
+    return percentile_interval(value, draws, confidence)
+
+
+def resample_counts(groups: ArrayLike, *, seed: int, resamples: int = 1000) -> Iterator[Integers]:
+    """How often each item is drawn: a row for each resample, a few megabytes of rows at a time."""
     generator = np.random.default_rng(require_int("seed", seed))
     names, group_of = np.unique(np.asarray(groups), return_inverse=True)
-    everything = np.arange(len(group_of), dtype=np.int64)
-    if not len(names) or math.isnan(value := statistic(everything)):
-        return None
+    size, rows = len(names), max(1, (1 << 18) // len(group_of))
+    for start in range(0, resamples, rows):
+        drawn = (generator.integers(size, size=size) for _ in range(min(rows, resamples - start)))
+        yield np.array([np.bincount(one, minlength=size) for one in drawn]).take(group_of, axis=1)
 
-    def draw() -> Integers:
-        times = np.bincount(generator.integers(len(names), size=len(names)), minlength=len(names))
-        return np.repeat(everything, times[group_of])
 
-    low, high = np.nanquantile([statistic(draw()) for _ in range(resamples)], [tail, 1 - tail])
+def percentile_interval(value: float, draws: ArrayLike, confidence: float) -> Estimate:
+    tail = (1 - require_float("confidence", confidence, above=0, below=1)) / 2
+    low, high = np.nanquantile(np.asarray(draws, np.float64), [tail, 1 - tail])
     return Estimate(float(value), float(low), float(high))
+
+
+def _mean(values: Floats, groups: ArrayLike, confidence: float, seed: int) -> Estimate:
+    draws = [counts @ values / counts.sum(1) for counts in resample_counts(groups, seed=seed)]
+    return percentile_interval(values.mean(), np.concatenate(draws), confidence)
 
 
 def share(outcomes: ArrayLike, groups: ArrayLike, *, confidence: float, seed: int) -> Estimate:
     """The share of true outcomes, such as an accuracy, in a sample that is not empty."""
-    hits = np.asarray(outcomes, np.bool_)
-    found = bootstrap(lambda i: float(hits[i].mean()), groups, confidence=confidence, seed=seed)
-    assert found is not None
+    hits = np.asarray(outcomes, np.bool_).astype(np.float64)
+    return bounded_share(_mean(hits, groups, confidence, seed), groups, confidence)
+
+
+def bounded_share(found: Estimate, groups: ArrayLike, confidence: float) -> Estimate:
+    """A share of 0 or 1 gets the exact binomial interval, where resampling claims certainty."""
     if 0 < found.value < 1:
         return found
     unseen = _unseen_share(groups, confidence)
@@ -76,23 +95,8 @@ def share(outcomes: ArrayLike, groups: ArrayLike, *, confidence: float, seed: in
 
 
 def _unseen_share(groups: ArrayLike, confidence: float) -> float:
-    """The exact bound on the share of what never occurred, where resampling claims certainty."""
+    """The exact bound on the share of what never occurred."""
     return float(1 - ((1 - confidence) / 2) ** (1 / len(np.unique(np.asarray(groups)))))
-
-
-def difference(
-    first: Callable[[Integers], float],
-    second: Callable[[Integers], float],
-    groups: ArrayLike,
-    *,
-    confidence: float,
-    seed: int,
-) -> Estimate | None:
-    """`first` minus `second`, two statistics of the same items, or `None` where undefined.
-
-    Both see the same draws, so the noise that they share cancels.
-    """
-    return bootstrap(lambda i: first(i) - second(i), groups, confidence=confidence, seed=seed)
 
 
 def share_difference(
@@ -100,9 +104,13 @@ def share_difference(
 ) -> Estimate:
     """The paired difference of two shares, such as two models' accuracies on the same items."""
     gaps = np.asarray(first, np.float64) - np.asarray(second, np.float64)
-    found = bootstrap(lambda i: float(gaps[i].mean()), groups, confidence=confidence, seed=seed)
-    assert found is not None
-    # No draw can show a loss, or a win, that the sample lacks, though a larger one might have it.
+    return bounded_difference(_mean(gaps, groups, confidence, seed), gaps, groups, confidence)
+
+
+def bounded_difference(
+    found: Estimate, gaps: Floats, groups: ArrayLike, confidence: float
+) -> Estimate:
+    """No resample can show a loss, or a win, that the sample lacks, though a larger one might."""
     unseen = _unseen_share(groups, confidence)
     low, high = found.low, found.high
     if not (gaps < 0).any():
@@ -110,6 +118,30 @@ def share_difference(
     if not (gaps > 0).any():
         high = max(high, found.value + unseen * (1 - found.value))
     return Estimate(found.value, low, high)
+
+
+def margin_of_mean(values: ArrayLike, confidence: float) -> float:
+    """Half the width of Student's interval for the mean of two values or more."""
+    x = np.asarray(values, np.float64)
+    return _student_t(confidence, len(x) - 1) * math.sqrt(x.var(ddof=1) / len(x))
+
+
+def margin_of_difference(first: Floats, second: Floats, confidence: float) -> float:
+    """The same of Welch's, for unpaired means. A lone value is taken to vary as the others do."""
+    few, many = sorted([first, second], key=len)
+    if len(few) == 1:
+        return margin_of_mean(many, confidence) * math.sqrt(len(many) + 1)
+    a, b = (float(x.var(ddof=1)) / len(x) for x in (few, many))
+    if not a + b:
+        return 0.0
+    degrees = (a + b) ** 2 / (a**2 / (len(few) - 1) + b**2 / (len(many) - 1))
+    return _student_t(confidence, degrees) * math.sqrt(a + b)
+
+
+def _student_t(confidence: float, degrees: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
 def confusion_matrix(labels: ArrayLike, predicted: ArrayLike, classes: int = 2) -> Integers:
@@ -150,6 +182,20 @@ def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[Floats, Floats]:
 def auroc(labels: ArrayLike, scores: ArrayLike) -> float:
     false_positives, true_positives = roc_curve(labels, scores)
     return float(np.trapezoid(true_positives, false_positives))
+
+
+def resampled_auroc(labels: Integers, scores: Floats, counts: Integers) -> Floats:
+    """`auroc` for each row of `resample_counts`, with one sort for them all."""
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
+    drawn = counts.take(order, axis=1)
+    rates = []
+    for label in (1, 0):
+        taken = np.zeros((len(counts), len(ends) + 1))
+        taken[:, 1:] = np.cumsum(drawn * (labels[order] == label), axis=1).take(ends, axis=1)
+        with np.errstate(invalid="ignore"):
+            rates.append(taken / taken[:, -1:])
+    return np.asarray(np.trapezoid(rates[0], rates[1]), np.float64)
 
 
 def brier(labels: ArrayLike, probabilities: ArrayLike) -> float:

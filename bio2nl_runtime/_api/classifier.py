@@ -18,13 +18,13 @@ from _pinrun.rows.records import Frame
 from bio2nl_runtime._api.model import Model
 from bio2nl_runtime._api.pair_layout import PairLayout
 from bio2nl_runtime._api.progress import with_progress
-from bio2nl_runtime._files.fasta import named_sequences
-from bio2nl_runtime._files.pair_tables import examples_in
+from bio2nl_runtime._files.folder_names import folder_name
+from bio2nl_runtime._files.inputs import examples_in, named_texts, require_a_file
 from bio2nl_runtime._files.spool import spooled
-from bio2nl_runtime._files.transformers_folder import TransformersFolder, folder_name
+from bio2nl_runtime._files.transformers_folder import TransformersFolder
 from bio2nl_runtime._pure.encoding import EncodedPair, InputWarnings
 from bio2nl_runtime._pure.pairs import Pair, PairLike, each, require_sentence
-from bio2nl_runtime._pure.predictions import Hit, PairPrediction
+from bio2nl_runtime._pure.predictions import Hit, PairPrediction, remember_scale
 
 
 class PairClassifier(Model):
@@ -47,6 +47,8 @@ class PairClassifier(Model):
         folder: StrPath,
         *,
         layout: PairLayout,
+        tokenizer: StrPath | None = None,
+        verbatim: bool = False,
         artifacts: Iterable[Artifact] | None = None,
         device: Device = "cpu",
         dtype: Dtype = "float32",
@@ -56,8 +58,11 @@ class PairClassifier(Model):
         Its head may have two labels or more, a single logit, or labels that are judged one by one.
 
         Args:
-            folder: Where `config.json`, the tokenizer and the weights are.
+            folder: Where `config.json` and the weights are.
             layout: How pairs were laid out in training.
+            tokenizer: The tokenizer's folder, if it is another.
+            verbatim: Read every text as it is written, for a model that was trained on spaced,
+                gapped or lower-case sequences, or on names or mutations beside them.
             artifacts: Pins that the files must match, such as the `artifacts` of an earlier load.
                 Without them the folder is trusted as it is, though no code in it is ever run.
             device: As for `from_pretrained`.
@@ -70,11 +75,13 @@ class PairClassifier(Model):
         """
         from bio2nl_runtime._network.heads import Network
 
-        files = TransformersFolder(folder, artifacts)
+        files = TransformersFolder(folder, artifacts, tokenizer, verbatim)
         encoder = files.pair_encoder(layout)
         network = Network(files.classifier_weights, device, dtype)
         pins = files.artifacts()
-        again = partial(cls.from_directory, files.path, layout=layout, artifacts=pins)
+        again = partial(
+            cls.from_directory, files.path, layout=layout, artifacts=pins, **files.options
+        )
         return cls(folder_name(files.path), network, encoder, pins, again)
 
     def predict(
@@ -82,6 +89,8 @@ class PairClassifier(Model):
         pairs: Iterable[PairLike] | Frame | StrPath,
         *,
         both_orders: bool = False,
+        sheet: str | None = None,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> list[PairPrediction]:
         """One prediction for each pair, in order. A bad pair fails the call before any is scored.
@@ -93,6 +102,8 @@ class PairClassifier(Model):
                 can read. To name its columns, pass `read_pairs(table, columns=...)`. With a layout
                 from `from_tokenizer`, single texts too.
             both_orders: Average the logits of (a, b) and (b, a), so that order does not matter.
+            sheet: As for `read_pairs`.
+            encoding: As for `read_pairs`.
             progress: Show a progress bar on standard error.
 
         Examples:
@@ -102,7 +113,8 @@ class PairClassifier(Model):
             >>> [prediction.predicted_label for prediction in classifier.predict([pair])]
             [1]
         """
-        encoded = list(self._encode(pairs, both_orders))
+        self._require_probabilities()
+        encoded = list(self._encode(pairs, both_orders, sheet, encoding))
         predictions = self._network.classify(encoded)
         return list(with_progress(predictions, encoded, self.model_id, progress=progress))
 
@@ -124,7 +136,7 @@ class PairClassifier(Model):
             >>> [prediction.predicted_label for prediction in predictions]
             [0, 1]
         """
-        self._encoder.text("query", require_sentence("query", query))
+        self._encoder.read("query", require_sentence("query", query))
         pairs = [(query, require_sentence(*item)) for item in each("candidates", candidates)]
         return self.predict(pairs, both_orders=both_orders, progress=progress)
 
@@ -133,6 +145,8 @@ class PairClassifier(Model):
         pairs: Iterable[PairLike] | Frame | StrPath,
         *,
         both_orders: bool = False,
+        sheet: str | None = None,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> NDArray[np.float64]:
         """The log-odds of label 1 for each pair, as an array: above 0, label 1 is predicted.
@@ -146,9 +160,10 @@ class PairClassifier(Model):
             array([ True])
         """
         self._require_margins()
-        predictions = self._network.classify(self._encode(pairs, both_orders))
+        predictions = self._network.classify(self._encode(pairs, both_orders, sheet, encoding))
         shown = with_progress(predictions, pairs, self.model_id, progress=progress)
-        return np.fromiter((prediction.margin for prediction in shown), np.float64)
+        margins = np.fromiter((prediction.margin for prediction in shown), np.float64)
+        return remember_scale(margins, is_log_odds=not self._network.regression)
 
     def search(
         self,
@@ -157,6 +172,7 @@ class PairClassifier(Model):
         *,
         top_k: int = 5,
         both_orders: bool = False,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> list[list[Hit]]:
         """For each query, the records of the database with the highest margins, best first.
@@ -170,6 +186,7 @@ class PairClassifier(Model):
             database: The same.
             top_k: The most hits for a query.
             both_orders: As for `predict`.
+            encoding: That of the files, if not UTF-8.
             progress: Count the queries on standard error.
 
         Examples:
@@ -181,36 +198,52 @@ class PairClassifier(Model):
             ['near']
         """
         self._require_margins()
+        self._require_probabilities()
+        require_a_file(encoding, queries, database)
         most = require_int("top_k", top_k, minimum=1)
-        both, tally = require_bool("both_orders", both_orders), InputWarnings()
-        asked = list(self._checked("queries", queries))
-        with spooled(self._checked("database", database)) as records:
+        both, warnings = require_bool("both_orders", both_orders), InputWarnings()
+        asked = list(self._checked("queries", queries, encoding))
+        with spooled(self._checked("database", database, encoding)) as records:
 
-            def hits(query_id: str | int, query: str) -> Iterator[Hit]:
-                pairs = ((str(name), Pair(query, text)) for name, text in records())
-                encoded = self._encoder.examples(pairs, tally, both_orders=both)
-                for record, answer in zip(records(), self._network.classify(encoded), strict=True):
-                    yield Hit(query_id, *record, answer)
+            def hits(query_id: str | int, query: str, _: str) -> Iterator[Hit]:
+                pairs = (
+                    (f"{query_id} with {name}", Pair(query, text)) for name, text, _ in records()
+                )
+                encoded = self._encoder.examples(pairs, warnings, both_orders=both)
+                answers = zip(records(), self._network.classify(encoded), strict=True)
+                return (Hit(query_id, name, text, answer) for (name, _, text), answer in answers)
 
             best = (heapq.nlargest(most, hits(*one), key=lambda hit: hit.margin) for one in asked)
             found = list(with_progress(best, asked, self.model_id, progress=progress))
-        tally.warn()
+        warnings.warn()
         return found
 
-    def _checked(self, name: str, sequences: object) -> Iterator[tuple[str | int, str]]:
-        for record_id, text in named_sequences(name, sequences):
-            self._encoder.text(f"{name}[{record_id!r}]", text)
-            yield record_id, text
+    def _checked(
+        self, name: str, sequences: object, encoding: str | None
+    ) -> Iterator[tuple[str | int, str, str]]:
+        """Each id, with its text as it was written and as the model reads it."""
+        for record_id, written in named_texts(name, sequences, encoding):
+            yield record_id, written, self._encoder.read(f"{name}[{record_id!r}]", written)[0]
 
-    def _encode(self, pairs: object, both_orders: bool) -> Iterator[EncodedPair]:
+    def _encode(
+        self, pairs: object, both_orders: bool, sheet: str | None, encoding: str | None
+    ) -> Iterator[EncodedPair]:
         """Encode a caller's pairs one by one, and warn after the last."""
-        both, tally = require_bool("both_orders", both_orders), InputWarnings()
-        named = examples_in(pairs, allow_text=self._encoder.layout.single is not None)
-        yield from self._encoder.examples(named, tally, both_orders=both)
-        tally.warn()
+        both, warnings = require_bool("both_orders", both_orders), InputWarnings()
+        allow_text = self._encoder.layout.single is not None
+        named = examples_in(pairs, allow_text=allow_text, sheet=sheet, encoding=encoding)
+        yield from self._encoder.examples(named, warnings, both_orders=both)
+        warnings.warn()
 
     def _is_binary(self) -> bool:
         return not self._network.multi_label and self._network.outputs <= 2
+
+    def _require_probabilities(self) -> None:
+        if self._network.regression:
+            raise InputError(
+                f"{self.model_id} was trained by regression, so it has no probabilities or labels; "
+                "PairClassifier.margins gives its outputs"
+            )
 
     def _require_margins(self) -> None:
         if not self._is_binary():

@@ -1,7 +1,7 @@
 """How likely a text is under a pretrained language model."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Self
 
@@ -14,7 +14,8 @@ from _pinrun.options import Device, Dtype
 from _pinrun.strict_json import Json
 from bio2nl_runtime._api.model import Model
 from bio2nl_runtime._api.progress import with_progress
-from bio2nl_runtime._files.transformers_folder import TransformersFolder, folder_name
+from bio2nl_runtime._files.folder_names import folder_name
+from bio2nl_runtime._files.transformers_folder import TransformersFolder
 
 
 @attrs.frozen
@@ -35,22 +36,28 @@ class TextScore:
         require_int("the number of log-probabilities", scored, minimum=count - 1, maximum=count)
 
     @property
+    def log_likelihood(self) -> float:
+        """The sum of the log-probabilities. It ranks variants whose token counts differ."""
+        return math.fsum(self.log_probabilities)
+
+    @property
     def perplexity(self) -> float | None:
         """Per token, or `None` if no token was scored."""
         scores = self.log_probabilities
         if not scores:
             return None
         try:
-            return math.exp(-math.fsum(scores) / len(scores))
+            return math.exp(-self.log_likelihood / len(scores))
         except OverflowError:
             return math.inf
 
     def to_dict(self) -> dict[str, Json]:
-        """The fields and the perplexity, ready for JSON."""
+        """The fields, the perplexity and the log-likelihood, ready for JSON."""
         return {
             "ids": list(self.ids),
             "log_probabilities": list(self.log_probabilities),
             "perplexity": self.perplexity,
+            "log_likelihood": self.log_likelihood,
         }
 
 
@@ -70,6 +77,8 @@ class LanguageModel(Model):
         cls,
         folder: StrPath,
         *,
+        tokenizer: StrPath | None = None,
+        verbatim: bool = False,
         artifacts: Iterable[Artifact] | None = None,
         device: Device = "cpu",
         dtype: Dtype = "float32",
@@ -84,28 +93,30 @@ class LanguageModel(Model):
         """
         from bio2nl_runtime._network.heads import Network
 
-        files = TransformersFolder(folder, artifacts)
+        files = TransformersFolder(folder, artifacts, tokenizer, verbatim)
         encoder = files.text_encoder()
         network = Network(files.language_weights, device, dtype)
         pins = files.artifacts()
-        again = partial(cls.from_directory, files.path, artifacts=pins)
+        again = partial(cls.from_directory, files.path, artifacts=pins, **files.options)
         return cls(folder_name(files.path), network, encoder, pins, again)
 
     def score(
         self,
-        texts: Iterable[str],
+        texts: StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]],
         *,
         after_end: bool = True,
         truncate: bool = False,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> list[TextScore]:
-        """Each text's token log-probabilities and perplexity.
+        """Each text's token log-probabilities, with their sum and the perplexity.
 
         Args:
-            texts: Sentences or proteins.
+            texts: As for `embed`: a FASTA file, a mapping or a list.
             after_end: Put the end token in front, as the previous record did in pretraining, so
                 that the first token is scored too.
             truncate: As for `embed`.
+            encoding: As for `embed`.
             progress: Show a progress bar on standard error.
 
         Examples:
@@ -121,7 +132,8 @@ class LanguageModel(Model):
                 f"the eos_token_id in the config of {self.model_id} is no special token of its "
                 "tokenizer; correct it, or pass after_end=False"
             )
-        encoded = self._encode_texts(texts, self._network.config.positions - len(start), truncate)
+        room = self._network.config.positions - len(start)
+        encoded = self._encode_texts(texts, room, truncate, encoding)
         scores = self._network.score_tokens(
             [start + ids for ids in encoded if len(start + ids) > 1]
         )

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from _pinrun.checks import StrPath, require_bool, require_choice, require_path, warn
+from _pinrun.checks import StrPath, require_bool, require_choice, require_path
 from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.options import Device, Dtype
 from bio2nl_runtime._api.progress import with_progress
 from bio2nl_runtime._files.catalog_files import CatalogFiles
+from bio2nl_runtime._files.inputs import named_texts, require_a_file
 from bio2nl_runtime._pure.encoding import Encoder, Ids, InputWarnings
-from bio2nl_runtime._pure.pairs import each, require_sentence
 
 if TYPE_CHECKING:
     from bio2nl_runtime._network.heads import Network
@@ -153,19 +153,22 @@ class Model:
 
     def embed(
         self,
-        texts: Iterable[str],
+        texts: StrPath | Mapping[str, str] | Iterable[str] | Iterable[tuple[str, str]],
         *,
         pooling: Literal["mean", "last"] = "mean",
         truncate: bool = False,
+        encoding: str | None = None,
         progress: bool = False,
     ) -> NDArray[np.float32]:
         """One row for each text: the final states of its tokens, pooled. No token is added.
 
         Args:
-            texts: Sentences or proteins.
+            texts: A FASTA file, a mapping from ids to texts, or a list of texts, of ids with
+                texts, or of Biopython records.
             pooling: The mean over the tokens, or the state of the last one.
             truncate: Cut a text that is longer than the model's positions, with a warning.
                 Otherwise it is an error.
+            encoding: That of the file, if not UTF-8.
             progress: Show a progress bar on standard error.
 
         Examples:
@@ -174,28 +177,29 @@ class Model:
             (2, 32)
         """
         last_only = require_choice("pooling", pooling, ("mean", "last")) == "last"
-        encoded = self._encode_texts(texts, self._network.config.positions, truncate)
+        encoded = self._encode_texts(texts, self._network.config.positions, truncate, encoding)
         rows = self._network.embed(encoded, last_only=last_only)
         row_type = np.dtype((np.float32, (self._network.config.width,)))
         return np.fromiter(with_progress(rows, encoded, self.model_id, progress=progress), row_type)
 
-    def _encode_texts(self, texts: Iterable[str], room: int, truncate: bool) -> list[Ids]:
+    def _encode_texts(
+        self, texts: object, room: int, truncate: bool, encoding: str | None
+    ) -> list[Ids]:
         require_bool("truncate", truncate)
-        encoded, cut, tally = [], 0, InputWarnings()
-        for name, value in each("texts", texts):
-            text = require_sentence(name, value)
-            ids = self._encoder.text(name, text)
-            tally.count_text(text)
+        require_a_file(encoding, texts)
+        encoded, warnings = [], InputWarnings()
+        for text_id, written in named_texts("texts", texts, encoding):
+            name = f"texts[{text_id!r}]"
+            text, ids = self._encoder.read(name, written)
             if len(ids) > room and not truncate:
                 raise InputError(
                     f"{name} has {len(ids):,} tokens, and the model has room for {room:,}; "
                     "split it, or pass truncate=True"
                 )
-            cut += len(ids) > room
+            rewritten = self._encoder.was_rewritten(written, text)
+            warnings.count(truncated=len(ids) > room, rewritten=rewritten)
             encoded.append(ids[:room])
-        if cut:
-            warn(f"{cut:,} of {len(encoded):,} texts were truncated to {room:,} tokens")
-        tally.warn()
+        warnings.warn(f" to {room:,} tokens")
         return encoded
 
 

@@ -8,6 +8,7 @@ from _pinrun.checks import StrPath, require_int
 from _pinrun.files.pinned import PinnedFiles
 from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer, Template
 from bio2nl_runtime._files.transformers_folder import require_folder
+from bio2nl_runtime._pure.pairs import require_sentence
 from bio2nl_runtime._pure.token_layout import TokenLayout
 
 
@@ -32,6 +33,7 @@ class PairLayout(TokenLayout):
         like_transformers: Follow transformers in three more things: a text may spell out a special
             token, the classifier decides at the last token that is not the model's padding, and
             `tokenizer_config.json` counts.
+        pool_at_end: With `like_transformers`, decide at the end token even if it is the padding.
 
     Examples:
         >>> from bio2nl_runtime import PairLayout
@@ -40,7 +42,7 @@ class PairLayout(TokenLayout):
     """
 
     @classmethod
-    def from_tokenizer(cls, folder: StrPath, *, max_length: int) -> Self:
+    def from_tokenizer(cls, folder: StrPath, *, max_length: int, end: str | None = None) -> Self:
         """The layout of transformers' `tokenizer(a, b, truncation=True, max_length=max_length)`.
 
         It also lays out a single text as `tokenizer(a, ...)` does.
@@ -48,6 +50,8 @@ class PairLayout(TokenLayout):
         Args:
             folder: Where the tokenizer was saved.
             max_length: The one that the model was trained with, which no file records.
+            end: For a model that pools at a final EOS, that token. It follows the texts, within
+                `max_length`, and the classifier decides there even if it is also the padding.
 
         Examples:
             >>> from bio2nl_runtime import PairLayout, Study
@@ -61,16 +65,20 @@ class PairLayout(TokenLayout):
         saved = SavedTokenizer(files, with_settings=True)
         saved.check_settings()
         template = saved.template or Template()
-        start, separator, end = (tokens or None for tokens in template.pair)
+        start, separator, last = (tokens or None for tokens in template.pair)
         before, after = (tokens or None for tokens in template.single)
+        if end is not None:
+            require_sentence("end", end)
+            last, after = ((tokens or "").removesuffix(end) + end for tokens in (last, after))
         return cls(
             start=start,
             separator=separator,
-            end=end,
+            end=last,
             first_cap=length,
             second_cap=length,
             max_length=length,
             truncation_side=saved.truncation_side,
             single=(before, after),
             like_transformers=True,
+            pool_at_end=end is not None,
         )

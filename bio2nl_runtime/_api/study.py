@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,15 @@ from bio2nl_runtime._api.model import release_loader
 from bio2nl_runtime._api.pair_layout import PairLayout
 from bio2nl_runtime._api.progress import with_progress
 from bio2nl_runtime._files.catalog_files import DEMO_SHA256, CatalogFiles
-from bio2nl_runtime._files.pair_tables import examples_in
+from bio2nl_runtime._files.folder_names import name_folders, per_model
+from bio2nl_runtime._files.inputs import examples_in
 from bio2nl_runtime._files.spool import spooled
-from bio2nl_runtime._files.transformers_folder import TransformersFolder, name_folders
-from bio2nl_runtime._pure.catalog import ModelEntry, mix_and_seeds
+from bio2nl_runtime._files.transformers_folder import TransformersFolder
+from bio2nl_runtime._pure.catalog import ModelEntry
+from bio2nl_runtime._pure.model_ids import mix_and_seeds
 from bio2nl_runtime._pure.pairs import PairLike
+
+_T = TypeVar("_T")
 
 
 class Study:
@@ -134,7 +138,9 @@ class Study:
         cls,
         folders: Iterable[StrPath] | Mapping[str, StrPath],
         *,
-        layout: PairLayout,
+        layout: PairLayout | Mapping[str, PairLayout],
+        tokenizer: StrPath | Mapping[str, StrPath] | None = None,
+        verbatim: bool = False,
         artifacts: Mapping[str, Iterable[Artifact]] | None = None,
     ) -> Self:
         """A study of classifiers that transformers saved; see `PairClassifier.from_directory`.
@@ -143,9 +149,11 @@ class Study:
 
         Args:
             folders: The folders, whose names become the models' ids, or a mapping from ids to
-                folders. `evaluate` averages over the seeds in ids of the form `MIX-ptN-ftN`. A
-                model with any other id is listed as a mix of its own, with both seeds 0.
-            layout: How pairs were laid out in the training of them all.
+                folders. `evaluate` averages over the seeds in ids of the forms `MIX-ptN-ftN` and
+                `MIX_seedN`. A model with any other id is listed as a mix of its own.
+            layout: How pairs were laid out in training: for all models, or by id or by mix.
+            tokenizer: The folder of the tokenizer, if it lies elsewhere: for all, or by id or mix.
+            verbatim: As for `PairClassifier.from_directory`.
             artifacts: The pins of each model, by its id.
 
         Examples:
@@ -163,11 +171,15 @@ class Study:
             )
         if artifacts is not None and (unpinned := named.keys() - artifacts.keys()):
             raise InputError(f"artifacts has no pins for {min(unpinned)}")
+        layouts, tokenizers = _each("layout", layout, named), _each("tokenizer", tokenizer, named)
         models, loaders = [], {}
         for name, path in named.items():
-            folder = TransformersFolder(path, None if artifacts is None else artifacts[name])
-            load = partial(PairClassifier.from_directory, folder.path, layout=layout)
-            loaders[name] = partial(load, artifacts=folder.pin(layout))
+            if (own := layouts[name]) is None:
+                raise InputError(f"layout has none for {name}")
+            pins = None if artifacts is None else artifacts[name]
+            folder = TransformersFolder(path, pins, tokenizers[name], verbatim)
+            load = partial(PairClassifier.from_directory, folder.path, layout=own, **folder.options)
+            loaders[name] = partial(load, artifacts=folder.pin(own))
             mix, pt_seed, ft_seed = mix_and_seeds(name) or (name, 0, 0)
             file = folder.weights_file()
             models.append(ModelEntry(name, "source_classifier", mix, pt_seed, ft_seed, file))
@@ -178,6 +190,8 @@ class Study:
         pairs: Iterable[PairLike] | Frame | StrPath,
         *,
         both_orders: bool = False,
+        sheet: str | None = None,
+        encoding: str | None = None,
         device: Device = "cpu",
         dtype: Dtype = "float32",
         progress: bool = False,
@@ -199,14 +213,22 @@ class Study:
                 "the ids of classifiers, and only those, end in -ft and a seed"
             )
         show = require_bool("progress", progress)
-        examples = (example for _, example in examples_in(pairs, allow_text=self._catalog is None))
-        with spooled(examples) as again:
+        named = examples_in(pairs, allow_text=self._catalog is None, sheet=sheet, encoding=encoding)
+        with spooled(example for _, example in named) as again:
             return {
                 name: load(device=device, dtype=dtype).margins(
                     with_progress(again(), pairs, name, progress=show), both_orders=both_orders
                 )
                 for name, load in self._loaders.items()
             }
+
+
+def _each(
+    option: str, given: _T | Mapping[str, _T], ids: Collection[str]
+) -> Mapping[str, _T | None]:
+    return (
+        per_model(option, given, ids) if isinstance(given, Mapping) else dict.fromkeys(ids, given)
+    )
 
 
 def _loaders(

@@ -1,7 +1,8 @@
 """The flags. One parser takes them all, as the authors' does, so they may precede the command."""
 
 import argparse
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import attrs
 from _pinrun.command import Parser, positive_int
 from _pinrun.errors import PinrunError
 from _pinrun.options import DTYPES
-from _pinrun.rows.flags import add_table_arguments
+from _pinrun.rows.flags import add_table_arguments, table_options
 from _pinrun.strict_json import Fields, parse_json
 from bio2nl_runtime._api.pair_layout import PairLayout
 
@@ -29,19 +30,21 @@ try: bio2nl_runtime predict --model-id demo --pairs pairs.csv"""
 
 _FORMATS = {".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", "": "jsonl"}
 _ONLY_FOR = {
-    ("predict",): ("fasta", "format", "keep", "top_k"),
-    ("evaluate",): ("plot", "contrast", "groups"),
-    ("predict", "evaluate"): ("out", "both_orders", "model_dir", "texts", "columns", "label"),
-    ("verify", "predict", "evaluate", "list"): ("catalog", "checkpoint"),
+    ("predict",): "fasta format keep top_k",
+    ("evaluate",): "plot contrast groups validation confidence seed",
+    ("predict", "evaluate"): "out both_orders model_dir texts columns label encoding sheet quoting",
+    # The authors' `verify` takes --pairs too.
+    ("verify", "predict", "evaluate"): "checkpoint pairs device dtype threads batch_size",
+    ("verify", "predict", "evaluate", "list"): "catalog",
 }
+_DEFAULTS = {"confidence": 0.95, "seed": 0, "device": "cpu", "dtype": "float32"}
 _CATALOG = ("catalog", "catalog_sha256", "artifact_root")
 # A flag on the left needs one of those on the right.
 _NEEDS = {
-    "database": ("fasta",),
-    "top_k": ("fasta",),
-    "layout": ("model_dir",),
-    "max_length": ("model_dir",),
-    **dict.fromkeys(("keep", "columns", "label"), ("pairs", "texts")),
+    **dict.fromkeys(("database", "hits", "top_k"), ("fasta",)),
+    **dict.fromkeys(("layout", "max_length", "tokenizer", "verbatim"), ("model_dir",)),
+    **dict.fromkeys(("keep", "columns", "label", "quoting", "sheet"), ("pairs", "texts")),
+    "both_orders": ("pairs", "fasta"),
 }
 
 
@@ -59,15 +62,33 @@ def build_parser() -> argparse.ArgumentParser:
     add("--artifact-root", metavar="DIR", help="the folder under which the catalog's paths lie")
     add("--checkpoint", metavar="FILE", help="one model's file, if it lies elsewhere")
     add("--offline", action="store_true", help="use the Hugging Face cache only")
-    repeatable("--model-dir", metavar="DIR", help="a classifier of transformers; may repeat")
-    add("--max-length", metavar="N", type=positive_int, help="it was trained on tokenizer(a, b)")
-    add("--layout", metavar="JSON", type=_layout, help="or: separator, end, first_cap, second_cap")
+    repeatable("--model-dir", metavar="DIR", help="a classifier of transformers, or 'runs/*'")
+
+    add = parser.add_argument_group(
+        "folders", "NAME= before a value gives it to that model or mix alone; each may repeat"
+    ).add_argument
+
+    def by_name(flag: str, value: str, kind: Callable[[str], object], meaning: str) -> None:
+        add(
+            flag,
+            metavar=f"[NAME=]{value}",
+            type=partial(_named, kind),
+            action="append",
+            help=meaning,
+        )
+
+    by_name("--max-length", "N", positive_int, "it was trained on tokenizer(a, b)")
+    by_name("--layout", "JSON", _layout, "or: separator, end, first_cap, second_cap")
+    by_name("--tokenizer", "DIR", str, "the tokenizer's folder, if it is another")
+    add("--verbatim", action="store_true", help="it reads sequences as they are written")
 
     add = parser.add_argument_group("input").add_argument
-    add("--pairs", metavar="FILE", help="JSON (Lines), CSV, TSV or Parquet; - is standard input")
+    add("--pairs", metavar="FILE", help="JSON, CSV, TSV, Parquet or Excel; - is standard input")
     add("--texts", metavar="FILE", help="the same with single texts, for --max-length")
     add("--fasta", metavar="FILE", help="proteins to pair with each other, or with --database")
     add("--database", metavar="FILE", help="a FASTA file to pair each of --fasta with")
+    add("--hits", metavar="FILE", help="a table of BLAST or MMseqs2: score only its pairs")
+    add("--validation", metavar="FILE", help="evaluate: fix each label direction on these")
     add("--both-orders", action="store_true", help="average (a, b) and (b, a)")
     add("--label", metavar="NAME=0|1", action="append", type=_label, help="a label of yours")
     add_table_arguments(parser, example="sentence1=query")
@@ -86,12 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--groups", metavar="HEADER", help="evaluate: resample the pairs by this column")
     add("--plot", metavar="FILE", help="evaluate: draw the ROC curves (.png, .svg or .pdf)")
-    add("--confidence", type=float, default=0.95, help="evaluate: the intervals' level (0.95)")
-    add("--seed", type=int, default=0, help="evaluate: the bootstrap's seed (0)")
+    add("--confidence", type=float, help="evaluate: the intervals' level (0.95)")
+    add("--seed", type=int, help="evaluate: the bootstrap's seed (0)")
 
     add = parser.add_argument_group("computation").add_argument
-    add("--device", default="cpu", help="any device of torch (cpu)")
-    add("--dtype", choices=DTYPES, default="float32")
+    add("--device", help="any device of torch (cpu)")
+    add("--dtype", choices=DTYPES, help="default: float32")
     add("--threads", "--cpu-threads", metavar="N", type=positive_int, help="default: all cores")
     add("--batch-size", metavar="N", type=positive_int, help="the most inputs computed together")
     return parser
@@ -100,9 +121,13 @@ def build_parser() -> argparse.ArgumentParser:
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     arguments = parser.parse_args(argv)
-    given = {name for name, value in vars(arguments).items() if value not in (None, False)}
+    given = {
+        name for name, value in vars(arguments).items() if value is not None and value is not False
+    }
+    given -= {"quoting"} - table_options(arguments).keys()
     if problem := _misuse(arguments.command, given):
         parser.error(problem)
+    vars(arguments).update({name: _DEFAULTS[name] for name in _DEFAULTS.keys() - given})
     if arguments.command == "predict" and arguments.format is None:
         arguments.format = _default_format(arguments)
         if arguments.format is None:
@@ -122,19 +147,24 @@ def is_pattern(model_id: str) -> bool:
     return not set("*?[").isdisjoint(model_id)
 
 
+def is_folder_pattern(folder: str) -> bool:
+    return is_pattern(folder) and not Path(folder).exists()
+
+
 def names_many(arguments: argparse.Namespace) -> bool:
     """Whether the flags could name more than one model, whatever they come to."""
     ids, folders = set(arguments.model_id or ()), set(arguments.model_dir or ())
-    return len(ids) + len(folders) > 1 or any(map(is_pattern, ids))
+    patterns = [*filter(is_pattern, ids), *filter(is_folder_pattern, folders)]
+    return len(ids) + len(folders) > 1 or bool(patterns)
 
 
 def _misuse(command: str, given: set[str]) -> str | None:
     for commands, names in _ONLY_FOR.items():
-        if command not in commands and (odd := given.intersection(names)):
+        if command not in commands and (odd := given.intersection(names.split())):
             return f"{_flags(min(odd))} is for {' and '.join(commands)}"
     if 0 < len(given.intersection(_CATALOG)) < len(_CATALOG):
         return f"{_flags(*_CATALOG)} go together"
-    if "model_dir" in given and len(given & {"max_length", "layout"}) != 1:
+    if "model_dir" in given and not given & {"max_length", "layout"}:
         return "--model-dir and one of --max-length or --layout go together"
     if command not in ("list", "download") and not given & {"model_id", "model_dir"}:
         return f"{command} needs --model-id, such as EP-pt0-ft0 or demo"
@@ -161,6 +191,13 @@ def _default_format(arguments: argparse.Namespace) -> str | None:
     if arguments.out is not None:
         return _FORMATS.get(Path(arguments.out).suffix.lower())
     return "jsonl" if arguments.fasta or names_many(arguments) else "json"
+
+
+def _named(kind: Callable[[str], object], text: str) -> tuple[str | None, object]:
+    name, equals, value = text.partition("=")
+    if not equals or name.lstrip().startswith("{") or os.path.isdir(text):  # noqa: PTH112  # never raises
+        return None, kind(text)
+    return name, kind(value)
 
 
 def _label(text: str) -> tuple[str, int]:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from _pinrun.checks import StrPath
 from _pinrun.errors import InputError
+from _pinrun.rows.flags import table_options
 from _pinrun.rows.records import read_table
 from _pinrun.rows.schema import Record
 from _pinrun.rows.text_files import source_name
@@ -21,23 +22,23 @@ _T = TypeVar("_T")
 
 def sources(arguments: Namespace) -> list[str]:
     """The files that rows are read from, the main one first."""
-    named = arguments.pairs, arguments.texts, arguments.fasta, arguments.database
-    return [source for source in named if source is not None]
+    names = "pairs", "texts", "fasta", "database", "hits", "validation"
+    return [source for name in names if (source := getattr(arguments, name)) is not None]
 
 
 def files_read(arguments: Namespace, models: Sequence[ModelSpec[Model]]) -> list[StrPath]:
     return [*sources(arguments), *(file for model in models for file in model.files)]
 
 
-def table_records(arguments: Namespace, *, carry: bool) -> Iterator[Record]:
+def table_records(source: str, arguments: Namespace, *, carry: bool) -> Iterator[Record]:
     fields = schema(arguments.columns, single=arguments.texts is not None, carry=carry)
-    return read_table(sources(arguments)[0], fields, quoting=arguments.quoting)
+    return read_table(source, fields, **table_options(arguments))
 
 
-def not_empty(rows: Iterator[_T], arguments: Namespace) -> Iterator[_T]:
+def not_empty(rows: Iterator[_T], source: str, arguments: Namespace) -> Iterator[_T]:
     if (first := next(rows, None)) is None:
-        noun = "texts" if arguments.texts else "pairs"
-        raise InputError(f"{source_name(sources(arguments)[0])} has no {noun}")
+        noun = "texts" if arguments.texts else "hits" if arguments.hits else "pairs"
+        raise InputError(f"{source_name(source)} has no {noun}")
     yield from chain([first], rows)
 
 

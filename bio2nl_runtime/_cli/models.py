@@ -1,8 +1,10 @@
 """The models that the flags name, each ready to be loaded when its turn comes."""
 
+import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from glob import glob
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -15,11 +17,13 @@ from bio2nl_runtime._api.classifier import PairClassifier
 from bio2nl_runtime._api.language_model import LanguageModel
 from bio2nl_runtime._api.model import Model, release_loader
 from bio2nl_runtime._api.pair_layout import PairLayout
-from bio2nl_runtime._cli.arguments import is_pattern
+from bio2nl_runtime._cli.arguments import is_folder_pattern, is_pattern
 from bio2nl_runtime._files.catalog_files import CatalogFiles
-from bio2nl_runtime._files.transformers_folder import TransformersFolder, name_folders
+from bio2nl_runtime._files.folder_names import name_folders, per_model
+from bio2nl_runtime._files.transformers_folder import TransformersFolder
 from bio2nl_runtime._pure.catalog import PUBLISHED_ID, ModelEntry
 
+_T = TypeVar("_T")
 _Model = TypeVar("_Model", bound=Model, covariant=True)
 
 
@@ -27,7 +31,7 @@ _Model = TypeVar("_Model", bound=Model, covariant=True)
 class ModelSpec(Generic[_Model]):
     """A model. Its `identity` opens the JSON object that `verify` and `predict` print.
 
-    `files` are those on disk that it reads, which no output may replace.
+    `files` are those of its release or folder, which no output may replace.
     """
 
     id: str
@@ -80,12 +84,33 @@ def choose_classifiers(arguments: Namespace) -> list[ModelSpec[PairClassifier]]:
     if is_published and arguments.command == "predict":
         tell("note: the published classifiers score at about chance, and have no licence")
     chosen = [_from_release(PairClassifier, *entry, arguments) for entry in entries]
-    taken = {choice.id for choice in chosen}
-    for name, folder in name_folders(dict.fromkeys(arguments.model_dir or ()).keys()).items():
+    folders = name_folders(list(dict.fromkeys(_folders(arguments.model_dir or []))))
+    given = [*(arguments.layout or ()), *(arguments.max_length or ())]
+    layouts = _by_name("--layout or --max-length", given, folders)
+    tokenizers = _by_name("--tokenizer", arguments.tokenizer or [], folders)
+    taken = {model.id for model in chosen}
+    for name, folder in folders.items():
         if name in taken:
             raise InputError(f"{name} is both a --model-id and the name of {folder}; rename that")
-        chosen.append(_from_folder(name, folder, arguments))
+        chosen.append(
+            _from_folder(name, folder, layouts[name], tokenizers[name], arguments.verbatim)
+        )
     return chosen
+
+
+def _folders(given: list[str]) -> Iterator[str]:
+    for folder in given:
+        matches = sorted(filter(os.path.isdir, glob(folder))) if is_folder_pattern(folder) else []  # noqa: PTH207
+        yield from matches or [folder]
+
+
+def _by_name(
+    flag: str, given: list[tuple[str | None, _T]], ids: Collection[str]
+) -> dict[str, _T | None]:
+    if len(dict(given)) < len(set(given)):
+        raise InputError(f"{flag} is given twice for the same models; write NAME= before each")
+    named = {name: value for name, value in given if name is not None}
+    return per_model(flag, named, ids, dict(given).get(None))
 
 
 def _entries(arguments: Namespace) -> list[tuple[CatalogFiles, ModelEntry]]:
@@ -117,7 +142,16 @@ def _from_release(
     }
     root = release.files.root
     checkpoint = Path(arguments.checkpoint or root / entry.checkpoint.path)
-    files = [release.catalog_file, root / release.catalog.tokenizer.path, checkpoint]
+    artifacts = [
+        release.catalog.tokenizer,
+        *(m.checkpoint for m in release.catalog.models.values()),
+    ]
+    files = [
+        release.catalog_file,
+        checkpoint,
+        root / "config.json",
+        *(root / one.path for one in artifacts),
+    ]
     if arguments.checkpoint is None:
         return ModelSpec(
             entry.id, identity, files, release_loader(kind, release.arguments, entry.id)
@@ -134,14 +168,22 @@ def _from_release(
     return ModelSpec(entry.id, identity, files, load)
 
 
-def _from_folder(name: str, path: Path, arguments: Namespace) -> ModelSpec[PairClassifier]:
-    folder = TransformersFolder(path, None)
-    layout = arguments.layout or PairLayout.from_tokenizer(path, max_length=arguments.max_length)
+def _from_folder(
+    name: str, path: Path, layout: PairLayout | int | None, tokenizer: str | None, verbatim: bool
+) -> ModelSpec[PairClassifier]:
+    folder = TransformersFolder(path, None, tokenizer, verbatim)
+    if layout is None:
+        raise InputError(f"{name} needs a --layout or a --max-length")
+    if isinstance(layout, int):
+        layout = PairLayout.from_tokenizer(tokenizer or path, max_length=layout)
     pins = folder.pin(layout)
     identity: dict[str, Json] = {
         "model_id": name,
         "artifacts": [pin.to_dict() for pin in pins],
         "layout": layout.to_dict(),
+        **({"verbatim": True} if verbatim else {}),
     }
-    load = partial(PairClassifier.from_directory, path, layout=layout, artifacts=pins)
-    return ModelSpec(name, identity, [path / pin.path for pin in pins], load, folder.is_multi_label)
+    load = partial(
+        PairClassifier.from_directory, path, layout=layout, artifacts=pins, **folder.options
+    )
+    return ModelSpec(name, identity, folder.own_files(), load, folder.is_multi_label)

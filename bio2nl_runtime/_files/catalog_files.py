@@ -126,4 +126,4 @@ class CatalogFiles:
             if tokenizer.token_id(token) != index:
                 raise FormatError(f"{file} does not give id {index} to {token}")
         reserved = range(len(catalog.special_tokens))
-        return Encoder(tokenizer, catalog.layout, reserved=reserved, lossless=True)
+        return Encoder(tokenizer, catalog.layout, reserved=reserved, of_catalog=True)

@@ -1,33 +1,37 @@
-"""Proteins from FASTA files, and the pairs that they make."""
+"""The records of a FASTA file."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import attrs
-import numpy as np
 
-from _pinrun.checks import StrPath, is_named_series, require_iterable, short_repr
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.checks import StrPath, short_repr
+from _pinrun.errors import InputError
 from _pinrun.rows.text_files import read_lines, source_name
-from bio2nl_runtime._files.pair_tables import ExampleRow, example_of
-from bio2nl_runtime._files.spool import spooled
-from bio2nl_runtime._pure.pairs import MAX_CHARACTERS, Pair, as_id, require_sentence
+from bio2nl_runtime._pure.pairs import MAX_CHARACTERS
+from bio2nl_runtime._pure.sequences import bare_residues
 
 _COMMENT_MARKS = (";", "#", "!", "//", "%")
 
 
 @attrs.frozen
-class _Protein:
+class FastaRecord:
     id: str
     residues: str
     fault: str | None
 
 
-def read_fasta(source: StrPath) -> Iterator[tuple[str, str]]:
+class IdAndResidues(tuple[str, str]):
+    """A tuple that is known not to be a pair of texts. It pickles as a plain one."""
+
+    def __reduce__(self) -> tuple[type[tuple[str, ...]], tuple[list[str]]]:
+        return tuple, (list(self),)
+
+
+def read_fasta(source: StrPath, *, encoding: str | None = None) -> Iterator[tuple[str, str]]:
     """Stream the id and residues of each record of a FASTA file, plain or gzip.
 
-    The id is the header's first word. Residues are upper-cased, and a final `*` is dropped.
+    The id is the header's first word. Residues are upper-cased, and a final `*` or `.` is dropped.
 
     Examples:
         >>> from pathlib import Path
@@ -36,110 +40,29 @@ def read_fasta(source: StrPath) -> Iterator[tuple[str, str]]:
         >>> dict(read_fasta("one.fasta"))
         {'P1': 'MKTAYIAK'}
     """
-    for protein in _proteins(source):
-        if protein.fault:
-            raise InputError(protein.fault)
-        yield protein.id, protein.residues
+    for record in fasta_records(source, encoding):
+        if record.fault:
+            raise InputError(record.fault)
+        yield IdAndResidues((record.id, record.residues))
 
 
-def fasta_pairs(queries: StrPath, database: StrPath | None = None) -> Iterator[Pair]:
-    """Each query with each record of the database; with none, each pair of queries once.
-
-    The records' ids become `id1` and `id2`. The database is copied to a temporary file at the
-    start, so memory does not grow with it, and no later change to it can reach the pairs.
-
-    Examples:
-        >>> from pathlib import Path
-        >>> from bio2nl_runtime import fasta_pairs
-        >>> _ = Path("three.fasta").write_text(">a\\nMKV\\n>b\\nMKI\\n>c\\nMGD\\n")
-        >>> [(pair.id1, pair.id2) for pair in fasta_pairs("three.fasta")]
-        [('a', 'b'), ('a', 'c'), ('b', 'c')]
-    """
-    examples = map(example_of, fasta_rows(queries, database))
-    return (example for example in examples if isinstance(example, Pair))
-
-
-def fasta_rows(
-    queries: StrPath, database: StrPath | None, *, both_ways: bool = False
-) -> Iterator[ExampleRow]:
-    """A row for each pair, with an error where either of its proteins is bad.
-
-    With no database, `both_ways` pairs each query with the earlier ones as well as the later.
-    """
-    if queries == database == "-":
-        raise InputError("the queries and the database cannot both be standard input")
-    with spooled(_proteins(queries if database is None else database)) as others:
-        pairs = (
-            (number, query, other)
-            for number, query in enumerate(others() if database is None else _proteins(queries))
-            for place, other in enumerate(others())
-            if database is not None or place > number or (both_ways and place < number)
-        )
-        for index, (number, query, other) in enumerate(pairs):
-            fault = query.fault or other.fault
-            example = (
-                InputError(fault)
-                if fault
-                else Pair(query.residues, other.residues, id1=query.id, id2=other.id)
-            )
-            ids = {"id1": query.id, "id2": other.id}
-            yield ExampleRow(index, f"{query.id} with {other.id}", ids, example, number)
-
-
-def named_sequences(name: str, source: object) -> Iterator[tuple[str | int, str]]:
-    """The id and text of each member of a FASTA file, a mapping or a list.
-
-    A member of a list is a text, an id with a text, or a Biopython record.
-    """
-    if isinstance(source, str) and source.isalpha() and not os.path.lexists(source):
-        raise InputTypeError(
-            f"{name} must be a list, even of one, or a file, not {short_repr(source)}"
-        )
-    if is_named_series(source):  # not through a dict, which would drop a repeated id
-        source = getattr(source, "items")()  # noqa: B009
-    if isinstance(source, str | os.PathLike):
-        yield from read_fasta(source)
-        return
-    members = source.items() if isinstance(source, Mapping) else require_iterable(name, source)
-    for index, member in enumerate(members):
-        if isinstance(member, tuple | list | np.ndarray):
-            if len(member) != 2:
-                raise InputTypeError(f"{name}[{index}] must be a text, or an id and a text")
-            given, text = member
-        else:
-            given, text = getattr(member, "id", None), member
-        found = as_id(given)
-        yield index if found is None else found, require_sentence(f"{name}[{index}]", text)
-
-
-def _proteins(source: StrPath) -> Iterator[_Protein]:
+def fasta_records(source: StrPath, encoding: str | None) -> Iterator[FastaRecord]:
     from Bio.SeqIO.FastaIO import SimpleFastaParser  # takes 0.3 s
 
     name = source_name(source)
-    records = SimpleFastaParser(_guarded(read_lines(source), name))
+    records = SimpleFastaParser(_guarded(read_lines(source, encoding), name))
     for number, (header, sequence) in enumerate(records, 1):
         record_id = next(iter(header.split()), "")
-        residues = sequence.removesuffix("*")
-        fault = _fault(record_id, residues)
-        where = f"{name}, record {number} ({short_repr(record_id)})" if fault else ""
-        yield _Protein(record_id, residues.upper(), fault and f"{where}: {fault}")
-
-
-def _fault(record_id: str, residues: str) -> str | None:
-    if not record_id:
-        return "the header has no id"
-    if not residues:
-        return "there are no residues"
-    if len(residues) > MAX_CHARACTERS:
-        return f"it is longer than the limit of {MAX_CHARACTERS:,} residues"
-    if ">" in residues:
-        return (
-            "a '>' stands inside a line, as when files without a last line break are joined; "
-            "start a new line before it"
-        )
-    if stray := re.search("[^A-Za-z]", residues):
-        return f"residue {stray.start() + 1} is {stray[0]!r}; remove gaps, stops and numbering"
-    return None
+        try:
+            if not record_id:
+                raise InputError("the header has no id")
+            if len(sequence.removesuffix("*")) > MAX_CHARACTERS:
+                raise InputError(f"it is longer than the limit of {MAX_CHARACTERS:,} residues")
+            record = FastaRecord(record_id, bare_residues(sequence), None)
+        except InputError as error:
+            fault = f"{name}, record {number} ({short_repr(record_id)}): {error}"
+            record = FastaRecord(record_id, "", fault)
+        yield record
 
 
 def _guarded(lines: Iterable[str], name: str) -> Iterator[str]:

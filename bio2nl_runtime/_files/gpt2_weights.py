@@ -14,3 +14,4 @@ class Gpt2Weights:
     backbone: dict[str, Tensor]
     head: Tensor
     multi_label: bool = False
+    regression: bool = False

@@ -1,6 +1,5 @@
 """Pairs and single texts from tables: files, data frames and dicts."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -12,11 +11,10 @@ from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows import cells
 from _pinrun.rows.labels import binary_label, option_label
 from _pinrun.rows.records import Table, read_table
-from _pinrun.rows.schema import Columns, Record, Schema
-from _pinrun.rows.sources import is_regular
+from _pinrun.rows.schema import UNPARSED, Columns, Record, Schema
 from _pinrun.rows.tables import Quoting
 from _pinrun.strict_json import Json, require_json
-from bio2nl_runtime._pure.pairs import Example, Pair, Text, as_example, each
+from bio2nl_runtime._pure.pairs import Example, Pair, Text
 
 Labels: TypeAlias = Mapping[str, int] | Mapping[int, int]
 _ReadLabel: TypeAlias = Callable[[Json], int | None]
@@ -44,7 +42,7 @@ class ExampleRow:
         where: Its file and line, for messages.
         known: Its ids and label, and the columns that are kept: what its result repeats.
         example: What is to be classified, or what is wrong with the row.
-        query: In FASTA, the place of its query.
+        query: In FASTA, the place of its query; among hits, the query's id.
         unchecked: The row for a head that is not binary, if it differs: its label is only copied.
     """
 
@@ -52,7 +50,7 @@ class ExampleRow:
     where: str
     known: Mapping[str, Json]
     example: Example | InputError
-    query: int = 0
+    query: int | str = 0
     unchecked: "ExampleRow | None" = None
 
 
@@ -74,12 +72,19 @@ def schema(columns: Columns | None, *, single: bool = False, carry: bool = False
     )
 
 
+def texts_only_schema(*, labelled: bool) -> Schema:
+    """For a call that returns nothing of a row, so that no other column can be a fault."""
+    return _Schema(_SENTENCES, ["label"] * labelled, usual=_USUAL, text=_SENTENCES, carry=True)
+
+
 def read_pairs(
     source: Table,
     *,
     columns: Columns | None = None,
     labels: Labels | None = None,
     quoting: Quoting = "auto",
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Pair]:
     """Stream the pairs of a table. A bad row raises an `InputError` that names its line.
 
@@ -87,11 +92,13 @@ def read_pairs(
     headers, such as `question1`, `text_a` and `labels`, are found where there is no doubt.
 
     Args:
-        source: A file of JSON, JSON Lines, CSV, TSV or Parquet, `-` for standard input, a data
-            frame, or dicts.
+        source: A file of JSON, JSON Lines, CSV, TSV, Parquet or Excel, `-` for standard input, a
+            data frame, or dicts.
         columns: Your header for a field, such as `{"sentence1": "query"}`.
         labels: What your labels mean, such as `{"related": 1, "unrelated": 0}`.
         quoting: Whether quote marks enclose cells (`csv`) or are text (`none`).
+        sheet: The sheet of a workbook, where several could be meant.
+        encoding: That of a text file, if it is not UTF-8 and has no byte-order mark.
 
     Examples:
         >>> from pathlib import Path
@@ -101,7 +108,8 @@ def read_pairs(
         >>> list(read_pairs("pairs.csv", columns=columns, labels={"kin": 1, "other": 0}))
         [Pair(sentence1='MKV', sentence2='MKI', id='007', id1=None, id2=None, label=1)]
     """
-    rows = rows_of(read_table(source, schema(columns), quoting=quoting), labels=labels)
+    records = read_table(source, schema(columns), quoting=quoting, sheet=sheet, encoding=encoding)
+    rows = rows_of(records, labels=labels)
     return (example for example in map(example_of, rows) if isinstance(example, Pair))
 
 
@@ -111,6 +119,8 @@ def read_texts(
     columns: Columns | None = None,
     labels: Labels | None = None,
     quoting: Quoting = "auto",
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Text]:
     """`read_pairs` for single texts. Rows have `sentence`, and may have `id` and `label`.
 
@@ -119,31 +129,10 @@ def read_texts(
         >>> list(read_texts([{"text": "The dogs runs.", "label": 0}]))
         [Text(sentence='The dogs runs.', id=None, label=0)]
     """
-    records = read_table(source, schema(columns, single=True), quoting=quoting)
+    fields = schema(columns, single=True)
+    records = read_table(source, fields, quoting=quoting, sheet=sheet, encoding=encoding)
     rows = rows_of(records, labels=labels)
     return (example for example in map(example_of, rows) if isinstance(example, Text))
-
-
-def examples_in(
-    pairs: object, *, allow_text: bool, labelled: bool = False
-) -> Iterator[tuple[str, Example]]:
-    """Whatever a caller gave as pairs, each with its name for messages."""
-    is_file = isinstance(pairs, os.PathLike) or (isinstance(pairs, str) and is_regular(pairs))
-    if is_file or hasattr(type(pairs), "columns"):
-        others = ["label"] if labelled else []
-        needed = _Schema(_SENTENCES, others, usual=_USUAL, text=_SENTENCES, carry=True)
-        rows = rows_of(read_table(pairs, needed))  # type: ignore[arg-type]  # it checks its table
-        return ((row.where, example_of(row)) for row in rows)
-    if isinstance(pairs, str):
-        raise InputTypeError(
-            f"pairs must be a list, even of one, or a file that exists, not {short_repr(pairs)}"
-        )
-    # ("a", "b") is one pair without its list, not two texts.
-    allow_text = allow_text and not (isinstance(pairs, tuple) and len(pairs) == 2)
-    return (
-        (name, as_example(name, value, allow_text=allow_text))
-        for name, value in each("pairs", pairs)
-    )
 
 
 def example_of(row: ExampleRow) -> Example:
@@ -180,7 +169,8 @@ def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> Example
     kept = {header: _kept_cell(record, header) for header in keep}
     row = _read(record, read_label, kept)
     label, checked = _copied_label(record), row.known.get("label")
-    if record.error or (type(label), label) == (type(checked), checked):
+    is_same = (type(label), label) == (type(checked), checked)
+    if record.error or (is_same and not isinstance(row.example, InputError)):
         return row
     return attrs.evolve(row, unchecked=_read(record, lambda _: None, {"label": label} | kept))
 
@@ -190,6 +180,11 @@ def _read(record: Record, read_label: _ReadLabel, kept: dict[str, Json]) -> Exam
     if isinstance(example, InputError):
         ids = {key: record.fields.get(key) for key in _IDS}
         known = {key: value for key, value in ids.items() if type(value) in (str, int)}
+        try:
+            label: Json = read_label(record.fields.get("label"))
+        except InputError:
+            label = _copied_label(record)
+        known |= {} if label is None else {"label": label}
     else:
         known = {key: value for key, value in example.to_dict().items() if "sentence" not in key}
     return ExampleRow(record.index, record.where, known | kept, example)
@@ -218,6 +213,8 @@ def _label(value: Json, meanings: Mapping[str, int] | None, advice: str) -> int 
 def _copied_label(record: Record) -> Json:
     """As it is, but a table's `2` or `2.0` is a number, to compare with `predicted_label`."""
     label = record.fields.get("label")
+    if isinstance(label, cells.ClassName):
+        return label.code
     number = cells.number_in(label)
     if isinstance(number, int) and str(label) in (f"{number}", f"{number}.0"):
         return number
@@ -235,7 +232,7 @@ def _kept_cell(record: Record, header: str) -> Json:
     if header in record.cells:
         return _as_json(header, record.cells[header])
     # Rows of JSON need not all have it, but the first shows a slip before any work is done.
-    if record.index == 0 and record.cells:
+    if record.index == 0 and record.cells.keys() - {UNPARSED}:
         advice = suggestion(header, record.cells)
         raise InputError(f"{record.where} has no column {short_repr(header)}; {advice}")
     return None

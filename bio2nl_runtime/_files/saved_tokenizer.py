@@ -14,6 +14,10 @@ from _pinrun.strict_json import Fields, Json, dump_json
 from _pinrun.tokenizer import Tokenizer
 
 _WHOLE, _VOCABULARY, _MERGES = "tokenizer.json", "vocab.json", "merges.txt"
+TOKENIZER_FILES = (
+    *(_WHOLE, _VOCABULARY, _MERGES),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
 _END_OF_TEXT = "<|endoftext|>"
 _GPT2_TOKENS = dict.fromkeys(("bos_token", "eos_token", "unk_token"), _END_OF_TEXT)
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -44,7 +48,7 @@ class SavedTokenizer:
         else:
             raise MissingFileError(
                 f"{files.root} has neither {_WHOLE} nor {_VOCABULARY} with {_MERGES}; "
-                "save the tokenizer there too: tokenizer.save_pretrained(folder)"
+                "name the tokenizer's folder with tokenizer= or --tokenizer"
             )
 
     def _optional(self, path: str, *, wanted: bool = True) -> Fields:
@@ -58,7 +62,9 @@ class SavedTokenizer:
         if isinstance(splitter, dict) and is_byte_level and self._settings.has("add_prefix_space"):
             spaced = self._settings.flag("add_prefix_space")
             document["pre_tokenizer"] = splitter | {"add_prefix_space": spaced}
-        return Tokenizer(dump_json(document).encode(), self._document.where, control_tokens=True)
+        is_split = self._settings.raw.get("split_special_tokens") is True
+        data = dump_json(document).encode()
+        return Tokenizer(data, self._document.where, control_tokens=not is_split)
 
     @property
     def special_tokens(self) -> dict[int, str]:
@@ -102,11 +108,6 @@ class SavedTokenizer:
             warn(
                 f"{settings.where} pads on the left, which moves GPT-2's positions. Nothing is "
                 "padded here, so the answers are those of transformers for one input at a time"
-            )
-        if settings.raw.get("split_special_tokens") is True:
-            warn(
-                f"{settings.where} has split_special_tokens, but here a text that spells out a "
-                "special token gets that token"
             )
 
     def _assemble(self) -> Fields:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from _pinrun.checks import StrPath, require_list, require_path, require_text, short_repr, warn
+from _pinrun.checks import StrPath, require_bool, require_path, short_repr, warn
 from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError, file_access
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.files.shards import has_weights, weight_paths
-from bio2nl_runtime._files.saved_tokenizer import SavedTokenizer
+from bio2nl_runtime._files.saved_tokenizer import TOKENIZER_FILES, SavedTokenizer
 from bio2nl_runtime._pure.config import Gpt2Config
 from bio2nl_runtime._pure.encoding import Encoder
 from bio2nl_runtime._pure.pairs import each
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_ADAPTER = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
+_UNREAD = ("generation_config.json", "training_args.bin", "trainer_state.json", "README.md")
+# Vocabularies are padded to a multiple of up to this, for speed.
+_MOST_SPARE_TOKENS = 128
 
 
 def require_artifacts(artifacts: object) -> list[Artifact]:
@@ -33,8 +37,8 @@ def require_artifacts(artifacts: object) -> list[Artifact]:
     return pins
 
 
-def require_folder(folder: StrPath) -> Path:
-    path = require_path("folder", folder)
+def require_folder(folder: StrPath, name: str = "folder") -> Path:
+    path = require_path(name, folder)
     with file_access("read", path):
         if not path.is_dir():
             raise MissingFileError(
@@ -44,43 +48,32 @@ def require_folder(folder: StrPath) -> Path:
     return path.absolute()
 
 
-def folder_name(folder: Path) -> str:
-    """Its own name; in the Hugging Face cache, that of its repository."""
-    folder = folder.resolve()
-    cached = folder.parent.parent.name
-    if folder.parent.name == "snapshots" and cached.startswith("models--"):
-        return cached.removeprefix("models--").replace("--", "/")
-    return folder.name
-
-
-def name_folders(folders: Iterable[StrPath] | Mapping[str, StrPath]) -> dict[str, Path]:
-    """Each folder by its name, or by its path as given where two have the same name."""
-    if isinstance(folders, Mapping):
-        return {
-            require_text("a model's name", name): require_path(f"folders[{name!r}]", folder)
-            for name, folder in folders.items()
-        }
-    paths = [require_path("a folder", folder) for folder in require_list("folders", folders)]
-    counts = Counter(map(folder_name, paths))
-    return {
-        folder_name(path) if counts[folder_name(path)] == 1 else path.as_posix(): path
-        for path in paths
-    }
-
-
 class TransformersFolder:
     """Without `artifacts`, each file is trusted as it is when it is first read."""
 
-    def __init__(self, folder: StrPath, artifacts: Iterable[Artifact] | None) -> None:
+    def __init__(
+        self,
+        folder: StrPath,
+        artifacts: Iterable[Artifact] | None,
+        tokenizer: StrPath | None = None,
+        verbatim: bool = False,
+    ) -> None:
         self.path = require_folder(folder)
+        self._verbatim = require_bool("verbatim", verbatim)
         pins = () if artifacts is None else require_artifacts(artifacts)
-        self._files = PinnedFiles(self.path, pins, strict=artifacts is not None)
-        self._weights = next((name for name in _WEIGHTS if has_weights(self._files, name)), "")
-        if not self._weights and self._files.has("adapter_config.json"):
+        self._files = self._tokenizer_files = PinnedFiles(
+            self.path, pins, strict=artifacts is not None
+        )
+        if tokenizer is not None:
+            elsewhere = require_folder(tokenizer, "tokenizer")
+            self._tokenizer_files = PinnedFiles(elsewhere, pins, strict=artifacts is not None)
+        # Pinned or not: transformers would apply it, so the weights alone are another model.
+        if adapter := [name for name in _ADAPTER if os.path.lexists(self.path / name)]:
             raise FormatError(
-                f"{self.path} holds an adapter, not a whole model; "
-                "save the result of peft's merge_and_unload()"
+                f"{self.path} holds an adapter ({adapter[0]}), which is not applied; "
+                "save the result of peft's merge_and_unload() in a folder of its own"
             )
+        self._weights = next((name for name in _WEIGHTS if has_weights(self._files, name)), "")
         if not self._weights:
             self._refuse_without(" or ".join(_WEIGHTS))
         self._require("config.json")
@@ -102,8 +95,25 @@ class TransformersFolder:
 
     def artifacts(self) -> tuple[Artifact, ...]:
         """The pins of the files that were read so far, and of the weights."""
-        paths = self._weight_paths()
-        return tuple(map(self._files.artifact, dict.fromkeys([*self._files.used, *paths])))
+        weights, tokenizer = self._weight_paths(), self._tokenizer_files
+        pins = {
+            path: self._files.artifact(path) for path in self._files.used if path not in weights
+        }
+        pins |= {path: tokenizer.artifact(path) for path in tokenizer.used if path not in weights}
+        return (*pins.values(), *map(self._files.artifact, weights))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those with which `from_directory` opens it in the same way, where not the default."""
+        elsewhere = self._tokenizer_files is not self._files and self._tokenizer_files.root
+        given = {"tokenizer": elsewhere, "verbatim": self._verbatim}
+        return {name: value for name, value in given.items() if value}
+
+    def own_files(self) -> list[Path]:
+        """The model's files, read or not, and those that would change it if they appeared."""
+        weights = [*_WEIGHTS, *(f"{name}.index.json" for name in _WEIGHTS), *self._weight_paths()]
+        names = ["config.json", *weights, *_ADAPTER, *_UNREAD, *TOKENIZER_FILES]
+        return [root / name for root in (self.path, self._tokenizer_files.root) for name in names]
 
     def pin(self, layout: object) -> tuple[Artifact, ...]:
         """The pins of a classifier that is to be loaded later. The layout must fit it."""
@@ -127,11 +137,9 @@ class TransformersFolder:
             raise InputTypeError(f"layout must be a PairLayout, not {short_repr(layout)}")
         saved = self._tokenizer(with_settings=layout.like_transformers)
         padding = self._token_setting("pad_token_id")
-        encoder = Encoder(
-            saved.tokenizer, layout, reserved=saved.special_tokens, lossless=False, padding=padding
-        )
+        encoder = self._encoder(saved, layout, padding)
         encoder.require_room(self._config.positions)
-        if not quiet:
+        if not (quiet or layout.pool_at_end):
             self._warn_of_template(layout, saved, padding)
         return encoder
 
@@ -143,16 +151,24 @@ class TransformersFolder:
         layout = TokenLayout(
             separator=None, end=end, first_cap=1, second_cap=1, like_transformers=True
         )
-        return Encoder(saved.tokenizer, layout, reserved=saved.special_tokens, lossless=False)
+        return self._encoder(saved, layout, None)
+
+    def _encoder(self, saved: SavedTokenizer, layout: TokenLayout, padding: int | None) -> Encoder:
+        special = saved.special_tokens
+        return Encoder(
+            saved.tokenizer, layout, reserved=special, verbatim=self._verbatim, padding=padding
+        )
 
     def _tokenizer(self, *, with_settings: bool) -> SavedTokenizer:
         if self._files.strict and not self._files.has("vocab.json"):
             self._require("tokenizer.json")
-        saved = SavedTokenizer(self._files, with_settings=with_settings)
-        if (size := saved.tokenizer.size) > self._config.vocabulary:
+        saved = SavedTokenizer(self._tokenizer_files, with_settings=with_settings)
+        spare = self._config.vocabulary - saved.tokenizer.size
+        is_foreign = self._tokenizer_files.root != self.path and spare >= _MOST_SPARE_TOKENS
+        if spare < 0 or is_foreign:
             raise FormatError(
-                f"{saved.tokenizer.name} has {size:,} tokens, "
-                f"but the model only {self._config.vocabulary:,}"
+                f"{saved.tokenizer.name} has {saved.tokenizer.size:,} tokens, and the model "
+                f"{self._config.vocabulary:,}; use the tokenizer that it was trained with"
             )
         return saved
 
@@ -163,13 +179,8 @@ class TransformersFolder:
     def _warn_of_template(
         self, layout: TokenLayout, saved: SavedTokenizer, padding: int | None
     ) -> None:
-        """Warn where a layout is not what the folder suggests that the model was trained on."""
+        """Warn where a layout is not the template that was saved with the tokenizer."""
         skipped = "" if padding is None else saved.special_tokens.get(padding, "")
-        if layout.end == skipped and not layout.like_transformers:
-            warn(
-                f"the end token {layout.end} is also this model's padding, which transformers "
-                "skips when it picks the token to classify; a model trained that way needs end=None"
-            )
         try:
             template = saved.template
         except FormatError:  # a stated layout does not depend on it
@@ -179,9 +190,10 @@ class TransformersFolder:
         def shown(start: str, separator: str, end: str) -> str:
             return " ".join(filter(None, [start, "A", separator, "B", end.removesuffix(skipped)]))
 
-        if template and shown(*template.pair) != shown(*stated):
+        # A tokenizer that adds nothing, as GPT-2's, says nothing of what the training code added.
+        if template and any(template.pair) and shown(*template.pair) != shown(*stated):
             warn(
-                f"the layout reads a pair as `{shown(*stated)}`, but the tokenizer of {self.path} "
+                f"the layout reads a pair as `{shown(*stated)}`, but {saved.tokenizer.name} "
                 f"as `{shown(*template.pair)}`. If the model was trained on tokenizer(a, b), "
                 "use PairLayout.from_tokenizer or --max-length"
             )

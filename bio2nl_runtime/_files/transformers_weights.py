@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 import safetensors.torch
 from torch import Tensor
 
-from _pinrun.checks import warn
 from _pinrun.errors import FormatError
 from _pinrun.files.checkpoints import is_finite, load_checkpoint, require_tensors, with_bare_names
 from _pinrun.files.pinned import PinnedFiles
@@ -50,14 +49,11 @@ def classifier_weights(
     problem = settings.choice("problem_type", *_PROBLEMS) if settings.has("problem_type") else None
     if problem == "regression" and outputs > 1:
         settings.refuse("problem_type", f"a classification, for a head of {outputs} outputs")
-    if problem == "regression":
-        warn(
-            f"{name} was trained by regression. A margin is its raw output, which ranks pairs; "
-            "its probabilities, predicted labels and accuracy take that for log-odds, and it is not"
-        )
     backbone = _backbone(state, config, {_LABELS: (outputs, config.width)}, name)
     multi_label = problem == "multi_label_classification" and outputs > 1
-    return Gpt2Weights(config, backbone, state[_LABELS].float(), multi_label)
+    return Gpt2Weights(
+        config, backbone, state[_LABELS].float(), multi_label, problem == "regression"
+    )
 
 
 def language_weights(

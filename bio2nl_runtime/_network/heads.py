@@ -44,6 +44,7 @@ class Network:
             )
             self.outputs: int = len(weights.head)
             self.multi_label: bool = weights.multi_label
+            self.regression: bool = weights.regression
             self._head = linear(self._engine.exact(), weights.head)
             self._backbone = Gpt2(weights, self._engine)
 

@@ -1,6 +1,5 @@
 """A release's catalog: trusted by its digest, then checked in every entry."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -24,7 +23,6 @@ _PUBLISHED_GRID = {
     for seed in range(3)
     for tuning in ("", "-ft0", "-ft1", "-ft2")
 }
-_CLASSIFIER_ID = re.compile(r"(.*)-pt(\d+)-ft(\d+)")
 _ENDPOINT_CAP = 255
 _LAST_EPOCH = 5
 
@@ -52,12 +50,6 @@ class ModelEntry:
     def to_dict(self) -> dict[str, Json]:
         """The fields, ready for JSON."""
         return attrs.asdict(self)
-
-
-def mix_and_seeds(model_id: str) -> tuple[str, int, int] | None:
-    """The mix, pretraining seed and fine-tuning seed in an id of the form `MIX-ptN-ftN`."""
-    found = _CLASSIFIER_ID.fullmatch(model_id)
-    return (found[1], int(found[2]), int(found[3])) if found else None
 
 
 @attrs.frozen

@@ -1,6 +1,6 @@
 """From texts to the token ids that a model reads."""
 
-from collections import Counter
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -14,10 +14,12 @@ from _pinrun.errors import InputError
 from _pinrun.tokenizer import Tokenizer
 from bio2nl_runtime._pure.pairs import Example, texts_of
 from bio2nl_runtime._pure.predictions import PairPrediction, log_probabilities
-from bio2nl_runtime._pure.sequences import Oddity, oddity
+from bio2nl_runtime._pure.sequences import cleaned, is_name, is_nucleotides, is_sequence
 from bio2nl_runtime._pure.token_layout import TokenLayout, kept_lengths
 
 Ids: TypeAlias = tuple[int, ...]
+
+_VERBATIM = "If the model was trained on such text, load it with verbatim=True or --verbatim"
 
 
 @attrs.frozen
@@ -25,13 +27,14 @@ class EncodedPair:
     """A pair, or a single text, as the model reads it.
 
     Each of `orders` is one input: a prefix that other pairs may share, which may be empty, and a
-    suffix, which is not. There are two inputs where both orders are averaged.
+    suffix, which is not. There are two inputs where both orders are averaged. `rewritten` says
+    that residues were cleaned for a model that may have been trained on them as they were.
     """
 
     orders: tuple[tuple[Ids, Ids], ...]
     counts: tuple[int, int]
     truncated: tuple[bool, bool]
-    oddities: frozenset[Oddity] = frozenset()
+    rewritten: bool = False
 
     def prediction(self, logits: NDArray[np.float32], *, multi_label: bool) -> PairPrediction:
         return PairPrediction(
@@ -47,7 +50,8 @@ class Encoder:
     """A tokenizer with a model's rules for text.
 
     No text may come to a `reserved` id, unless the layout is like transformers' and the text
-    spells that token out. With `lossless`, a text's ids must spell it exactly.
+    spells that token out. A model `of_catalog` knows no nucleotides, and a text's ids must spell
+    the text exactly. With `verbatim`, no text is taken for a sequence.
     """
 
     def __init__(
@@ -56,15 +60,17 @@ class Encoder:
         layout: TokenLayout,
         *,
         reserved: Iterable[int],
-        lossless: bool,
+        of_catalog: bool = False,
+        verbatim: bool = False,
         padding: int | None = None,
     ) -> None:
         self.layout = layout
         self._tokenizer = tokenizer
-        self._tokenize = lru_cache(maxsize=8)(tokenizer.encode)  # a query comes again and again
+        self.read = lru_cache(maxsize=8)(self._read)  # a query comes again and again
         self._reserved = frozenset(reserved)
-        self._lossless = lossless
-        self._skipped = padding if layout.like_transformers else None
+        self._of_catalog = of_catalog
+        self._verbatim = verbatim
+        self._skipped = padding if layout.like_transformers and not layout.pool_at_end else None
         self.start: Ids = self.token_ids("start", layout.start)
         self.separator: Ids = self.token_ids("separator", layout.separator)
         self.end: Ids = self.token_ids("end", layout.end)
@@ -76,12 +82,13 @@ class Encoder:
             return ()
         if (found := self._tokenizer.token_id(spelling)) is not None:
             return (found,)
-        ids = tuple(self._tokenizer.encode(spelling))
-        if "".join(self._spellings.get(index, "\0") for index in ids) != spelling:
+        special = sorted(self._spellings.values(), key=len, reverse=True)
+        tokens = re.findall("|".join(map(re.escape, special)), spelling)
+        if "".join(tokens) != spelling:
             raise InputError(
                 f"the {name} {short_repr(spelling)} is not a token of {self._tokenizer.name}"
             )
-        return ids
+        return tuple(self._tokenizer.vocabulary[token] for token in tokens)
 
     @cached_property
     def _spellings(self) -> dict[int, str]:
@@ -103,28 +110,52 @@ class Encoder:
                 f"{positions:,} positions; lower {limit}"
             )
 
-    def text(self, name: str, text: str) -> Ids:
-        ids = tuple(self._tokenize(text))
+    def _read(self, name: str, written: str) -> tuple[str, Ids]:
+        """The text as the model reads it, and its tokens."""
+        try:
+            text = written if self._verbatim else cleaned(written)
+        except InputError as error:
+            raise InputError(f"{name}: {error}{self._advice}") from None
+        if self._of_catalog and is_nucleotides(text):
+            raise InputError(f"{name} is DNA or RNA, and this model reads proteins; translate it")
+        ids = tuple(self._tokenizer.encode(text))
         for token in (self._spellings[i] for i in sorted(self._reserved.intersection(ids))):
             if token not in text:
                 raise InputError(f"{name} has a character that the tokenizer reads as {token}")
             if not self.layout.like_transformers:
                 raise InputError(f"{name} contains the reserved token {token}; remove it")
-        if not ids or (self._lossless and self._tokenizer.to_bytes(ids) != text.encode()):
+        if not ids or (self._of_catalog and self._tokenizer.to_bytes(ids) != text.encode()):
             raise InputError(f"{name} does not survive the tokenizer unchanged: {short_repr(text)}")
-        return ids
+        return text, ids
+
+    @property
+    def _advice(self) -> str:
+        return "" if self._of_catalog else f". {_VERBATIM}"
+
+    def was_rewritten(self, written: str, text: str) -> bool:
+        """Whether to say so: a catalog's models are known to need it."""
+        return text != written and not self._of_catalog
 
     def example(self, example: Example, *, both_orders: bool) -> EncodedPair:
-        texts = texts_of(example)
-        first, second = [*(self.text(*item) for item in texts.items()), ()][:2]
+        written = texts_of(example)
+        texts, ids = zip(*(self.read(*item) for item in written.items()), strict=True)
+        if len(texts) == 1 and both_orders:
+            raise InputError("both_orders is for pairs, and this is a single text")
+        for name, text, other in zip(written, texts, reversed(texts), strict=True):
+            if not self._verbatim and is_name(text) and is_sequence(other):
+                raise InputError(
+                    f"{name} is {short_repr(text)}, beside a sequence: it is a name or a mutation, "
+                    f"or not in bare capitals. Give the whole sequence{self._advice}"
+                )
+        first, second = [*ids, ()][:2]
         order, cut = self._lay_out(first, second)
         orders = [order]
-        if both_orders and second:
+        if both_orders:
             order, cut_in_reverse = self._lay_out(second, first)
             orders.append(order)
             cut = cut[0] or cut_in_reverse[1], cut[1] or cut_in_reverse[0]
-        oddities = frozenset(filter(None, map(oddity, texts.values())))
-        return EncodedPair(tuple(orders), (len(first), len(second)), cut, oddities)
+        rewritten = any(map(self.was_rewritten, written.values(), texts))
+        return EncodedPair(tuple(orders), (len(first), len(second)), cut, rewritten)
 
     def _lay_out(self, first: Ids, second: Ids) -> tuple[tuple[Ids, Ids], tuple[bool, bool]]:
         """The input in its two parts, and which texts were cut for it."""
@@ -146,39 +177,37 @@ class Encoder:
         return ids[:kept] if self.layout.truncation_side == "right" else ids[len(ids) - kept :]
 
     def examples(
-        self, named: Iterable[tuple[str, Example]], tally: "InputWarnings", *, both_orders: bool
+        self, named: Iterable[tuple[str, Example]], warnings: "InputWarnings", *, both_orders: bool
     ) -> Iterator[EncodedPair]:
         for name, example in named:
             try:
                 encoded = self.example(example, both_orders=both_orders)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
-            yield tally.count_pair(encoded)
+            yield warnings.count_pair(encoded)
 
 
 class InputWarnings:
     """Counts what the user should know about a call's inputs, to say it once."""
 
     def __init__(self) -> None:
-        self._total = self._cut = 0
-        self._odd = Counter[Oddity]()
+        self._total = self._truncated = self._rewritten = 0
         self._noun = "texts"
 
-    def count_pair(self, pair: EncodedPair) -> EncodedPair:
+    def count(self, *, truncated: bool, rewritten: bool) -> None:
         self._total += 1
-        self._cut += any(pair.truncated)
-        self._odd.update(pair.oddities)
+        self._truncated += truncated
+        self._rewritten += rewritten
+
+    def count_pair(self, pair: EncodedPair) -> EncodedPair:
+        self.count(truncated=any(pair.truncated), rewritten=pair.rewritten)
         if pair.counts[1]:
             self._noun = "pairs"
         return pair
 
-    def count_text(self, text: str) -> None:
-        self._total += 1
-        self._odd.update(filter(None, [oddity(text)]))
-
-    def warn(self) -> None:
+    def warn(self, how: str = ": a text had more tokens than its cap") -> None:
         of_all = f"of {self._total:,} {self._noun}"
-        if self._cut:
-            warn(f"{self._cut:,} {of_all} were truncated: a text had more tokens than its cap")
-        for kind in filter(self._odd.get, Oddity):
-            warn(f"{self._odd[kind]:,} {of_all} look like {kind.value}")
+        if self._truncated:
+            warn(f"{self._truncated:,} {of_all} were truncated{how}")
+        if self._rewritten:
+            warn(f"{self._rewritten:,} {of_all} were read as bare capital residues. {_VERBATIM}")

@@ -1,6 +1,6 @@
 """What a classifier is given: a pair of texts, or one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -67,12 +67,13 @@ class Pair:
     A plain tuple of two strings is accepted wherever a `Pair` is.
 
     Attributes:
-        sentence1: The first text, or protein. It is tokenized as it is.
+        sentence1: The first text, or protein.
         sentence2: The second.
         id: The pair's name.
         id1: The name of the first text.
         id2: The name of the second.
         label: The right answer, 0 or 1.
+        hit: From `fasta_pairs(hits=)`, the other columns of the search's table, such as `evalue`.
 
     Examples:
         >>> from bio2nl_runtime import Pair
@@ -86,14 +87,20 @@ class Pair:
     id1: str | int | None = attrs.field(default=None, kw_only=True, converter=as_id)
     id2: str | int | None = attrs.field(default=None, kw_only=True, converter=as_id)
     label: int | None = attrs.field(default=None, kw_only=True, converter=_label)
+    hit: Mapping[str, Json] | None = attrs.field(default=None, kw_only=True, repr=False, hash=False)
 
     def __attrs_post_init__(self) -> None:
         for name in ("sentence1", "sentence2"):
             object.__setattr__(self, name, require_sentence(name, getattr(self, name)))
+        if not isinstance(self.hit, Mapping | None):
+            raise InputTypeError(f"hit must map columns to cells, not {short_repr(self.hit)}")
 
     def to_dict(self) -> dict[str, Json]:
-        """The fields that are set: a row that `read_pairs` reads back."""
-        return attrs.asdict(self, filter=lambda _, value: value is not None)
+        """The fields that are set, then the columns of `hit`: a row that `read_pairs` reads."""
+        row = attrs.asdict(
+            self, filter=lambda field, value: value is not None and field.name != "hit"
+        )
+        return row | {name: cell for name, cell in (self.hit or {}).items() if name not in row}
 
 
 @attrs.frozen
@@ -103,7 +110,7 @@ class Text:
     A plain string is accepted wherever a `Text` is.
 
     Attributes:
-        sentence: The text. It is tokenized as it is.
+        sentence: The text.
         id: Its name.
         label: The right answer, 0 or 1.
 

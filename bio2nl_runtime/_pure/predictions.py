@@ -1,13 +1,30 @@
 """What a classifier says about a pair."""
 
 import math
+from typing import NoReturn
+from weakref import WeakValueDictionary
 
 import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.checks import require_float, require_int
+from _pinrun.errors import InputTypeError
 from _pinrun.strict_json import Json
+
+# The margins of a classifier at chance may all lie between 0 and 1, as probabilities do, and a
+# regression's outputs look like log-odds. `evaluate` need not guess about arrays that we made.
+_COMPUTED = WeakValueDictionary[tuple[int, bool], NDArray[np.float64]]()
+
+
+def remember_scale(margins: NDArray[np.float64], *, is_log_odds: bool) -> NDArray[np.float64]:
+    _COMPUTED[id(margins), is_log_odds] = margins
+    return margins
+
+
+def is_log_odds(margins: object) -> bool | None:
+    """`None` for an array that `remember_scale` has not seen."""
+    return next((known for known in (True, False) if (id(margins), known) in _COMPUTED), None)
 
 
 def log_probabilities(logits: NDArray[np.float32], *, multi_label: bool) -> tuple[float, ...]:
@@ -42,6 +59,9 @@ class PairPrediction:
         require_int("the number of labels", len(self.log_probabilities), minimum=2)
         for value in self.log_probabilities:
             require_float("a log-probability", value, maximum=0)
+
+    def __bool__(self) -> NoReturn:
+        raise InputTypeError("a prediction is neither true nor false; test its .predicted_label")
 
     @property
     def probability_label_1(self) -> float:
@@ -95,6 +115,9 @@ class Hit:
     id: str | int
     sequence: str
     prediction: PairPrediction
+
+    def __bool__(self) -> NoReturn:
+        raise InputTypeError("a hit may be unrelated; test `hit.margin > 0`, or `hit is not None`")
 
     @property
     def margin(self) -> float:

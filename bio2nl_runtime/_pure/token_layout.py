@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from _pinrun.checks import require_bool, require_choice, require_int, short_repr
-from _pinrun.errors import InputTypeError
+from _pinrun.errors import InputError, InputTypeError
 from _pinrun.strict_json import Json
 from bio2nl_runtime._pure.pairs import require_sentence
 
@@ -31,6 +31,7 @@ class TokenLayout:
     truncation_side: Literal["right", "left"] = "right"
     single: tuple[str | None, str | None] | None = attrs.field(default=None, converter=_ends)
     like_transformers: bool = False
+    pool_at_end: bool = False
 
     def __attrs_post_init__(self) -> None:
         special = [("start", self.start), ("separator", self.separator), ("end", self.end)]
@@ -41,6 +42,8 @@ class TokenLayout:
             object.__setattr__(self, name, require_int(name, getattr(self, name), minimum=1))
         require_choice("truncation_side", self.truncation_side, ("right", "left"))
         require_bool("like_transformers", self.like_transformers)
+        if require_bool("pool_at_end", self.pool_at_end) and self.end is None:
+            raise InputError("pool_at_end needs an end token")
 
     def to_dict(self) -> dict[str, Json]:
         """The fields that are not at their default, ready for JSON."""

@@ -1,11 +1,8 @@
 """What a classifier has to beat."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from _pinrun.stats.metrics import Floats, Integers, cumulative_hits
-from bio2nl_runtime._pure.pairs import Pair
 
 
 def majority_predictions(labels: Integers) -> Integers:
@@ -16,10 +13,6 @@ def overlap(first: str, second: str) -> float:
     """The Jaccard index of the two texts' sets of three consecutive characters."""
     a, b = ({text[i : i + 3] for i in range(len(text) - 2)} for text in (first, second))
     return len(a & b) / len(a | b) if a or b else 0.0
-
-
-def overlaps(pairs: Sequence[Pair]) -> Floats:
-    return np.array([overlap(pair.sentence1, pair.sentence2) for pair in pairs])
 
 
 def cross_fitted_predictions(scores: Floats, labels: Integers) -> Integers:

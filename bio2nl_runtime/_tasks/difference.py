@@ -2,53 +2,56 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NoReturn
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from _pinrun.checks import require_text, short_repr, suggestion, warn
-from _pinrun.errors import InputError
+from _pinrun.errors import InputError, InputTypeError
 from _pinrun.stats import metrics
-from _pinrun.stats.metrics import Estimate, Floats, Integers
+from _pinrun.stats.metrics import Estimate, Floats
 from _pinrun.strict_json import Json
-from bio2nl_runtime._pure.catalog import mix_and_seeds
-
-_TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced accuracy", "auroc": "AUROC"}
-
-
-class Sample(TypedDict):
-    """What an evaluation was computed from. Each answer is a ranking and the predicted labels."""
-
-    labels: Integers
-    groups: Integers
-    seed: int
-    answers: dict[str, tuple[Floats, Integers]]
+from bio2nl_runtime._pure.model_ids import mix_and_seeds
+from bio2nl_runtime._tasks.scores import TITLES, Metric, Sample, resampled
 
 
 @attrs.frozen
 class Difference(Estimate):
     """What `Evaluation.difference` found: `first` minus `second`.
 
-    `value` is the difference. `low` and `high` bound it for these very models on other pairs of
-    the same kind; both sides are measured on the same resamples, so what they share cancels.
+    `value` is the difference. `low` and `high` bound it for other pairs of the same kind, and for
+    models that are trained anew with other values of the seeds that vary.
 
     Attributes:
         first: A mix, a model or a baseline.
         second: Another.
-        metric: `auroc`, `accuracy` or `balanced_accuracy`.
-        by_seed: The difference within each pretraining seed. Empty if neither side is a mix.
-        over_seeds: The same value, with an interval that also holds for models pretrained anew.
-            It needs two seeds, and with few it is wide.
+        metric: `auroc`, `accuracy`, `balanced_accuracy` or `mcc`.
+        by_seed: The difference at each seed that varies, if both sides have the same ones.
+        over_seeds: That interval again, or `None` if no seed varies.
+        over_pairs: The narrower interval for these very models, on other pairs.
+        varied: Which seeds vary: those of `pretraining`, or else those of `fine-tuning`.
     """
 
     first: str
     second: str
-    metric: str
+    metric: Metric
     by_seed: Mapping[int, float]
     over_seeds: Estimate | None
+    over_pairs: Estimate = attrs.field(
+        default=attrs.Factory(lambda own: Estimate(own.value, own.low, own.high), takes_self=True),
+        kw_only=True,
+    )
+    varied: Literal["pretraining", "fine-tuning"] | None = attrs.field(kw_only=True)
+
+    @varied.default
+    def _as_in_older_pickles(self) -> Literal["pretraining"] | None:
+        return "pretraining" if self.over_seeds else None
+
+    def __bool__(self) -> NoReturn:
+        raise InputTypeError("a difference is neither true nor false; compare .low or .high with 0")
 
     @property
     def sd(self) -> float | None:
@@ -56,14 +59,14 @@ class Difference(Estimate):
         return statistics.stdev(self.by_seed.values()) if len(self.by_seed) > 1 else None
 
     def __str__(self) -> str:
-        text = (
-            f"{self.first} - {self.second}, {_TITLES[self.metric]}: "
-            f"{self.value:+.3f} [{self.low:+.3f}, {self.high:+.3f}] over pairs"
-        )
+        text = f"{self.first} - {self.second}, {TITLES[self.metric]}: {self.value:+.3f}"
+        alone = f"[{self.over_pairs.low:+.3f}, {self.over_pairs.high:+.3f}] over pairs alone"
         if (wider := self.over_seeds) is None:
-            return text
-        seeds = f"{len(self.by_seed)} seeds (SD {self.sd:.3f})"
-        return f"{text}, [{wider.low:+.3f}, {wider.high:+.3f}] over pairs and {seeds}"
+            return f"{text} {alone}, since no seed varies"
+        seeds = f"{self.varied} seeds"
+        if self.sd is not None:
+            seeds = f"{len(self.by_seed)} {seeds} (SD {self.sd:.3f})"
+        return f"{text} [{wider.low:+.3f}, {wider.high:+.3f}] over pairs and {seeds}; {alone}"
 
     def to_dict(self) -> dict[str, Json]:
         """The fields and `sd`, ready for JSON."""
@@ -80,91 +83,78 @@ def by_seed(names: Iterable[str]) -> dict[str, dict[int, list[str]]]:
     return mixes
 
 
-def match_seeds(
-    names: Iterable[str], first: str, second: str
-) -> dict[int | None, tuple[list[str], list[str]]]:
-    """For each pretraining seed, the models on either side. A lone model meets every seed."""
+def match_seeds(names: Iterable[str], first: str, second: str) -> list[dict[int, list[str]]]:
+    """For either side, its models by the pretraining seeds that both have. Empty for no mix."""
     names = list(names)
-    mixes = {mix: seeds for mix, seeds in by_seed(names).items() if mix not in names}
+    mixes = by_seed(names)
     for side in (require_text("first", first), require_text("second", second)):
+        if side in names and side in mixes:
+            raise InputError(f"{side} is both a model and a mix; rename the model")
         if side not in names and side not in mixes:
-            known = [*mixes, *names]
-            raise InputError(
-                f"there is no mix or model {short_repr(side)}; {suggestion(side, known)}"
-            )
+            advice = suggestion(side, [*mixes, *names])
+            raise InputError(f"there is no mix or model {short_repr(side)}; {advice}")
     had = [set(mixes[side]) for side in (first, second) if side in mixes]
-    if not had:
-        return {None: ([first], [second])}
-    if not (common := sorted(set.intersection(*had))):
+    common = sorted(set.intersection(*had)) if had else []
+    if had and not common:
         raise InputError(f"{first} and {second} have no pretraining seed in common")
-    if odd := sorted(set.union(*had).difference(common)):
+    if odd := sorted(set[int]().union(*had).difference(common)):
         warn(f"only one of {first} and {second} has the pretraining seeds {odd}; they are left out")
-
-    def models(side: str, seed: int) -> list[str]:
-        return mixes[side][seed] if side in mixes else [side]
-
-    return {seed: (models(first, seed), models(second, seed)) for seed in common}
+    return [
+        {seed: mixes[side][seed] for seed in common if side in mixes} for side in (first, second)
+    ]
 
 
 def difference(
-    sample: Sample, first: str, second: str, metric: str, confidence: float
+    sample: Sample, first: str, second: str, metric: Metric, confidence: float
 ) -> Difference:
-    labels, answers = sample["labels"], sample["answers"]
-    matched = match_seeds(answers, first, second)
-    sides = [[models[side] for models in matched.values()] for side in (0, 1)]
+    matched = match_seeds(sample["answers"], first, second)
+    is_tuning = max(map(len, matched)) == 1 and any(len(t) > 1 for m in matched for t in m.values())
+    mixes = list(map(_by_fine_tuning_seed, matched)) if is_tuning else matched
+    sides = [
+        list(mix.values()) or [[name]] for mix, name in zip(mixes, (first, second), strict=True)
+    ]
 
-    def measure(name: str, drawn: Integers) -> float:
-        ranking, predicted = answers[name]
-        if metric == "auroc":
-            return metrics.auroc(labels[drawn], ranking[drawn])
-        if metric == "balanced_accuracy":
-            return metrics.balanced_accuracy(labels[drawn], predicted[drawn])
-        return float(np.mean(labels[drawn] == predicted[drawn]))
-
-    def mean(seeds: list[list[str]], drawn: Integers) -> float:
-        return statistics.fmean(
-            statistics.fmean(measure(name, drawn) for name in tuned) for tuned in seeds
-        )
-
-    def hits(seeds: list[list[str]]) -> Floats:
-        shares = [np.mean([answers[name][1] == labels for name in tuned], 0) for tuned in seeds]
-        return np.asarray(np.mean(shares, 0), np.float64)
-
-    groups, seed = sample["groups"], sample["seed"]
-    found: Estimate | None
+    names = [name for side in sides for models in side for name in models]
+    measured = resampled(sample, names, with_auroc=metric == "auroc")
+    # For either side: a row for each seed, and a column for the sample and for each resample.
+    a, b = (_means(side, {name: one[metric] for name, one in measured.items()}) for side in sides)
+    gaps = a.mean(0) - b.mean(0)
+    pairs = metrics.percentile_interval(gaps[0], gaps[1:], confidence)
     if metric == "accuracy":
-        a, b = map(hits, sides)
-        found = metrics.share_difference(a, b, groups, confidence=confidence, seed=seed)
+        right = {name: sample["answers"][name][1] == sample["labels"] for name in measured}
+        ours, theirs = (_means(side, right).mean(0) for side in sides)
+        pairs = metrics.bounded_difference(pairs, ours - theirs, sample["groups"], confidence)
+
+    # A seed fixes the head's start and the order of the data, so equal seeds are compared in pairs.
+    is_paired = not all(mixes) or mixes[0].keys() == mixes[1].keys()
+    paired = (
+        dict(zip(mixes[0] or mixes[1], (a - b)[:, 0].tolist(), strict=False)) if is_paired else {}
+    )
+    if max(len(a), len(b)) < 2:
+        return Difference(pairs.value, pairs.low, pairs.high, first, second, metric, paired, None)
+    if is_paired:
+        margin = metrics.margin_of_mean(list(paired.values()), confidence)
     else:
-        one, other = (partial(mean, side) for side in sides)
-        found = metrics.difference(one, other, groups, confidence=confidence, seed=seed)
-    assert found is not None, "both labels occur"
-    everything = np.arange(len(labels))
-    gaps = {
-        pt_seed: mean([ours], everything) - mean([theirs], everything)
-        for pt_seed, (ours, theirs) in matched.items()
-        if pt_seed is not None
-    }
-    wider = widened(found, list(gaps.values()), confidence)
-    return Difference(found.value, found.low, found.high, first, second, metric, gaps, wider)
+        margin = metrics.margin_of_difference(a[:, 0], b[:, 0], confidence)
+    # Independent errors add in quadrature. A bootstrap over a few seeds would be far too narrow.
+    most = 2.0 if metric == "mcc" else 1.0
+    low = max(pairs.value - math.hypot(margin, pairs.value - pairs.low), -most)
+    high = min(pairs.value + math.hypot(margin, pairs.high - pairs.value), most)
+    return Difference(
+        *(pairs.value, low, high, first, second, metric, paired),
+        over_seeds=Estimate(pairs.value, low, high),
+        over_pairs=pairs,
+        varied="fine-tuning" if is_tuning else "pretraining",
+    )
 
 
-def widened(found: Estimate, gaps: list[float], confidence: float) -> Estimate | None:
-    """Add Student's interval over the seeds to that over the pairs, as independent errors add.
-
-    A bootstrap over two or three seeds would be far too narrow.
-    """
-    if len(gaps) < 2:
-        return None
-    reach = student_t(confidence, len(gaps) - 1) * statistics.stdev(gaps) / math.sqrt(len(gaps))
-    low = found.value - math.hypot(reach, found.value - found.low)
-    high = found.value + math.hypot(reach, found.high - found.value)
-    return Estimate(found.value, max(low, -1.0), min(high, 1.0))
+def _by_fine_tuning_seed(mix: Mapping[int, list[str]]) -> dict[int, list[str]]:
+    tuned: dict[int, list[str]] = {}
+    for name in (name for models in mix.values() for name in models):
+        if found := mix_and_seeds(name):
+            tuned.setdefault(found[2], []).append(name)
+    return dict(sorted(tuned.items()))
 
 
-def student_t(confidence: float, degrees: int) -> float:
-    """The two-sided quantile. Over atan(t / sqrt(degrees)), the density is a cosine's power."""
-    angles = np.linspace(0, np.pi / 2, 20_001)
-    density = np.cos(angles) ** (degrees - 1)
-    area = np.append(0, np.cumsum(density[1:] + density[:-1]))
-    return math.sqrt(degrees) * math.tan(np.interp(confidence * area[-1], area, angles))
+def _means(seeds: Sequence[list[str]], values: Mapping[str, ArrayLike]) -> Floats:
+    return np.array([np.mean(np.array([values[name] for name in models]), 0) for models in seeds])

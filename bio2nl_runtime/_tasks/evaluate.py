@@ -1,186 +1,42 @@
 """Whether classifiers beat chance, and plain sequence overlap, on labelled pairs."""
 
-import statistics
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from _pinrun.checks import StrPath, require_choice, require_list, require_text, short_repr, warn
+from _pinrun.checks import StrPath, require_float, require_list, require_text, short_repr, warn
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import is_missing
 from _pinrun.rows.records import Frame
-from _pinrun.stats import metrics
-from _pinrun.stats.metrics import Estimate, Floats, Integers
-from _pinrun.stats.plots import figure
-from _pinrun.strict_json import Json
-from bio2nl_runtime._files.pair_tables import examples_in
-from bio2nl_runtime._pure.catalog import mix_and_seeds
+from _pinrun.stats.metrics import Floats, Integers, auroc
+from bio2nl_runtime._files.inputs import examples_in
 from bio2nl_runtime._pure.pairs import Example, Pair, Text, texts_of
-from bio2nl_runtime._tasks.baselines import cross_fitted_predictions, majority_predictions, overlaps
-from bio2nl_runtime._tasks.difference import Difference, Sample, by_seed, difference
+from bio2nl_runtime._pure.predictions import is_log_odds
+from bio2nl_runtime._pure.sequences import cleaned
+from bio2nl_runtime._tasks.baselines import cross_fitted_predictions, majority_predictions, overlap
+from bio2nl_runtime._tasks.evaluation import Evaluation, summarize
+from bio2nl_runtime._tasks.scores import Sample, scores_of
 
 # A bootstrap over fewer groups than this gives intervals that are far too narrow.
 _FEWEST_GROUPS = 20
-# With fewer pairs, real margins may well all lie between 0 and 1.
-_FEWEST_TO_SUSPECT = 20
 BASELINES = _MAJORITY, _OVERLAP = "majority class", "3-mer overlap"
-_METRICS = ("accuracy", "balanced_accuracy", "auroc")
-
-
-@attrs.frozen
-class Scores:
-    """How well one model or baseline did, each figure with its bootstrap interval.
-
-    Attributes:
-        accuracy: The share of right labels.
-        balanced_accuracy: The mean of the two labels' recalls; 0.5 is chance.
-        auroc: The area under the ROC curve; 0.5 is chance.
-        confusion: Counts of pairs, as `confusion[true label][predicted label]`.
-    """
-
-    accuracy: Estimate
-    balanced_accuracy: Estimate
-    auroc: Estimate
-    confusion: tuple[tuple[Estimate, ...], ...]
-    _roc: tuple[Floats, Floats] = attrs.field(repr=False, eq=False, alias="_roc")
-
-    def to_dict(self) -> dict[str, Json]:
-        """The four figures, ready for JSON."""
-        confusion = [[cell.to_dict() for cell in row] for row in self.confusion]
-        return {name: getattr(self, name).to_dict() for name in _METRICS} | {"confusion": confusion}
-
-
-@attrs.frozen
-class MixSummary:
-    """The classifiers of one pretraining mix, over its pretraining seeds.
-
-    Classifiers tuned from one language model are not independent, so they are averaged first.
-
-    Attributes:
-        seeds: How many pretraining seeds there are.
-        mean: `accuracy`, `balanced_accuracy` and `auroc`, averaged over those seeds.
-        sd: Their sample standard deviations, or `None` for a single seed.
-        fine_tuning_sd: The standard deviations between classifiers that were tuned from one
-            language model, pooled. `None` where each language model has one classifier.
-    """
-
-    seeds: int
-    mean: Mapping[str, float]
-    sd: Mapping[str, float] | None
-    fine_tuning_sd: Mapping[str, float] | None = None
-
-    def to_dict(self) -> dict[str, Json]:
-        """The fields, ready for JSON."""
-        return attrs.asdict(self)
-
-
-@attrs.frozen
-class Evaluation:
-    """What `evaluate` found. Printed, it is a table.
-
-    Attributes:
-        pairs: How many pairs there were.
-        confidence: The level of the intervals.
-        models: Each model's scores, by id.
-        baselines: The scores of `majority class` and, for pairs, `3-mer overlap`.
-        mixes: A summary of the models whose ids have the form `MIX-ptN-ftN`, by mix.
-    """
-
-    pairs: int
-    confidence: float
-    models: Mapping[str, Scores]
-    baselines: Mapping[str, Scores]
-    mixes: Mapping[str, MixSummary]
-    _sample: Sample | None = attrs.field(default=None, repr=False, eq=False, alias="_sample")
-
-    def __str__(self) -> str:
-        title = f"{self.pairs:,} pairs, {self.confidence * 100:g}% intervals"
-        rows = [[title, "accuracy", "balanced accuracy", "AUROC", "TN FP FN TP"]]
-        for name, scores in [*self.models.items(), *self.baselines.items()]:
-            counts = " ".join(f"{cell.value:.0f}" for row in scores.confusion for cell in row)
-            rows.append([name, *(str(getattr(scores, metric)) for metric in _METRICS), counts])
-        for name, mix in self.mixes.items():
-            cells = [
-                f"{mix.mean[metric]:.3f}" + (f" (SD {mix.sd[metric]:.3f})" if mix.sd else "")
-                for metric in _METRICS
-            ]
-            rows.append([f"{name}, {mix.seeds} seed{'s' * (mix.seeds > 1)}", *cells, ""])
-            if spread := mix.fine_tuning_sd:
-                cells = [f"      (SD {spread[metric]:.3f})" for metric in _METRICS]
-                rows.append(["  over fine-tuning seeds", *cells, ""])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-    def difference(
-        self,
-        first: str,
-        second: str,
-        *,
-        metric: Literal["accuracy", "balanced_accuracy", "auroc"] = "auroc",
-    ) -> Difference:
-        """By how much `first` beats `second`. Each is a mix, a model or a baseline.
-
-        Two mixes are compared within each pretraining seed that both have.
-
-        Examples:
-            >>> from bio2nl_runtime import Study, evaluate
-            >>> study = Study.from_pretrained("demo-*-pt0-ft0")
-            >>> pairs = study.catalog.parent / "held_out.csv"
-            >>> report = evaluate(pairs, study.margins(pairs))
-            >>> report.difference("demo-EP", "demo-EE").low > 0
-            True
-        """
-        if self._sample is None:
-            raise InputError(
-                "this evaluation was pickled by a release that did not keep its margins; "
-                "evaluate them again"
-            )
-        chosen = require_choice("metric", metric, _METRICS)
-        return difference(self._sample, first, second, chosen, self.confidence)
-
-    def to_dict(self) -> dict[str, Json]:
-        """All of it, ready for JSON."""
-        return {
-            "format": "bio2nl-evaluation",
-            "version": 1,
-            "pairs": self.pairs,
-            "confidence": self.confidence,
-            "models": {name: scores.to_dict() for name, scores in self.models.items()},
-            "baselines": {name: scores.to_dict() for name, scores in self.baselines.items()},
-            "mixes": {name: mix.to_dict() for name, mix in self.mixes.items()},
-        }
-
-    def plot(self, path: StrPath) -> None:
-        """Draw the ROC curves, a colour for each mix, to a PNG, SVG or PDF (`plot` extra)."""
-        groups = defaultdict[str, list[Scores]](list)
-        for name, scores in self.models.items():
-            groups[found[0] if (found := mix_and_seeds(name)) else name].append(scores)
-        with figure(path) as (panel,):
-            for colour, (name, members) in enumerate(groups.items()):
-                auroc = (
-                    self.mixes[name].mean["auroc"] if name in self.mixes else members[0].auroc.value
-                )
-                lines = [panel.plot(*one._roc, color=f"C{colour}", lw=1.2)[0] for one in members]
-                lines[0].set_label(f"{name}: {auroc:.3f}")
-            for (name, scores), style in zip(self.baselines.items(), ("k:", "k--"), strict=False):
-                panel.plot(*scores._roc, style, lw=1.2, label=f"{name}: {scores.auroc.value:.3f}")
-            panel.set(xlabel="false positive rate", ylabel="true positive rate", aspect="equal")
-            panel.set_title(f"ROC on {self.pairs:,} pairs")
-            panel.legend(title="AUROC", loc="lower right", frameon=False)
 
 
 def evaluate(
     pairs: Iterable[Pair] | Iterable[Text] | Frame | StrPath,
     margins: Mapping[str, ArrayLike],
     *,
+    validation: tuple[Iterable[Pair] | Iterable[Text] | Frame | StrPath, Mapping[str, ArrayLike]]
+    | None = None,
+    threshold: float | None = None,
     groups: Iterable[Hashable] | None = None,
     confidence: float = 0.95,
     seed: int = 0,
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Evaluation:
     """Score models against the pairs' labels, beside the majority class and 3-mer overlap.
 
@@ -188,10 +44,16 @@ def evaluate(
         pairs: Pairs or single texts with labels, of both kinds, or a data frame or file that
             `read_pairs` can read.
         margins: For each model's name, a score for each pair; above 0 predicts label 1.
+        validation: Other labelled pairs, and the models' margins on them. A model that gets more
+            than half of those wrong has its labels swapped in the result's `oriented`.
+        threshold: The score above which label 1 is predicted, such as 0.5 for probabilities.
+            Scores that do not look like log-odds are refused until it is given.
         groups: For each pair, the group with which it is resampled, such as its protein family.
             By default pairs that share their first text are one, if that makes at least 20 groups.
         confidence: The level of the bootstrap intervals.
         seed: The seed of the resampling.
+        sheet: As for `read_pairs`, for `pairs`.
+        encoding: The same.
 
     Examples:
         >>> from bio2nl_runtime import Pair, evaluate
@@ -200,30 +62,78 @@ def evaluate(
         >>> report.models["mine"].accuracy.value, report.baselines["3-mer overlap"].auroc.value
         (0.9, 1.0)
     """
-    checked = [example for _, example in examples_in(pairs, allow_text=False, labelled=True)]
-    labels = labels_of(checked)
-    if not isinstance(margins, Mapping):
+    texts, labels = _labelled(pairs, sheet, encoding)
+    answers = _answers(margins, labels, threshold)
+    baselines = {_MAJORITY: (np.zeros(len(labels)), majority_predictions(labels))}
+    if all(len(both) == 2 for both in texts):
+        shared = np.array([overlap(*both) for both in texts])
+        baselines[_OVERLAP] = shared, cross_fitted_predictions(shared, labels)
+    if taken := answers.keys() & baselines.keys():
+        raise InputError(f"{min(taken)!r} is the name of a baseline; call the model otherwise")
+    directions = None if validation is None else _directions(validation, texts, answers, threshold)
+    sample = Sample(
+        labels=labels, groups=_groups(texts, groups), seed=seed, answers=baselines | answers
+    )
+    raw = _evaluation(sample, answers, confidence)
+    if directions is None:
+        return raw
+    swapped = {name: (-r, 1 - p) for name, (r, p) in answers.items() if directions[name] < 0}
+    oriented = _evaluation({**sample, "answers": sample["answers"] | swapped}, answers, confidence)
+    return attrs.evolve(raw, directions=directions, oriented=oriented)
+
+
+def _evaluation(sample: Sample, names: Iterable[str], confidence: float) -> Evaluation:
+    baselines = scores_of(sample, confidence)
+    models = {name: baselines.pop(name) for name in names}
+    return Evaluation(
+        len(sample["labels"]), confidence, models, baselines, summarize(models), sample
+    )
+
+
+def _labelled(
+    pairs: object, sheet: str | None = None, encoding: str | None = None
+) -> tuple[list[tuple[str, ...]], Integers]:
+    """Each pair's texts, with residues as models read them, and the labels."""
+    named = examples_in(pairs, allow_text=False, labelled=True, sheet=sheet, encoding=encoding)
+    examples = [example for _, example in named]
+    return [tuple(map(_residues, texts_of(one).values())) for one in examples], labels_of(examples)
+
+
+def _residues(text: str) -> str:
+    with suppress(InputError):  # a model that was loaded `verbatim` may have read it
+        return cleaned(text)
+    return text
+
+
+def _directions(
+    validation: object,
+    tested: Sequence[tuple[str, ...]],
+    names: Iterable[str],
+    threshold: float | None,
+) -> dict[str, int]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise InputTypeError(
-            f"margins must map each model's name to an array, not {short_repr(margins)}"
+            f"validation must be a tuple of pairs and their margins, not {short_repr(validation)}"
         )
-    arrays = {name: _margin_array(name, values, len(labels)) for name, values in margins.items()}
-    drawn_together = groups_of(checked, groups)
-    answers = {name: (array, (array > 0).astype(np.int64)) for name, array in arrays.items()}
-    plain = {_MAJORITY: (np.zeros(len(labels)), majority_predictions(labels))}
-    if len(both := [one for one in checked if isinstance(one, Pair)]) == len(checked):
-        shared = overlaps(both)
-        plain[_OVERLAP] = shared, cross_fitted_predictions(shared, labels)
-    score = partial(_scores, labels, groups=drawn_together, confidence=confidence, seed=seed)
-    models = {name: score(*answer) for name, answer in answers.items()}
-    baselines = {name: score(*answer) for name, answer in plain.items()}
-    sample = Sample(labels=labels, groups=drawn_together, seed=seed, answers=plain | answers)
-    return Evaluation(len(labels), confidence, models, baselines, _summarize(models), sample)
+    try:
+        texts, labels = _labelled(validation[0])
+        answers = _answers(validation[1], labels, threshold)
+    except InputError as error:
+        raise type(error)(f"validation: {error}") from None
+    if absent := [name for name in names if name not in answers]:
+        raise InputError(f"validation has no margins for {absent[0]}")
+    if (shared := sum(map(set(texts).__contains__, tested))) > len(tested) / 2:
+        raise InputError(
+            f"{shared:,} of the {len(tested):,} pairs are validation pairs too. A direction that "
+            "is chosen on the pairs that test it lifts chance above one half; keep the two apart"
+        )
+    return {name: 1 if np.mean(answers[name][1] == labels) >= 0.5 else -1 for name in names}
 
 
-def groups_of(pairs: Sequence[Example], groups: object) -> Integers:
+def _groups(pairs: Sequence[tuple[str, ...]], groups: object) -> Integers:
     """The number of each pair's group."""
     if groups is None:
-        numbers = _numbered(next(iter(texts_of(pair).values())) for pair in pairs)
+        numbers = _numbered(texts[0] for texts in pairs)
         return numbers if numbers.max() + 1 >= _FEWEST_GROUPS else np.arange(len(pairs))
     names = require_list("groups", groups)
     if len(names) != len(pairs):
@@ -258,66 +168,47 @@ def labels_of(pairs: Sequence[Example]) -> Integers:
     return np.array(labels, np.int64)
 
 
-def _margin_array(name: str, values: ArrayLike, count: int) -> Floats:
-    require_text("a model's name", name)
-    problem = InputError(f"margins[{name!r}] must be {count:,} finite numbers, one for each pair")
+def _answers(
+    margins: object, labels: Integers, threshold: float | None
+) -> dict[str, tuple[Floats, Integers]]:
+    """Each model's ranking and predicted labels."""
+    if not isinstance(margins, Mapping):
+        raise InputTypeError(
+            f"margins must map each model's name to an array, not {short_repr(margins)}"
+        )
+    above, answers = 0 if threshold is None else require_float("threshold", threshold), {}
+    for name, values in margins.items():
+        array = _finite_array(f"margins[{require_text('a name', name)!r}]", values, len(labels))
+        known = is_log_odds(values)
+        if threshold is None and (
+            _has_another_scale(array, labels) if known is None else not known
+        ):
+            raise InputError(
+                f"margins[{name!r}] run from {array.min():.3g} to {array.max():.3g}, and may not "
+                "be log-odds. Say above which score label 1 is predicted: threshold=0.5 for "
+                "probabilities, or threshold=0 for log-odds"
+            )
+        answers[name] = array, (array > above).astype(np.int64)
+    return answers
+
+
+def _has_another_scale(scores: Floats, labels: Integers) -> bool:
+    """Probabilities; or a good ranking that never crosses 0, as percentages or logarithms give."""
+    low, high = scores.min(), scores.max()
+    if low == high or np.isin(scores, (0, 1)).all():  # predicted labels mean the same either way
+        return False
+    is_one_sided = low >= 0 or high <= 0
+    return bool(low >= 0 and high <= 1) or (
+        is_one_sided and len(scores) >= 20 and auroc(labels, scores) > 0.7
+    )
+
+
+def _finite_array(name: str, values: ArrayLike, count: int) -> Floats:
+    problem = InputError(f"{name} must be {count:,} finite numbers, one for each pair")
     try:
         array = np.asarray(values)
     except ValueError:
         raise problem from None
     if array.shape != (count,) or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise problem
-    if count >= _FEWEST_TO_SUSPECT and array.min() > 0 and array.max() <= 1:
-        warn(
-            f"margins[{name!r}] all lie between 0 and 1, so each predicts label 1; "
-            "if they are probabilities, subtract 0.5"
-        )
     return array.astype(np.float64)
-
-
-def _scores(
-    labels: Integers,
-    ranking: Floats,
-    predicted: Integers,
-    *,
-    groups: ArrayLike,
-    confidence: float,
-    seed: int,
-) -> Scores:
-    def estimate(statistic: Callable[[Integers], float]) -> Estimate:
-        found = metrics.bootstrap(statistic, groups, confidence=confidence, seed=seed)
-        assert found is not None, "both labels occur"
-        return found
-
-    def count(truth: int, answer: int) -> Estimate:
-        hits = (labels == truth) & (predicted == answer)
-        return estimate(lambda drawn: float(np.count_nonzero(hits[drawn])))
-
-    return Scores(
-        accuracy=metrics.share(labels == predicted, groups, confidence=confidence, seed=seed),
-        balanced_accuracy=estimate(lambda i: metrics.balanced_accuracy(labels[i], predicted[i])),
-        auroc=estimate(lambda i: metrics.auroc(labels[i], ranking[i])),
-        confusion=tuple(tuple(count(truth, answer) for answer in (0, 1)) for truth in (0, 1)),
-        _roc=metrics.roc_curve(labels, ranking),
-    )
-
-
-def _summarize(models: Mapping[str, Scores]) -> dict[str, MixSummary]:
-    return {
-        mix: _over_seeds([[models[name] for name in tuned] for tuned in seeds.values()])
-        for mix, seeds in by_seed(models).items()
-    }
-
-
-def _over_seeds(seeds: list[list[Scores]]) -> MixSummary:
-    mean, sd, within = {}, {}, {}
-    for metric in _METRICS:
-        values = [[getattr(one, metric).value for one in tuned] for tuned in seeds]
-        means = list(map(statistics.fmean, values))
-        mean[metric] = statistics.fmean(means)
-        if len(means) > 1:
-            sd[metric] = statistics.stdev(means)
-        if repeated := [tuned for tuned in values if len(tuned) > 1]:
-            variances, degrees = map(statistics.variance, repeated), [len(t) - 1 for t in repeated]
-            within[metric] = statistics.fmean(variances, degrees) ** 0.5
-    return MixSummary(len(seeds), mean, sd or None, within or None)

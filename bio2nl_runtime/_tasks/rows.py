@@ -24,20 +24,25 @@ _ROWS_AHEAD = 256
 
 @attrs.frozen
 class RowScorer:
-    """One loaded classifier with the options of a run. `tally` has the run's warnings."""
+    """One loaded classifier with the options of a run. `warnings` has the run's warnings."""
 
     classifier: PairClassifier
     model_id: str
     both_orders: bool = False
     batch_size: int | None = None
-    tally: InputWarnings = attrs.field(factory=InputWarnings)
+    warnings: InputWarnings = attrs.field(factory=InputWarnings)
+
+    def __attrs_post_init__(self) -> None:
+        self.classifier._require_probabilities()
 
     def answers(
         self, rows: Iterable[ExampleRow]
     ) -> Iterator[tuple[ExampleRow, PairPrediction | InputError]]:
         for batch in batches(map(self._for_head, rows), _ROWS_AHEAD):
             prepared = list(map(self.prepare, batch))
-            good = [self.tally.count_pair(one) for one in prepared if isinstance(one, EncodedPair)]
+            good = [
+                self.warnings.count_pair(one) for one in prepared if isinstance(one, EncodedPair)
+            ]
             predictions = self.classifier._network.classify(good, self.batch_size)
             for row, one in zip(batch, prepared, strict=True):
                 yield row, one if isinstance(one, InputError) else next(predictions)
@@ -72,7 +77,11 @@ class RowScorer:
         The first `done` results are not wanted. Those of whole queries are not scored, and empty.
         """
         self.classifier._require_margins()
-        for _, group in groupby(rows, key=lambda row: row.query):
+        seen = set()
+        for query, group in groupby(rows, key=lambda row: row.query):
+            if query in seen:
+                raise InputError(f"the hits of {query!r} are not together; sort the table by query")
+            seen.add(query)
             if not done:
                 yield from self._best_of_query(group, top_k)
                 continue
@@ -104,4 +113,4 @@ def score_records(
     """The results of one loaded classifier, in the order of the records."""
     scorer = RowScorer(classifier, classifier.model_id, both_orders)
     yield from scorer.results(rows_of(records, advice="recode the column, or drop it"))
-    scorer.tally.warn()
+    scorer.warnings.warn()

@@ -15,13 +15,15 @@ TINY = DATA / "bio2nl"
 INPUTS = DATA / "inputs"
 HELD_OUT = DEMO / "held_out.csv"
 CASES = json.loads((TINY / "cases.json").read_text(encoding="utf-8"))
+# The authors' program scores these as the text that they are; we read their residues.
+UNCLEAN = CASES["pairs_of_unclean_residues"]
 TOLERANCE = CASES["abs_tolerance"]
 CLASSIFIER = "checkpoints/source/EP/pt0/ft0/best.pt"
 LANGUAGE_MODEL = "checkpoints/pretrain/EP/pt0/model.pt"
 PAIRS = [(case["sentence1"], case["sentence2"]) for case in CASES["pairs"]]
 
-# Some of the vectors' pairs are over-long or pasted FASTA on purpose.
-quiet = pytest.mark.filterwarnings("ignore:.* (pairs|texts) (were|look)")
+# Some of the vectors' pairs are over-long on purpose.
+quiet = pytest.mark.filterwarnings("ignore:.* (pairs|texts) were truncated")
 
 
 def sha256(data):

@@ -8,7 +8,7 @@ import torch
 from Bio.Seq import Seq
 from Bio.SeqRecord import SeqRecord
 
-from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction, Study, Text
+from bio2nl_runtime import InputError, LanguageModel, Pair, PairPrediction, Text
 from bio2nl_runtime._network import batching, heads
 from tests.bio2nl.support import PAIRS, TOLERANCE, assert_same_row, load, quiet
 
@@ -137,26 +137,6 @@ def test_truncation_is_counted_at_the_callers_line(classifier):
     with pytest.warns(UserWarning, match="2 of 3 pairs were truncated") as caught:
         classifier.predict([("~" * 256, "a"), ("~" * 255, "a"), ("a", "~" * 999)])
     assert [warning.filename for warning in caught] == [__file__]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [(QUERY.lower(), "look like pasted FASTA"), ("ATGAGCGGAATCATCTCGAGTGGG", "look like DNA")],
-)
-def test_every_entry_point_warns_of_an_odd_sequence(classifier, text, message):
-    language_model = load(model_id="EP-pt0", cls=LanguageModel)
-    for call in [
-        lambda: classifier.predict([("a", text)]),
-        lambda: classifier.margins([(text, "a")]),
-        lambda: classifier.compare(text, ["a"]),
-        lambda: classifier.search(["a"], [text]),
-        lambda: classifier.embed([text]),
-        lambda: language_model.score([text]),
-        lambda: Study.from_pretrained("demo-EP-pt0-ft0").margins([("a", text)]),
-    ]:
-        with pytest.warns(UserWarning, match=f"1 of 1 .* {message}") as caught:
-            call()
-        assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_values_from_numpy_pandas_and_biopython(classifier, tmp_path):

@@ -77,12 +77,13 @@ def assert_like_transformers(folder, model, tokenizer):
         (None, {}),
         (processors.ByteLevel(), {"truncation_side": "left"}),
         (BOS_BOS, {}),
+        (processors.RobertaProcessing((END, 1), (SEPARATOR, 2)), {"split_special_tokens": True}),
         (template(f"$A {PAD}", f"$A {SEPARATOR} $B {PAD}"), {}),
         (processors.Sequence([processors.ByteLevel(), BOS_BOS]), {}),
         (processors.RobertaProcessing((END, 1), (SEPARATOR, 2)), {}),
         (processors.BertProcessing((END, 1), (SEPARATOR, 2)), {}),
     ],
-    ids=["plain", "left", "BOS A BOS B", "ends in padding", "sequence", "RoBERTa", "BERT"],
+    ids=["plain", "left", "BOS A BOS B", "split", "ends in padding", "sequence", "RoBERTa", "BERT"],
 )
 def test_saved_templates(saved, folder, processor, settings):
     assert_like_transformers(folder, saved[1], save_tokenizer(folder, processor, **settings))
@@ -119,13 +120,9 @@ def test_a_stated_layout_that_contradicts_the_template(folder):
         PairClassifier.from_directory(folder, layout=attrs.evolve(layout, start=END))
 
 
-@pytest.mark.parametrize(
-    ("setting", "message"),
-    [({"padding_side": "left"}, "pads on the left"), ({"split_special_tokens": True}, "spells")],
-)
-def test_a_setting_that_is_not_copied_draws_a_warning(folder, setting, message):
-    save_tokenizer(folder, **setting)
-    with pytest.warns(UserWarning, match=message):
+def test_padding_on_the_left_is_not_copied(folder):
+    save_tokenizer(folder, padding_side="left")
+    with pytest.warns(UserWarning, match="pads on the left"):
         PairLayout.from_tokenizer(folder, max_length=20)
 
 

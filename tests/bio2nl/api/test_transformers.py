@@ -16,10 +16,12 @@ from bio2nl_runtime import (
     FormatError,
     InputError,
     LanguageModel,
+    Pair,
     PairClassifier,
     PairLayout,
     VerificationError,
     download,
+    evaluate,
 )
 from bio2nl_runtime._tasks.rows import score_records
 from tests.bio2nl.folders import logits_of, save, save_tokenizer, transformers
@@ -137,12 +139,6 @@ def test_a_layout_that_does_not_fit(saved, layout, message):
         PairClassifier.from_directory(saved[0], layout=layout)
 
 
-def test_an_end_token_that_transformers_would_skip(tmp_path):
-    save(tmp_path, pad_token_id=1)
-    with pytest.warns(UserWarning, match="needs end=None"):
-        PairClassifier.from_directory(tmp_path, layout=LAYOUT)
-
-
 def test_folders_that_cannot_run(saved, folder):
     def refused(error, message):
         with pytest.raises(error, match=message):
@@ -215,8 +211,7 @@ def test_the_real_gpt2_with_a_head_added(tmp_path):
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(tmp_path)
     layout = PairLayout(separator="<|endoftext|>", end=".", first_cap=255, second_cap=255)
     one_query = [(PAIRS[0][0], second) for _, second in PAIRS[:5]]
-    with pytest.warns(UserWarning, match="use PairLayout.from_tokenizer"):
-        assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
+    assert_matches(model, tmp_path, layout, [*one_query, *PAIRS[10:13], PAIRS[21]])
 
 
 def test_a_regression_of_several_outputs_is_refused(folder):
@@ -240,8 +235,13 @@ def test_a_lone_logit_is_the_margin(tmp_path):
     assert found == pytest.approx(expected.sigmoid().tolist(), abs=1e-4)
 
     save(tmp_path, num_labels=1, problem_type="regression")
-    with pytest.warns(UserWarning, match="trained by regression"):
-        assert load_usual(tmp_path).margins(PAIRS[:6]) == pytest.approx(expected.numpy(), abs=1e-4)
+    regression = load_usual(tmp_path)
+    outputs = regression.margins(PAIRS[:6])
+    assert outputs == pytest.approx(expected.numpy(), abs=1e-4)
+    with pytest.raises(InputError, match="trained by regression"):
+        regression.predict(PAIRS[:6])
+    with pytest.raises(InputError, match="threshold="):
+        evaluate([Pair(*pair, label=n % 2) for n, pair in enumerate(PAIRS[:6])], {"r": outputs})
 
 
 def test_labels_that_are_judged_one_by_one(tmp_path, capsys):
@@ -316,12 +316,6 @@ def test_weights_that_were_saved_through_a_wrapper(saved, folder, prefix):
     wrapped = {prefix + key: tensor for key, tensor in state.items()}
     (folder / "model.safetensors").write_bytes(safetensors.torch.save(wrapped))
     assert_matches(saved[1], folder)
-
-
-def test_an_adapter_is_named(tmp_path):
-    (tmp_path / "adapter_config.json").write_text("{}")
-    with pytest.raises(FormatError, match="an adapter.*merge_and_unload"):
-        LanguageModel.from_directory(tmp_path)
 
 
 def test_a_copy_needs_no_files(folder):

@@ -6,7 +6,17 @@ import math
 import pytest
 
 from bio2nl_runtime import LanguageModel, Pair
-from tests.bio2nl.support import CASES, PAIRS, TOLERANCE, assert_same_row, flags, load, quiet, run
+from tests.bio2nl.support import (
+    CASES,
+    PAIRS,
+    TOLERANCE,
+    UNCLEAN,
+    assert_same_row,
+    flags,
+    load,
+    quiet,
+    run,
+)
 
 pytestmark = quiet
 
@@ -20,6 +30,12 @@ def test_predictions_together_and_alone(model_id, engine_kind):
     for case, pair, together in zip(CASES["pairs"], PAIRS, classifier.predict(PAIRS), strict=True):
         assert_same_row(together.to_dict(), case["expected"][model_id])
         assert_same_row(classifier.predict([pair])[0].to_dict(), case["expected"][model_id])
+
+
+def test_lower_case_gets_the_authors_answer_for_capitals(classifier):
+    [capitals] = (case for case in CASES["pairs"] if case["name"] == "protein-similar")
+    [found] = classifier.predict([(UNCLEAN[0]["sentence1"], UNCLEAN[0]["sentence2"])])
+    assert_same_row(found.to_dict(), capitals["expected"]["EP-pt0-ft0"])
 
 
 def test_input_ids(classifier):
@@ -37,6 +53,7 @@ def test_language_model(after_end, key, engine_kind):
     for case, score in zip(CASES["lm_texts"], scores, strict=True):
         assert list(score.ids) == case["ids"]
         assert score.log_probabilities == pytest.approx(case[key], abs=TOLERANCE)
+        assert score.to_dict()["log_likelihood"] == pytest.approx(sum(case[key]), abs=1e-2)
         if case[key]:
             perplexity = math.exp(-sum(case[key]) / len(case[key]))
             assert score.to_dict()["perplexity"] == pytest.approx(perplexity, rel=TOLERANCE)

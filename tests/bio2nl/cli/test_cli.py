@@ -11,11 +11,21 @@ from itertools import chain
 import pytest
 
 from _pinrun.rows.records import Record
-from bio2nl_runtime import InputError
+from bio2nl_runtime import InputError, PairClassifier, Study, evaluate, read_pairs
 from bio2nl_runtime._files.catalog_files import CatalogFiles
 from bio2nl_runtime._network.heads import Network
 from bio2nl_runtime._tasks.rows import score_records
-from tests.bio2nl.support import CASES, CLASSIFIER, HELD_OUT, INPUTS, PAIRS, TINY, flags, run
+from tests.bio2nl.support import (
+    CASES,
+    CLASSIFIER,
+    HELD_OUT,
+    INPUTS,
+    LANGUAGE_MODEL,
+    PAIRS,
+    TINY,
+    flags,
+    run,
+)
 from tests.support import run_module
 
 MESSY = """\
@@ -104,6 +114,13 @@ def test_failures_print_one_line_and_no_result(arguments, message, capsys):
         ("predict --model-id demo --pairs a --label a=2", "NAME=0 or NAME=1"),
         ("predict --model-id demo --pairs a --label a=0 --label a=1", "both meanings"),
         ("predict --model-id demo --pairs a --contrast a b", "is for evaluate"),
+        ("predict --model-id demo --pairs a --seed 0", "--seed is for evaluate"),
+        ("predict --model-id demo --pairs a --hits b", "--hits needs --fasta"),
+        ("predict --model-id demo --pairs a --tokenizer b", "needs --model-dir"),
+        ("predict --model-id demo --fasta a --sheet b", "--sheet needs --pairs"),
+        ("predict --model-id demo --fasta a --quoting none", "--quoting needs --pairs"),
+        ("predict --model-id demo --texts a --both-orders", "--both-orders needs"),
+        ("download --model-id demo --dtype int8", "--dtype is for"),
     ],
 )
 def test_wrong_usage(command, message, capsys):
@@ -252,14 +269,36 @@ def test_their_columns_and_labels_are_mapped_and_kept(tmp_path, capsys):
     rows = list(csv.DictReader(io.StringIO(out)))
     assert [(row["family"], row["label"], bool(row["error"])) for row in rows] == [
         ("007", "1", False),
-        ("PF2", "", True),
+        ("PF2", "0", True),
     ]
 
 
 def test_no_output_replaces_a_file_of_the_model(release, capsys):
-    for file in (release / "model_catalog.json", release / CLASSIFIER):
+    for name in ("model_catalog.json", "config.json", CLASSIFIER, LANGUAGE_MODEL):
+        file = release / name
         words = ["--pairs", HELD_OUT, "--out", file, "--format", "json"]
         assert "is also an input" in run(capsys, "predict", *flags(root=release), *words)[2]
+
+
+def test_a_sheet_or_an_encoding_wherever_a_table_is_read(tmp_path, capsys):
+    rows = [["sentence1", "sentence2", "label"], ["café", "tea", 1], ["river", "sea", 0]]
+    book = pytest.importorskip("openpyxl").Workbook()
+    for name, cells in {"February": rows[:2], "March": rows}.items():
+        list(map(book.create_sheet(name).append, cells))
+    book.save(tmp_path / "in.xlsx")
+    (tmp_path / "in.csv").write_text("\n".join(",".join(map(str, r)) for r in rows), "cp1252")
+    study, model = Study.from_pretrained("demo-EP-pt0-ft0"), PairClassifier.from_pretrained("demo")
+    expected = model.predict([row[:2] for row in rows[1:]])
+    for name, option, value in [("in.xlsx", "sheet", "March"), ("in.csv", "encoding", "cp1252")]:
+        file, options = tmp_path / name, {option: value}
+        assert (
+            model.predict(file, **options) == model.predict(read_pairs(file, **options)) == expected
+        )
+        assert evaluate(file, study.margins(file, **options), **options).pairs == 2
+        words = ["--model-id", "demo", "--pairs", file]
+        assert f"--{option}" in run(capsys, "predict", *words)[2]
+        found = json.loads(run(capsys, "predict", *words, f"--{option}", value)[1])["predictions"]
+        assert [row["encoded_length"] for row in found] == [one.encoded_length for one in expected]
 
 
 def test_a_worker_advises_no_option_that_it_lacks(classifier):

@@ -33,10 +33,11 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252", "ignore:.*read as text")
+@pytest.mark.filterwarnings("ignore:.*read as text")
 @pytest.mark.parametrize("file", sorted(INPUTS.glob("pairs-*")), ids=lambda file: file.name)
 def test_every_saved_form_gives_the_clean_pairs(file):
-    assert list(read_pairs(file)) == CLEAN
+    encoding = "cp1252" if "semicolon" in file.name else None
+    assert list(read_pairs(file, encoding=encoding)) == CLEAN
 
 
 def test_ids_and_labels(write):
@@ -80,12 +81,13 @@ def test_pairs_survive_json_lines(write, pairs):
     "content",
     [
         WRAPPED,
+        WRAPPED.replace("*", "").replace("\n>", ".\n>"),
         gzip.compress(WRAPPED.encode()),
         WRAPPED.replace("\n", "\r\n").encode("utf-8-sig"),
         WRAPPED.replace("\n", "\r").encode("utf-16"),
         "# made today\n\n; a comment\n" + WRAPPED.replace("KQRQ", "KQ RQ\t").replace(">", " > "),
     ],
-    ids=["plain", "gzip", "Windows", "UTF-16", "spaced"],
+    ids=["plain", "final dot", "gzip", "Windows", "UTF-16", "spaced"],
 )
 def test_fasta_as_people_save_it(write, content):
     expected = Pair(CLEAN[0].sentence1, CLEAN[0].sentence2, id1="sp|P00001|A", id2="sp|P00002|B")

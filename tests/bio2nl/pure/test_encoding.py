@@ -14,8 +14,7 @@ def test_an_unknown_character_is_not_blamed_on_a_token_that_was_never_typed():
         Tokenizer(data, "tokenizer.json", control_tokens=True),
         PairLayout(separator=None, end=None, first_cap=8, second_cap=8),
         reserved=[0],
-        lossless=False,
     )
-    assert encoder.text("sentence1", "AA") == (1, 1)
+    assert encoder.read("sentence1", "AA") == ("AA", (1, 1))
     with pytest.raises(InputError, match="has a character that the tokenizer reads as <unk>"):
-        encoder.text("sentence1", "AZ")
+        encoder.read("sentence1", "AZ")

@@ -28,6 +28,7 @@ def test_scores_equal_scikit_learn():
     balanced = metrics.balanced_accuracy_score(LABELS, margins > 0)
     assert scores.balanced_accuracy.value == pytest.approx(balanced)
     assert scores.auroc.value == pytest.approx(metrics.roc_auc_score(LABELS, margins))
+    assert scores.mcc.value == pytest.approx(metrics.matthews_corrcoef(LABELS, margins > 0))
     counts = [[cell.value for cell in row] for row in scores.confusion]
     assert counts == metrics.confusion_matrix(LABELS, margins > 0).tolist()
     assert all(cell.low < cell.value < cell.high for row in scores.confusion for cell in row)
@@ -146,6 +147,10 @@ def test_the_command_leaves_bad_rows_out_and_says_so(tmp_path, capsys):
     assert written == report.to_dict()
     first_version = json.loads((DATA / "formats/bio2nl-evaluation-v1.json").read_text())
     assert written["mixes"]["demo-EP"].pop("fine_tuning_sd") is None
+    for scores in [*written["models"].values(), *written["baselines"].values()]:
+        del scores["mcc"]
+    for figures in ("mean", "sd"):
+        del written["mixes"]["demo-EP"][figures]["mcc"]
     assert outline(written) == outline(first_version)
 
 
@@ -158,7 +163,60 @@ def outline(value):
     return value if isinstance(value, str) else type(value)
 
 
-def test_probabilities_in_place_of_margins_draw_a_warning():
-    pairs = [Pair(f"a{number}", "b", label=number % 2) for number in range(20)]
-    with pytest.warns(UserWarning, match="if they are probabilities, subtract 0.5"):
-        evaluate(pairs, {"mine": [0.1, 0.9] * 10})
+@pytest.mark.parametrize(
+    ("scale", "threshold"),
+    [(lambda p: p, 0.5), (lambda p: 100 * p, 50), (np.log, np.log(0.5))],
+    ids=["probabilities", "percentages", "logarithms"],
+)
+def test_scores_that_are_not_log_odds_need_their_threshold(scale, threshold):
+    margins = noisy(2) + 0.01
+    scores = {"mine": scale(1 / (1 + np.exp(-margins)))}
+    with pytest.raises(InputError, match=r"threshold=0\.5 for probabilities"):
+        evaluate(PAIRS, scores)
+    found = evaluate(PAIRS, scores, threshold=threshold).models["mine"]
+    assert found.accuracy.value == np.mean((margins > 0) == LABELS)
+
+
+def test_our_own_margins_are_not_taken_for_probabilities():
+    study = Study.from_pretrained("demo-EE-pt0-ft0")
+    [margins] = study.margins(PAIRS).values()
+    unsure = [pair for pair, margin in zip(PAIRS, margins, strict=True) if 0 < margin < 1]
+    assert evaluate(unsure, study.margins(unsure)).pairs == len(unsure) > 20
+    assert evaluate(PAIRS, {"labels": LABELS}).models["labels"].accuracy.value == 1
+
+
+def test_a_direction_is_fixed_on_other_pairs_and_shown_beside_the_raw_figure():
+    metrics = pytest.importorskip("sklearn.metrics")
+    test, other = slice(0, 80), slice(80, None)
+    margins = {"a_seed1": -noisy(2), "a_seed2": noisy(2, seed=1), "luck": noisy(2, seed=2)}
+    margins["luck"][test] *= -1  # right on the validation pairs, and so not to be swapped
+    validation = PAIRS[other], {name: values[other] for name, values in margins.items()}
+    tested = {name: values[test] for name, values in margins.items()}
+    report = evaluate(PAIRS[test], tested, validation=validation)
+    assert report.directions == {"a_seed1": -1, "a_seed2": 1, "luck": 1}
+    assert report.models == evaluate(PAIRS[test], tested).models
+    raw, oriented = report.models["a_seed1"], report.oriented.models["a_seed1"]
+    right = metrics.accuracy_score(LABELS[test], tested["a_seed1"] <= 0)
+    assert oriented.accuracy.value == pytest.approx(right) == pytest.approx(1 - raw.accuracy.value)
+    assert oriented.auroc.value == pytest.approx(1 - raw.auroc.value)
+    assert report.oriented.models["luck"].accuracy.value < 0.5
+    assert report.oriented.mixes["a"].mean["mcc"] > 0.5 > report.mixes["a"].mean["mcc"]
+    assert f"{raw.accuracy}  {oriented.accuracy} swapped" in str(report)
+    assert "a, 2 fine-tuning seeds" in str(report)
+
+    with pytest.raises(InputError, match="80 of the 80 pairs are validation pairs too"):
+        evaluate(PAIRS[test], tested, validation=(PAIRS, margins))
+    with pytest.raises(InputError, match="no margins for a_seed1"):
+        evaluate(PAIRS[test], tested, validation=(PAIRS[other], {}))
+
+
+def test_the_command_takes_validation_pairs(tmp_path, capsys):
+    for name, pairs in {"test": PAIRS[:30], "other": PAIRS[30:50]}.items():
+        rows = (json.dumps(pair.to_dict() | {"label": 1 - pair.label}) for pair in pairs)
+        (tmp_path / name).write_text("\n".join(rows))
+    words = ["--model-id", "demo-EP-pt0-ft0", "--contrast", "demo-EP", "majority class"]
+    words += ["--pairs", tmp_path / "test", "--validation", tmp_path / "other", "--out", "-"]
+    report = json.loads(run(capsys, "evaluate", *words)[1])
+    assert report["directions"] == {"demo-EP-pt0-ft0": -1}
+    [raw], [oriented] = report["differences"], report["oriented_differences"]
+    assert oriented["value"] == pytest.approx(-raw["value"]) == pytest.approx(0.45, abs=0.05)

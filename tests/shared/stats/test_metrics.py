@@ -80,11 +80,32 @@ def test_a_paired_difference_is_scipys():
     generator = np.random.default_rng(0)
     first = generator.normal(0, 5, 300)
     second = first + generator.normal(0.2, 1, 300)
-    found = metrics.difference(
-        lambda i: first[i].mean(), lambda i: second[i].mean(), range(300), confidence=0.95, seed=0
-    )
+    found = metrics.share_difference(first, second, range(300), confidence=0.95, seed=0)
     expected = stats.ttest_rel(first, second).confidence_interval()
     assert (found.low, found.high) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("count", [2, 5, 20])
+def test_margins_of_error_are_scipys(count):
+    stats = pytest.importorskip("scipy.stats")
+    first, second = np.random.default_rng(0).normal(size=count), np.arange(7.0)
+    for margin, test in [
+        (metrics.margin_of_mean(first, 0.9), stats.ttest_1samp(first, 0)),
+        (
+            metrics.margin_of_difference(first, second, 0.9),
+            stats.ttest_ind(first, second, equal_var=False),
+        ),
+        (metrics.margin_of_difference(first, second[:1], 0.9), stats.ttest_ind(first, second[:1])),
+    ]:
+        low, high = test.confidence_interval(0.9)
+        assert margin == pytest.approx((high - low) / 2)
+
+
+def test_the_auroc_of_a_resample_is_scikit_learns():
+    labels, scores = np.arange(50) % 2, np.random.default_rng(0).normal(size=50).round(1)
+    [counts] = metrics.resample_counts(range(50), seed=0, resamples=3)
+    expected = [oracle.roc_auc_score(labels, scores, sample_weight=row) for row in counts]
+    assert metrics.resampled_auroc(labels, scores, counts) == pytest.approx(expected)
 
 
 def test_copies_in_a_group_do_not_narrow_a_difference():
