@@ -36,10 +36,10 @@ def check_output(out: StrPath | None, inputs: Iterable[StrPath | None]) -> None:
     """
     inputs = [each for each in inputs if each]
     if out is None or is_standard_output(out):
-        _refuse_input("standard output", _identity(sys.stdout), inputs)
+        refuse_input(out, inputs)
         return
     file = require_path("the output", out)
-    _refuse_input(file, _identity(file), inputs)
+    refuse_input(file, inputs)
     if is_stream(file):
         return
     if os.path.realpath(file) in (os.path.realpath(each) for each in inputs if each != "-"):
@@ -52,11 +52,13 @@ def check_output(out: StrPath | None, inputs: Iterable[StrPath | None]) -> None:
         pass
 
 
-def _refuse_input(
-    name: StrPath, identity: tuple[int, int] | None, inputs: Iterable[StrPath]
-) -> None:
+def refuse_input(out: StrPath | None, inputs: Iterable[StrPath]) -> None:
+    """The part of `check_output` that is cheap enough for the files which each row names."""
+    is_printed = out is None or is_standard_output(out)
+    identity = _identity(sys.stdout if is_printed else Path(out or ""))
     files = (sys.stdin if each == "-" else Path(each) for each in inputs)
     if identity is not None and identity in map(_identity, files):
+        name = "standard output" if is_printed else out
         raise InputError(f"{name} is also an input; write the results to another file")
 
 

@@ -3,26 +3,30 @@
 Rows bound for a file go to a journal beside it, as JSON Lines under a line that identifies the
 job. The file itself appears only when the run is complete. The same job, run again, finds the
 journal and goes on after its last whole row.
+
+From version 3, a row that depends on other files, such as images, is stored as `[row, digests]`.
 """
 
 import csv
 import hashlib
 import io
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
+
+import attrs
 
 from _pinrun.checks import StrPath
 from _pinrun.command import tell
 from _pinrun.errors import InputError, file_access
 from _pinrun.files.atomic import atomic_write, create_like, is_stream
 from _pinrun.files.lock import only_writer
+from _pinrun.rows.cells import escape_formula
 from _pinrun.rows.output import check_output, is_standard_output
 from _pinrun.rows.sources import Watch
 from _pinrun.strict_json import Json, dump_json
@@ -32,7 +36,8 @@ Save: TypeAlias = Callable[[Callable[[], Iterator[Row]], BinaryIO], None]
 
 JOURNAL_FORMAT = "pinrun-journal"
 
-_SIGNED_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_VERSION = 3
+_BINARY_SUFFIXES = (".parquet", ".xls", ".xlsm", ".xlsx")
 
 
 def error_text(error: Exception) -> str:
@@ -53,20 +58,23 @@ class Results:
     Attributes:
         done: The rows written so far. At the start, that many rows of input must be skipped.
         last: The latest of them.
+        resumed: The rows that an earlier run left. They can be read once, before any is written.
         errors: The error rows among them, counted by the error's class.
     """
 
     def __init__(self, watch: Watch, error_column: str) -> None:
         self._watch = watch
         self._error_column = error_column
-        self.sink: Callable[[Row], object]
+        self.sink: Callable[[Row, Json], object]
+        self.resumed: Iterable[Row] = ()
         self.done = 0
         self.last: Row | None = None
         self.errors: Counter[str] = Counter()
 
-    def write(self, row: Row) -> None:
+    def write(self, row: Row, digests: Json = None) -> None:
+        """`digests` are those of the files that the row names, taken before they were read."""
         self._watch.check()  # a row of the changed input must not wait in the journal either
-        self.sink(row)
+        self.sink(row, digests)
         self.count(row)
 
     def count(self, row: Row) -> None:
@@ -87,6 +95,7 @@ def open_results(
     columns: Sequence[str] | None = None,
     save: Save | None = None,
     error_column: str = "error",
+    digests: Iterable[Json] | None = None,
 ) -> Iterator[Results]:
     """Write JSON Lines, or CSV if `columns` are given, and report the count of bad rows.
 
@@ -99,30 +108,64 @@ def open_results(
         sources: The files that the rows are read from. If one changes the run stops, and if one
             is a pipe the run cannot be resumed.
         inputs: The other files that the command reads, which `out` must not replace either.
-        columns: The columns of a CSV file.
+        columns: The columns of a CSV file, or of one with tabs if it is named `.tsv`.
         save: Makes a file of another format. It gets a function that reads the finished rows.
         error_column: Where a bad row has its error.
+        digests: For each row of input, what `write` would be given now. A run resumes at the first
+            row for which that has changed.
     """
+    suffix = Path(out).suffix.lower() if out else ""
+    if save is None and suffix in _BINARY_SUFFIXES:
+        raise InputError(f"this command writes text; end the name of {out} in .csv or .jsonl")
+    text = _TextFormat(columns, "\t" if suffix == ".tsv" else ",")
     inputs = [*sources, *inputs]
     check_output(out, inputs)
     watch = Watch(sources)
     results = Results(watch, error_column)
     if out is None or is_standard_output(out):
-        opened = _streamed(results, _write_standard_output, columns)
+        opened = _streamed(results, _write_standard_output, text)
     elif is_stream(Path(out)):
-        opened = _to_device(results, Path(out), columns)
+        opened = _to_device(results, Path(out), text)
     else:
         check_output(_journal_of(Path(out)), inputs)
-        digests = [file.sha256 for file in watch.files]
-        job_digest = _digest([job, digests]) if len(digests) == len(sources) else None
+        contents = [file.sha256 for file in watch.files]
+        job_digest = _digest([job, contents]) if len(contents) == len(sources) else None
         identity = {"job": job_digest, "settings": _digest(settings)}
-        save = save or partial(_save_text, columns=columns)
-        opened = _journalled(results, Path(out), identity, save, watch)
+        opened = _journalled(results, Path(out), identity, digests, save or text.save, watch)
     with opened:
         yield results
         watch.check()
     if failed := results.errors.total():
         tell(f"{failed:,} of {results.done:,} rows failed; each has an error row in the output")
+
+
+@attrs.frozen
+class _TextFormat:
+    """JSON Lines, or a table of `columns` in which no text can run as a formula."""
+
+    columns: Sequence[str] | None
+    delimiter: str
+
+    @property
+    def header(self) -> str:
+        return "" if self.columns is None else self.line({name: name for name in self.columns})
+
+    def line(self, row: Row) -> str:
+        if self.columns is None:
+            return dump_json(row) + "\n"
+        line = io.StringIO()
+        csv.writer(line, delimiter=self.delimiter).writerow(_cell(row.get(n)) for n in self.columns)
+        return line.getvalue()
+
+    def save(self, rows: Callable[[], Iterator[Row]], file: BinaryIO) -> None:
+        file.write(self.header.encode())
+        file.writelines(self.line(row).encode() for row in rows())
+
+
+def _cell(value: Json) -> str:
+    if isinstance(value, str):
+        return escape_formula(value)
+    return "" if value is None else dump_json(value)
 
 
 def _write_standard_output(text: str) -> None:
@@ -133,50 +176,33 @@ def _write_standard_output(text: str) -> None:
 
 @contextmanager
 def _streamed(
-    results: Results, write: Callable[[str], object], columns: Sequence[str] | None
+    results: Results, write: Callable[[str], object], text: _TextFormat
 ) -> Iterator[None]:
-    header = "" if columns is None else _csv_line(columns)
     # The header waits for the first row, so that a run that fails at once prints nothing.
-    results.sink = lambda row: write(("" if results.done else header) + _line(row, columns))
+    results.sink = lambda row, _: write(("" if results.done else text.header) + text.line(row))
     yield
     if not results.done:
-        write(header)
+        write(text.header)
 
 
 @contextmanager
-def _to_device(results: Results, out: Path, columns: Sequence[str] | None) -> Iterator[None]:
-    def write(text: str) -> None:
-        device.write(text.encode())
+def _to_device(results: Results, out: Path, text: _TextFormat) -> Iterator[None]:
+    def write(lines: str) -> None:
+        device.write(lines.encode())
         device.flush()
 
-    with atomic_write(out) as device, _streamed(results, write, columns):
+    with atomic_write(out) as device, _streamed(results, write, text):
         yield
 
 
-def _line(row: Row, columns: Sequence[str] | None) -> str:
-    return dump_json(row) + "\n" if columns is None else _csv_line(map(row.get, columns))
+def _entry(value: Json) -> bytes:
+    return f"{dump_json(value)}\n".encode()
 
 
-def _csv_line(values: Iterable[Json]) -> str:
-    line = io.StringIO()
-    csv.writer(line).writerow(map(_cell, values))
-    return line.getvalue()
-
-
-def _cell(value: Json) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else dump_json(value)
-    # A spreadsheet would run such a cell as a formula; after an apostrophe it is text.
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))
-    return f"'{value}" if is_formula and not _SIGNED_NUMBER.fullmatch(value) else value
-
-
-def _save_text(
-    rows: Callable[[], Iterator[Row]], file: BinaryIO, columns: Sequence[str] | None
-) -> None:
-    if columns is not None:
-        file.write(_csv_line(columns).encode())
-    file.writelines(_line(row, columns).encode() for row in rows())
+def _parse(line: bytes) -> tuple[Row, Json]:
+    entry = json.loads(line)
+    row, digests = entry if isinstance(entry, list) else (entry, None)
+    return row, digests
 
 
 def _digest(value: Json) -> str:
@@ -189,18 +215,23 @@ def _journal_of(out: Path) -> Path:
 
 @contextmanager
 def _journalled(
-    results: Results, out: Path, identity: Mapping[str, str | None], save: Save, watch: Watch
+    results: Results,
+    out: Path,
+    identity: Mapping[str, str | None],
+    digests: Iterable[Json] | None,
+    save: Save,
+    watch: Watch,
 ) -> Iterator[None]:
     path = _journal_of(out)
 
-    def append(row: Row) -> None:
-        journal.write(_line(row, None).encode())
+    def append(row: Row, digests: Json) -> None:
+        journal.write(_entry(row if digests is None else [row, digests]))
         journal.flush()
 
     def finished() -> Iterator[Row]:
-        journal.seek(0)
-        journal.readline()
-        return map(json.loads, journal)
+        journal.flush()
+        with path.open("rb") as lines:
+            yield from (_parse(line)[0] for line in islice(lines, 1, None))
 
     results.sink = append
     with file_access("write", out), only_writer(out):
@@ -208,7 +239,8 @@ def _journalled(
             if not path.exists():
                 create_like(path, out).close()
             with path.open("r+b") as journal:
-                _resume(journal, path, identity, results)
+                _resume(journal, path, identity, digests, results)
+                results.resumed = finished() if results.done else ()
                 try:
                     yield
                     with atomic_write(out) as file:
@@ -233,25 +265,38 @@ def _has_rows(path: Path) -> bool:
 
 
 def _resume(
-    journal: BinaryIO, path: Path, identity: Mapping[str, str | None], results: Results
+    journal: BinaryIO,
+    path: Path,
+    identity: Mapping[str, str | None],
+    digests: Iterable[Json] | None,
+    results: Results,
 ) -> None:
-    """Count the whole rows that an earlier run left, and cut off a half-written one."""
-    header = _line({"format": JOURNAL_FORMAT, "version": 2, **identity}, None).encode()
-    older = _line({"format": JOURNAL_FORMAT, "version": 1, "job": identity["job"]}, None).encode()
+    """Count the rows of an earlier run that are whole and still hold, and cut off the rest."""
+    headers = [
+        _entry({"format": JOURNAL_FORMAT, "version": _VERSION, **identity}),
+        _entry({"format": JOURNAL_FORMAT, "version": 2, **identity}),
+        _entry({"format": JOURNAL_FORMAT, "version": 1, "job": identity["job"]}),
+    ]
     first = journal.readline()
-    if (header.startswith(first) or older.startswith(first)) and not journal.read(1):
+    if any(header.startswith(first) for header in headers) and not journal.read(1):
         journal.truncate(journal.seek(0))
-        journal.write(header)
+        journal.write(headers[0])
         return
-    if first not in (header, older) or identity["job"] is None:
+    if first not in headers or identity["job"] is None:
         raise InputError(
             f"{path} is left from a run with other input or options, or from one that read a pipe; "
             "finish that run, delete the file, or choose another output"
         )
-    end = journal.seek(len(first))
-    with suppress(ValueError):
-        while (line := journal.readline()).endswith(b"\n"):
-            results.count(json.loads(line))
-            end += len(line)
+    end, current = journal.seek(len(first)), iter(digests or ())
+    while (line := journal.readline()).endswith(b"\n"):
+        try:
+            row, stored = _parse(line)
+        except ValueError:
+            break
+        if stored != next(current, None):
+            tell(f"a file that row {results.done + 1:,} names may have changed since it was read")
+            break
+        results.count(row)
+        end += len(line)
     journal.truncate(journal.seek(end))
     tell(f"resuming after the {results.done:,} rows in {path}")

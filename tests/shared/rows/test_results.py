@@ -78,10 +78,10 @@ def test_resumes_from_a_kill_at_any_byte(out, columns, capsys):
         assert "1 of 3 rows failed" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_journal_resumes(out, version):
     Path(f"{out}.partial").write_bytes((DATA / f"formats/journal-v{version}.partial").read_bytes())
-    assert run(out, settings="settings") == 2
+    assert run(out, settings="settings", digests=[None, ["ab"]] if version == 3 else None) == 2
     assert rows_of(out.read_text("utf-8")) == ROWS
 
 
@@ -96,6 +96,22 @@ def test_another_job_neither_resumes_nor_destroys_a_journal(out, tmp_path, chang
     with pytest.raises(InputError, match="out.partial is left from"):
         run(out, sources=sources, **({change: "other"} if change in ("job", "settings") else {}))
     assert Path(f"{out}.partial").read_bytes() == journal
+
+
+@pytest.mark.parametrize(
+    ("version", "digests"), [(3, [None, ["cd"]]), (3, [None, None]), (2, [None, ["ab"]])]
+)
+def test_a_run_resumes_at_the_first_row_whose_files_may_have_changed(out, version, digests):
+    Path(f"{out}.partial").write_bytes((DATA / f"formats/journal-v{version}.partial").read_bytes())
+    assert run(out, settings="settings", digests=digests) == 1
+    assert rows_of(out.read_text("utf-8")) == ROWS
+
+
+def test_the_name_of_the_output_is_true_to_its_content(out):
+    run(tabbed := out.with_suffix(".TSV"), columns=["id", "=p"])
+    assert tabbed.read_text("utf-8").splitlines()[:2] == ["id\t'=p", "0\t"]
+    with pytest.raises(InputError, match="writes text"):
+        run(out.with_suffix(".xlsx"))
 
 
 def test_a_run_that_wrote_nothing_leaves_nothing(out):
