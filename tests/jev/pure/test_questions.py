@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from jevstyle import Choice, Noul, QuestionError, Score
 from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.order import orders
 from jevstyle._pure.questions.types import MAX_OPTIONS
 
 
@@ -154,3 +155,13 @@ def test_options_in_python_s_own_types(kind, options, texts, values):
 def test_options_that_would_be_something_else_are_refused(kind, options, message):
     with pytest.raises(QuestionError, match=message):
         kind("q", options)
+
+
+@pytest.mark.parametrize(
+    ("given", "firsts"), [("lbjdhfgeicka", "acegik"), ("ibgdefcha", "abdegh"), ("cadb", "abcd")]
+)
+def test_order_free_rotations_are_evenly_spaced(given, firsts):
+    found = orders(Choice("Which?", list(given)), order_free=True)
+    shown = ["".join(given[place] for place in order) for order in found]
+    assert "".join(each[0] for each in shown) == firsts
+    assert all(len(each) == len(given) and each in "".join(sorted(given)) * 2 for each in shown)
