@@ -1,90 +1,182 @@
 """`jevstyle annotate`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from _pinrun.command import BAD_USAGE, tell
+from _pinrun.command import BAD_USAGE, positive_int, tell
 from _pinrun.errors import InputError
-from _pinrun.rows.flags import add_table_arguments
+from _pinrun.rows.flags import add_table_arguments, table_options
 from _pinrun.rows.output import check_output
 from _pinrun.rows.records import read_table
-from _pinrun.rows.results import open_results
+from _pinrun.rows.results import Results, open_results
 from _pinrun.rows.saving import TableFile, storable
 from _pinrun.rows.schema import Record
-from _pinrun.rows.sources import is_pipe
+from _pinrun.rows.sources import Watch, is_pipe
 from _pinrun.rows.text_files import source_name
+from _pinrun.rows.workbooks import is_workbook
+from _pinrun.strict_json import Json
+from jevstyle._api.model import DecisionModel
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
-from jevstyle._pure.questions.forms import read_questions
-from jevstyle._tasks.annotate import Annotator
+from jevstyle._files.questions import read_questions
+from jevstyle._pure.questions.tags import Tags
+from jevstyle._tasks.annotator import Annotator, draw_sample
+from jevstyle._tasks.answers import Answerer
+
+if TYPE_CHECKING:
+    from _pinrun.rows.workbook_writer import WorkbookFile
+
+_WORKBOOKS = (".xlsx", ".xlsm")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "table", metavar="TABLE", help="CSV, TSV, JSON, JSON Lines or Parquet; - for standard input"
+        "table",
+        metavar="TABLE",
+        help="Excel, CSV, TSV, JSON (Lines), Parquet; - for standard input",
     )
     add("--questions", metavar="FILE", required=True, help="JSON: a name for each question")
     add(
         "--out",
         metavar="FILE",
-        help=".csv, .tsv, .jsonl, .json or .parquet (default: print JSON Lines); runs resume",
+        help=".xlsx, .csv, .tsv, .jsonl, .json or .parquet (default: print); runs resume",
     )
+    add("--probabilities", action="store_true", help="add a column for every option")
+    add("--sample", type=positive_int, metavar="N", help="only N rows, at random, for labelling")
+    add("--seed", type=int, default=0, metavar="N", help="seeds the random draws (0)")
     add_table_arguments(parser, example="state=subject,body")
     add_model_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        return _annotate(arguments)
+        with ExitStack() as stack:
+            return _annotate(arguments, stack)
     except InputError as error:
         tell(f"jevstyle: error: {error}")
         return BAD_USAGE
 
 
-def _annotate(arguments: argparse.Namespace) -> int:
+def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
     source, out = arguments.table, arguments.out
-    annotator = Annotator(read_questions(arguments.questions), arguments.columns)
-    calibrated = arguments.calibration is not None
+    questions = read_questions(arguments.questions)
+    annotator = Annotator(questions, arguments.columns, probabilities=arguments.probabilities)
     inputs = [arguments.questions, arguments.calibration]
     check_output(out, [source, *inputs])
-    file = TableFile(out, source)
-    read = partial(read_table, source, annotator.schema, quoting=arguments.quoting)
+    is_for_excel = Path(out or "").suffix.lower() in _WORKBOOKS
+    table = None if is_for_excel else TableFile(out, source if arguments.sample is None else "-")
+
     # A wrong table fails now, and not after the model has loaded.
-    if is_pipe(source):
-        records = annotator.with_state(read(), source_name(source))
-    else:
-        _check_start(annotator, read(), source_name(source), calibrated=calibrated)
-        records = read()
-    asked = [[name, repr(q), repr(q.values)] for name, q in annotator.questions.items()]
+    watch = Watch([source])
+    first, read = _open_table(arguments, annotator, again=is_for_excel)
+    book = _open_workbook(arguments, annotator, read, stack) if is_for_excel else None
+
+    model = stack.enter_context(open_model(arguments))
+    answerer = Answerer(model, annotator)
+    if book:
+        marks = [columns.abstained for columns in annotator.answer_columns.values()]
+        save = partial(book.save, new=answerer.types, highlight=[*marks, annotator.error_column])
+    elif table:
+        save = partial(table.save, new=answerer.types, header=first.header)
+    needs_cells = table is not None and table.needs_cells
     with (
-        open_model(arguments) as model,
         open_results(
             out,
-            job={**runs.job_of(model, arguments), "questions": asked} if out else None,
+            job=_job(model, annotator, arguments) if out else None,
             settings=runs.settings_of(model) if out else None,
             sources=[source],
             inputs=[*inputs, *runs.files_of(model)],
-            save=partial(file.save, new=annotator.types(calibrated=calibrated)),
+            save=save,
             error_column=annotator.error_column,
         ) as results,
         runs.progress_bar(results, source, out, read) as bar,
     ):
-        for record, cells in annotator.stream(model, islice(records, results.done, None)):
-            own = record.cells.items() if file.needs_cells else ()
-            results.write({str(storable(name)): storable(value) for name, value in own} | cells)
+        watch.check()
+        records = read()
+        _skip_resumed(results, records, answerer, out)
+        for record, cells in answerer.stream(records):
+            results.write(_own_cells(record) | cells if needs_cells else cells)
             bar.update()
-        if not results.done:
-            raise InputError(f"{source_name(source)} has no rows")
+    answerer.warn_of_drift()
+    if book and arguments.sample is not None:
+        names = ", ".join(map(repr, annotator.label_columns.values()))
+        tell(
+            f"{out} has the values of {results.done:,} rows, without other sheets, formats or "
+            f"formulas. Label them under {names}, then give it to `jevstyle fit` or `evaluate`"
+        )
     return runs.status_of(results)
 
 
-def _check_start(
-    annotator: Annotator, records: Iterator[Record], name: str, *, calibrated: bool
-) -> None:
+def _open_table(
+    arguments: argparse.Namespace, annotator: Annotator, *, again: bool
+) -> tuple[Record, Callable[[], Iterator[Record]]]:
+    """The first row, and a function that reads those to answer. A pipe is kept if `again`."""
+    source, name = arguments.table, source_name(arguments.table)
+    read = partial(read_table, source, annotator.schema, **table_options(arguments))
+    records = read()
     if (first := next(records, None)) is None:
         raise InputError(f"{name} has no rows")
-    annotator.refuse_taken(first.cells, calibrated=calibrated)
-    annotator.require_state(chain([first], records), name)
+    annotator.refuse_taken(first.cells, annotator.types())
+    rows: Iterable[Record] = chain([first], records)
+    if arguments.sample is not None:
+        rows = draw_sample(annotator.with_state(rows, name), arguments.sample, arguments.seed)
+        if not rows:
+            raise InputError(f"no row of {name} has a state")
+    elif is_pipe(source):
+        rows = annotator.with_state(rows, name)
+        rows = list(rows) if again else rows
+    else:
+        annotator.require_state(rows, name)
+        return first, read
+    return first, rows.__iter__
+
+
+def _open_workbook(
+    arguments: argparse.Namespace,
+    annotator: Annotator,
+    read: Callable[[], Iterator[Record]],
+    stack: ExitStack,
+) -> "WorkbookFile":
+    # Not at the top, where every command would wait for openpyxl.
+    from _pinrun.rows.workbook_writer import DropDown, new_workbook, same_workbook
+
+    if arguments.sample is None and is_workbook(arguments.table):
+        return stack.enter_context(same_workbook(arguments.table, arguments.out, read()))
+    labels = {
+        annotator.label_columns[name]: DropDown(each.labels, isinstance(each.question, Tags))
+        for name, each in annotator.answer_columns.items()
+        if arguments.sample is not None
+    }
+    return stack.enter_context(new_workbook(arguments.out, read, labels))
+
+
+def _job(model: DecisionModel, annotator: Annotator, arguments: argparse.Namespace) -> Json:
+    asked = [[name, repr(q), repr(q.values)] for name, q in annotator.form.questions.items()]
+    job: dict[str, Json] = {**runs.job_of(model, arguments), "questions": asked}
+    if arguments.probabilities:
+        job["probabilities"] = True
+    if arguments.sample is not None:
+        job["sample"] = [arguments.sample, arguments.seed]
+    return job
+
+
+def _skip_resumed(
+    results: Results, records: Iterator[Record], answerer: Answerer, out: str | None
+) -> None:
+    for row in results.resumed:
+        record = next(records, None)
+        own = _own_cells(record) if record and not record.error else {}
+        # An earlier release may have cut the file into other rows.
+        if record is None or any(row.get(name, cell) != cell for name, cell in own.items()):
+            raise InputError(f"the rows in {out}.partial are not those of the table; delete it")
+        answerer.remember(record, row)
+
+
+def _own_cells(record: Record) -> dict[str, Json]:
+    return {str(storable(name)): storable(value) for name, value in record.cells.items()}

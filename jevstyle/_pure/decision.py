@@ -51,8 +51,8 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
         catalogue_overflow: Whether the options needed the long form; `None` on the 0.8B.
         option_chunks: The number of parts into which the 0.8B split the options.
         order_free: Whether the order in which the options were given was kept from the model.
-        threshold: The top probability under which a calibrated model abstains; `None` without a
-            calibration.
+        threshold: The top probability under which a calibrated model abstains; `None` where no
+            budget was certified.
         abstain_reason: Why a calibrated model abstains however sure it is, if it does.
         question: What was asked.
         image_tokens: Those of `state_tokens` that are image tokens; `None` without images.
@@ -137,7 +137,7 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
 
     @property
     def abstained(self) -> bool:
-        """Whether the calibration does not vouch for the answer. Without one, always `False`."""
+        """Whether a calibration holds the answer back. Only a `threshold` certifies the rest."""
         if self.abstain_reason is not None:
             return True
         return self.threshold is not None and not self.top_probability >= self.threshold

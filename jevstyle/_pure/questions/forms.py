@@ -11,17 +11,14 @@ import json
 from collections.abc import Mapping, Sequence
 
 from _pinrun.checks import (
-    StrPath,
     refuse_misspelt,
     require_choice,
-    require_path,
     require_text,
     short_repr,
     suggestion,
 )
 from _pinrun.errors import InputError, InputTypeError
-from _pinrun.files.artifacts import read_document
-from _pinrun.strict_json import Json, parse_json, require_json
+from _pinrun.strict_json import Json, require_json
 from jevstyle._pure.errors import QuestionError
 from jevstyle._pure.questions.types import (
     QUESTION_TYPES,
@@ -81,24 +78,6 @@ def named_questions(questions: object) -> dict[str, Question]:
         except QuestionError as error:
             raise QuestionError(f"question {short_repr(name)}: {error}") from None
     return named
-
-
-def read_questions(path: StrPath) -> dict[str, Question]:
-    """The named questions of a JSON file, which holds a request's `questions` object."""
-    file = require_path("the questions file", path)
-    data = read_document(file)
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{file} is not UTF-8 text (byte {error.start}); save it so") from None
-    questions = parse_json(text, str(file))
-    match questions:  # the whole request that holds them
-        case {"questions": {**inner}} if all(isinstance(each, Mapping) for each in inner.values()):
-            raise QuestionError(f"{file} must hold only the object that is under 'questions'")
-    try:
-        return named_questions(questions)
-    except InputError as error:
-        raise QuestionError(f"{file}: {error}") from None
 
 
 def from_object(fields: Mapping[str, object]) -> Question:

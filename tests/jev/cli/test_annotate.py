@@ -1,10 +1,13 @@
 import csv
 import io
 import json
+import shutil
 import sys
 import weakref
 from decimal import Decimal
+from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -13,7 +16,7 @@ import jevstyle
 from jevstyle._api.engine import DecisionEngine
 from jevstyle._cli import annotate as command
 from jevstyle._cli import main
-from jevstyle._tasks import annotate as task
+from jevstyle._tasks import answers as task
 from tests.jev.tiny import JEV
 
 QUESTIONS = {
@@ -51,7 +54,11 @@ def test_a_sheet_keeps_its_cells(run, tmp_path, model, out, delimiter):
     with (tmp_path / out).open(encoding="utf-8", newline="") as file:
         header, *rows = csv.reader(file, delimiter=delimiter)
     assert header == ["", "note", "note.1", "body", *NEW]
-    assert [row[:4] for row in rows] == list(csv.reader(SHEET.splitlines(keepends=True)))[1:]
+    assert [row[:4] for row in rows] == [
+        ["007", "' +44 20 ", "'=A1", "two\r\nlines"],
+        ["8", "NA", "", ""],
+        ["9", "a", "b", "Où?"],
+    ]
     team, late = model.score_many("two\r\nlines", QUESTIONS.values())
     assert (rows[0][4], rows[0][6]) == (team.answer, late.answer)
     assert float(rows[0][5]) == pytest.approx(team.top_probability, abs=1e-5)
@@ -74,6 +81,7 @@ def test_every_format_holds_the_same_rows(run, tmp_path):
         "n": [1.0, 2.5, None],
         "tags": ['["x"]', None, None],
         "more": [None, True, None],
+        "unparsed": [None, None, "{broken"],
     }
 
 
@@ -126,14 +134,14 @@ def test_a_terminal_is_shown_how_far_the_run_is(run, monkeypatch):
 
 def test_no_more_than_two_batches_are_held(run, tmp_path, monkeypatch):
     (tmp_path / "t.csv").write_text("n,body\n" + "1,\n" * 1000)
-    alive, counts, answer = [], [], task.Annotator.answer
+    alive, counts, answer = [], [], task.Answerer.answer
 
-    def counted(self, model, records):
+    def counted(self, records):
         alive.extend(map(weakref.ref, records))
         counts.append(sum(each() is not None for each in alive))
-        return answer(self, model, records)
+        return answer(self, records)
 
-    monkeypatch.setattr(task.Annotator, "answer", counted)
+    monkeypatch.setattr(task.Answerer, "answer", counted)
     assert "1,000 of 1,000 rows failed" in run("t.csv", "--out", "o.csv")[2]
     assert max(counts) <= 2 * task.BATCH_ROWS
 
@@ -144,7 +152,7 @@ def test_no_more_than_two_batches_are_held(run, tmp_path, monkeypatch):
         (["t.csv"], None, 2, "--column state=HEADER"),
         (["t.csv"], "bdy", 2, "did you mean 'body'"),
         (["t.csv"], "body,nots", 2, "no column 'nots'"),
-        (["t.csv", "--out", "o.xlsx"], "body", 2, "must end in one of .csv"),
+        (["t.csv", "--out", "o.ods"], "body", 2, "must end in one of .csv"),
         (["t.csv", "--out", "t.csv"], "body", 2, "also an input"),
         (["t.csv", "--out", "q.json"], "body", 2, "also an input"),
         (["t.csv", "--out", "typo/o.csv"], "body", 1, "cannot write"),
@@ -184,3 +192,62 @@ def test_rows_above_the_first_state_fail_alone(run, tmp_path, monkeypatch, table
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
     status, _, err = run(table)
     assert status == 0 and "100 of 101 rows failed" in err
+
+
+def test_a_resumed_run_asks_no_state_again_and_no_other_sample(run, tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text("n,body\n" + "".join(f"{n},{n % 3}x\n" for n in range(9)))
+    monkeypatch.setattr(task, "BATCH_ROWS", 2)
+    words = "t.csv", "--sample", "8", "--probabilities", "--out"
+    run(*words, "whole.csv")
+    asked, answer = [], DecisionEngine.answer
+
+    def interrupted_once(model, batch):
+        asked.append([job.text for job in batch])
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return answer(model, batch)
+
+    monkeypatch.setattr(DecisionEngine, "answer", interrupted_once)
+    assert run(*words, "o.csv")[0] == 130
+    assert "other input or options" in run(*words, "o.csv", "--seed", "1")[2]
+    assert run(*words, "o.csv")[0] == 0
+    assert sorted(asked[0] + [text for batch in asked[2:] for text in batch]) == ["0x", "1x", "2x"]
+    assert (tmp_path / "o.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+
+
+def test_a_sample_of_parquet_has_the_rows_that_were_answered(run, tmp_path):
+    parquet.write_table(pa.table({"body": list("abcdef")}), tmp_path / "t.parquet")
+    printed = list(map(json.loads, run("t.parquet", "--sample", "2")[1].splitlines()))
+    run("t.parquet", "--sample", "2", "--out", "o.parquet")
+    assert parquet.read_table(tmp_path / "o.parquet").to_pylist() == printed and len(printed) == 2
+
+
+@pytest.mark.parametrize("out", ["o.csv", "o.jsonl", "o.xlsx"])
+@pytest.mark.parametrize(
+    ("name", "text", "kept"),
+    [
+        ("t.csv", "id,body,email\n1,Late, very late,a@example.org\n2,Fine.,b@\n", "a@example.org"),
+        ("t.jsonl", '{"body": "Charged twice.", "note": "cut \\ud83d"}\n', "Charged twice."),
+        ("t.jsonl", '{"body": "a"}\n{"body": "cut off\n', "cut off"),
+    ],
+)
+def test_a_bad_row_keeps_its_cells(run, tmp_path, name, text, kept, out):
+    (tmp_path / name).write_text(text)
+    assert run(name, "--out", out)[0] == 0
+    if out == "o.xlsx":
+        assert kept in str(list(openpyxl.load_workbook(out).active.values))
+    else:
+        assert kept in (tmp_path / out).read_text()
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "config.json", "generation_config.json"])
+def test_no_file_of_the_model_is_replaced(tmp_path, capsys, name):
+    folder = shutil.copytree(Path(jevstyle.__file__).parent / "_demo", tmp_path / "model")
+    (folder / "generation_config.json").write_text("{}")
+    (questions := tmp_path / "q.json").write_text(json.dumps(QUESTIONS))
+    (table := tmp_path / "t.csv").write_text("state\nLate.\n")
+    before = (folder / name).read_bytes()
+    words = ["annotate", table, "--questions", questions, "--model-dir", folder, "--out"]
+    assert main([*map(str, words), str(folder / name)]) == 2
+    assert "also an input" in capsys.readouterr().err and (folder / name).read_bytes() == before
+    assert [main([*map(str, words), str(folder / "own.json")]) for _ in range(2)] == [0, 0]

@@ -3,7 +3,9 @@ import json
 import pytest
 
 from jevstyle import Choice, InputError, Noul, QuestionError, Score
-from jevstyle._pure.questions.forms import as_question, named_questions, read_questions
+from jevstyle._files.questions import read_questions
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.questionnaire import Questionnaire
 
 REQUESTS = {
     "team": {"type": "choice", "instructions": "Which?", "criteria": {"a": "ä", "b": None}},
@@ -25,7 +27,7 @@ QUESTIONS = {
 def test_all_forms_are_one_question():
     compact = {name: question.to_dict() for name, question in QUESTIONS.items()}
     for questions in (REQUESTS, compact, QUESTIONS, QUESTIONS | {"late": "Late?"}):
-        assert list(named_questions(questions).items()) == list(QUESTIONS.items())
+        assert list(Questionnaire(questions).questions.items()) == list(QUESTIONS.items())
 
 
 def test_the_value_of_a_labelled_level_is_its_label():
@@ -35,7 +37,7 @@ def test_the_value_of_a_labelled_level_is_its_label():
 @pytest.mark.parametrize(
     ("questions", "message"),
     [
-        (list(QUESTIONS.values()), "must map a name to each question"),
+        ("Late?", "must map a name to each question"),
         (QUESTIONS["team"], "must map a name to each question"),
         ({}, "there is none"),
         (REQUESTS["late"], "one question without a name"),
@@ -49,17 +51,17 @@ def test_the_value_of_a_labelled_level_is_its_label():
 )
 def test_doubtful_mappings_are_refused(questions, message):
     with pytest.raises(InputError, match=message):
-        named_questions(questions)
+        Questionnaire(questions)
 
 
 def test_a_question_may_be_called_type():
-    assert named_questions({"type": REQUESTS["team"]}) == {"type": QUESTIONS["team"]}
+    assert Questionnaire({"type": REQUESTS["team"]}).questions == {"type": QUESTIONS["team"]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_of_questions(tmp_path, encoding):
     (tmp_path / "q.json").write_text(json.dumps(REQUESTS, ensure_ascii=False), encoding)
-    assert read_questions(tmp_path / "q.json") == QUESTIONS
+    assert read_questions(tmp_path / "q.json").questions == QUESTIONS
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_a_file_of_questions(tmp_path, encoding):
         (b"", "is not JSON"),
         (b'{"q": "\xe4?"}', "is not UTF-8"),
         (b'{"q": "A?", "q": "B?"}', "'q' appears twice"),
-        (b'["Late?"]', "must map a name"),
+        (b'"Late?"', "must map a name"),
         (json.dumps({"state": "s", "questions": REQUESTS}).encode(), "under 'questions'"),
     ],
 )

@@ -1,5 +1,6 @@
 import datetime
 from enum import IntEnum
+from typing import Annotated, Literal
 
 import attrs
 import pandas as pd
@@ -10,6 +11,8 @@ import pytest
 import jevstyle
 from jevstyle import Choice, InputError, Score, annotate
 from jevstyle._api.engine import DecisionEngine
+from jevstyle._api.model import engine_of
+from jevstyle.testing import scripted
 from tests.jev.tiny import JEV
 from tests.support import DATA
 
@@ -154,3 +157,99 @@ def test_a_column_called_error_is_never_replaced(model):
 def test_what_is_wrong_with_every_row_is_raised(model, table, options, message):
     with pytest.raises(InputError, match=message):
         annotate(model, table, **{"questions": QUESTIONS} | options)
+
+
+@attrs.frozen
+class Triage:
+    team: Annotated[Literal["billing", "shipping"], "Which team?"]
+    stars: Annotated[IntEnum("Stars", {"FEW": 1, "MANY": 5}), "How many?"]
+    late: Annotated[bool, "Late?"]
+    topics: Annotated[set[Literal["a", "b", "c"]], "About {}?"]
+
+
+def test_a_class_with_every_probability():
+    script = {"Which team?": {"billing": 0.7}, "How many?": {5: 0.75}, "Late?": {True: 0.1}}
+    script |= {"About a?": {True: 0.9}, "About b?": {True: 0.2}, "About c?": True}
+    (row,) = annotate(scripted(script), [{"state": "s"}], Triage, probabilities=True)
+    expected = {
+        "state": "s",
+        **{
+            "team_answer": "billing",
+            "team_probability": 0.7,
+            "team_p_billing": 0.7,
+            "team_p_shipping": 0.3,
+        },
+        **{
+            "stars_answer": "many",
+            "stars_probability": 0.75,
+            "stars_p_few": 0.25,
+            "stars_p_many": 0.75,
+        },
+        "stars_expected": 4,
+        **{"late_answer": False, "late_probability": 0.9, "late_p_false": 0.9, "late_p_true": 0.1},
+        **{"topics_answer": "a, c", "topics_probability": 0.72},
+        **{"topics_p_a": 0.9, "topics_p_b": 0.2, "topics_p_c": 1},
+        "error": None,
+    }
+    assert row == pytest.approx(expected) and list(row) == list(expected)
+    (row,) = annotate(scripted(script, threshold=0.85), [{"state": "s"}], Triage)
+    assert (row["late_abstained"], row["topics_abstained"]) == (False, True)
+
+
+def test_two_questions_cannot_share_a_column(model):
+    questions = {"a": Choice("Which?", ["b_answer", "c"]), "a_p_b": "Late?"}
+    with pytest.raises(InputError, match="two questions need the column 'a_p_b_answer'"):
+        annotate(model, [{"state": "s"}], questions, probabilities=True)
+
+
+def test_equal_states_are_asked_once_however_far_apart():
+    asked = []
+    model = scripted({"Even?": lambda state: asked.append(state) or int(state) % 2 == 0})
+    rows = [{"n": n, "state": str(n % 100)} for n in range(300)]
+    found = annotate(model, rows, {"even": "Even?"})
+    assert [row["even_answer"] for row in found] == [n % 2 == 0 for n in range(300)]
+    assert sorted(asked, key=int) == list(map(str, range(100)))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_sample_is_the_same_rows_of_any_table(make):
+    model = scripted({"Even?": lambda state: int(state[1:]) % 2 == 0})
+    table = {"n": list(range(200)), "state": [f"n{n}" if n % 5 else "" for n in range(200)]}
+    rows = pa.table(table).to_pylist()
+    few, more, other = (
+        [row["n"] for row in annotate(model, rows, {"even": "Even?"}, sample=size, seed=seed)]
+        for size, seed in [(20, 0), (999, 0), (20, 1)]
+    )
+    assert few == more[:20] != other and min(few) < 50 and max(few) > 150
+    assert sorted(more) == [n for n in range(200) if n % 5]
+    found = pa.table(annotate(model, make(table), {"even": "Even?"}, sample=20))
+    assert found["n"].to_pylist() == few
+    assert found["even_answer"].to_pylist() == [n % 2 == 0 for n in few]
+
+
+@pytest.mark.parametrize("options", [{"sample": 0}, {"sample": 0.5}, {"probabilities": "no"}])
+def test_a_wrong_option_is_named(model, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        annotate(model, [{"state": "s"}], QUESTIONS, **options)
+
+
+def test_it_says_when_far_fewer_rows_are_accepted_than_were_certified():
+    rows = [{"state": f"ticket {n}", "late": n % 2} for n in range(400)]
+    script = {"Late?": lambda state: {True: 0.6} if "new" in state else int(state[7:]) % 2 == 1}
+    stored = jevstyle.calibrate(scripted(script), rows, questions={"late": "Late?"}, max_error=0.05)
+    model = scripted(script, threshold=0.9)
+    engine = engine_of(model)
+    engine.settings = attrs.evolve(engine.settings, calibration=stored)
+    assert not any(row["late_abstained"] for row in annotate(model, rows, {"late": "Late?"}))
+    later = rows[:100] + [{"state": f"new {n}"} for n in range(100)]
+    with pytest.warns(UserWarning, match="'late': 50% of the answers were accepted"):
+        annotate(model, later, {"late": "Late?"})
+
+
+def test_nothing_claims_acceptance_after_a_fit_without_a_budget(model):
+    rows = [{"state": f"ticket {n}", "late": n % 2} for n in range(12)]
+    fitted = jevstyle.fit(model, rows, questions={"late": "Is it late?"})
+    careful = jevstyle.load(JEV / "torch", device="cpu", max_len=400, calibration=fitted)
+    with pytest.warns(UserWarning, match="'other' abstains on every row"):
+        (row,) = annotate(careful, rows[:1], {"late": "Is it late?", "other": "Is it red?"})
+    assert "late_abstained" not in row and row["other_abstained"] is True

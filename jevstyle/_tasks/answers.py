@@ -1,0 +1,146 @@
+"""A model's answers to the rows of one table, as their new cells. Equal rows are asked once."""
+
+import hashlib
+import json
+import sqlite3
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from _pinrun.checks import short_repr, warn
+from _pinrun.errors import FileAccessError, InputError, PinrunError
+from _pinrun.rows.batches import batches
+from _pinrun.rows.results import error_text
+from _pinrun.rows.schema import Record
+from _pinrun.strict_json import Json
+from jevstyle._api.model import DecisionModel, engine_of
+from jevstyle._pure.budget import state_text
+from jevstyle._pure.calibration.calibration import may_abstain, warn_if_it_abstains
+from jevstyle._pure.calibration.monitoring import drift_notice
+from jevstyle._pure.decision import Decision
+from jevstyle._tasks.annotator import Annotator, state_of
+from jevstyle._tasks.rows import BATCH_ROWS, answer_each
+
+Cells: TypeAlias = dict[str, Json]
+# A row's new cells, and whether each question or tag was accepted.
+_Answer: TypeAlias = tuple[Cells, dict[str, bool]]
+
+
+class Answerer:
+    """Making one refuses a question that this model would refuse in every row.
+
+    Attributes:
+        types: The new columns, in order.
+    """
+
+    def __init__(self, model: DecisionModel, annotator: Annotator) -> None:
+        self._model, self._annotator, self._form = model, annotator, annotator.form
+        for name, question in self._form.questions.items():
+            try:
+                engine_of(model).prepare("", [question])
+            except InputError as error:
+                raise type(error)(f"question {short_repr(name)}: {error}") from None
+            warn_if_it_abstains(model.calibration, name, question)
+        abstaining = [
+            name
+            for name, parts in self._form.parts.items()
+            if any(may_abstain(model.calibration, question) for question in parts.values())
+        ]
+        self.types = annotator.types(abstaining)
+        self._cache = _AnswerCache()
+        self._tally: Counter[tuple[str, bool]] = Counter()
+
+    def answer(self, records: Sequence[Record]) -> list[Cells]:
+        """The new cells of each record. A bad one has its error there, and no answers."""
+        keys = list(map(_key, records))
+        known = {key: self._cache.get(key) for key in keys if isinstance(key, bytes)}
+        new = {
+            key: record.fields["state"]
+            for key, record in zip(keys, records, strict=True)
+            if isinstance(key, bytes) and known[key] is None
+        }
+        engine = engine_of(self._model)
+        prepare = partial(engine.prepare, questions=self._form.questions.values())
+        outcomes = answer_each(list(new.values()), prepare, engine.answer) if new else []
+        for key, outcome in zip(new, outcomes, strict=True):
+            known[key] = answer = self._answer_of(outcome)
+            self._cache.put(key, answer)
+        rows = []
+        for key in keys:
+            cells, accepted = known.get(key) or self._answer_of(key)  # type: ignore[arg-type]
+            self._tally.update(accepted.items())
+            rows.append(dict(cells))
+        return rows
+
+    def stream(self, records: Iterable[Record]) -> Iterator[tuple[Record, Cells]]:
+        """Each record with its new cells, a batch at a time."""
+        for batch in batches(records, BATCH_ROWS):
+            names = dict.fromkeys(name for record in batch for name in record.cells)
+            self._annotator.refuse_taken(names, self.types)
+            yield from zip(batch, self.answer(batch), strict=True)
+
+    def remember(self, record: Record, row: Mapping[str, Json]) -> None:
+        """Take in a row of an interrupted run. It does not show which tag abstained."""
+        if row[self._annotator.error_column] or not isinstance(key := _key(record), bytes):
+            return
+        accepted = {
+            name: not row[columns.abstained]
+            for name, columns in self._annotator.answer_columns.items()
+            if name in self._form.questions and columns.abstained in self.types
+        }
+        self._cache.put(key, ({name: row.get(name) for name in self.types}, accepted))
+        self._tally.update(accepted.items())
+
+    def warn_of_drift(self) -> None:
+        """After the last row: where clearly fewer rows were accepted than were certified."""
+        for name, question in self._form.questions.items():
+            accepted = self._tally[name, True]
+            answered = accepted + self._tally[name, False]
+            if notice := drift_notice(self._model.calibration, name, question, accepted, answered):
+                warn(notice)
+
+    def _answer_of(self, outcome: Sequence[Decision] | PinrunError) -> _Answer:
+        cells: Cells = {}
+        decided: dict[str, Decision] = {}
+        if isinstance(outcome, PinrunError):
+            cells[self._annotator.error_column] = error_text(outcome)
+        else:
+            decided = dict(zip(self._form.questions, outcome, strict=True))
+            for name, columns in self._annotator.answer_columns.items():
+                cells |= columns.cells([decided[part] for part in self._form.parts[name]])
+        accepted = {name: not decision.abstained for name, decision in decided.items()}
+        return {name: cells.get(name) for name in self.types}, accepted
+
+
+def _key(record: Record) -> bytes | InputError:
+    """A digest of what the model would read."""
+    if isinstance(state := state_of(record), InputError):
+        return state
+    try:
+        return hashlib.sha256(state_text(state).encode(errors="surrogatepass")).digest()
+    except InputError as error:
+        return error.with_traceback(None)
+
+
+class _AnswerCache:
+    """SQLite's temporary database: 2 MB in memory, and the rest in a file that has no name."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._run("CREATE TABLE answers (key BLOB PRIMARY KEY, answer TEXT)")
+
+    def get(self, key: bytes) -> _Answer | None:
+        found = self._run("SELECT answer FROM answers WHERE key = ?", key).fetchone()
+        return tuple(json.loads(found[0])) if found else None
+
+    def put(self, key: bytes, answer: _Answer) -> None:
+        self._run("INSERT OR IGNORE INTO answers VALUES (?, ?)", key, json.dumps(answer))
+
+    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._database.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise FileAccessError(f"cannot write to the temporary folder: {error}") from None
