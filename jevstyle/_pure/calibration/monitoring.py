@@ -9,7 +9,7 @@ from _pinrun.stats.metrics import Integers
 from jevstyle._pure.calibration.calibration import CalibrationData, why_it_abstains
 from jevstyle._pure.calibration.learning import HEAD_SHARE
 from jevstyle._pure.calibration.sampling import Flags
-from jevstyle._pure.calibration.significance import Counts, largest_group
+from jevstyle._pure.calibration.significance import binomial_tail, design_effect
 from jevstyle._pure.calibration.thresholds import CANDIDATES, flawless_trials
 from jevstyle._pure.questions.types import Question
 
@@ -18,7 +18,7 @@ _DRIFT_LEVEL = 0.01
 
 
 def excess_p_value(wrong: Flags, texts: Integers, groups: Integers, rate: float) -> float:
-    """A bound on the chance of so many errors, were the true rate `rate` or less.
+    """The chance of so many errors, were the true rate `rate`.
 
     A text counts by its frequency beside the typical text, so pasting all rows again adds nothing.
     """
@@ -26,9 +26,8 @@ def excess_p_value(wrong: Flags, texts: Integers, groups: Integers, rate: float)
     order = np.argsort(text_of, kind="stable")
     place_among_copies = np.arange(len(texts)) - (copies.cumsum() - copies)[text_of[order]]
     rows = order[place_among_copies % int(np.median(copies)) == 0]
-    right, trials = ~wrong[None, rows], np.ones((1, len(rows)), np.bool_)
-    counts = Counts.of(right, trials, groups[rows], largest_group(groups[rows]))
-    return float(counts.p_values(1 - rate)[0])
+    effect = design_effect(groups[rows])
+    return float(binomial_tail(np.sum(~wrong[rows]) / effect, len(rows) / effect, 1 - rate))
 
 
 def drift_notice(

@@ -4,6 +4,7 @@ import numpy as np
 
 from _pinrun.stats.metrics import Integers
 from jevstyle._pure.calibration.sampling import NO_OPTION, Flags
+from jevstyle._pure.calibration.significance import binomial_tail
 
 # The part of its recall that an option must keep.
 _KEPT = 0.75
@@ -24,8 +25,6 @@ def given_up(own: Integers, new: Integers, labels: Integers, options: int) -> Fl
     and a common one that clearly has. A model that says one thing of every row has all of that
     option's recall for nothing, so a common option may fall to the level of the others.
     """
-    from scipy.special import bdtr
-
     rows = label_counts(labels, options)
     before, after = (label_counts(labels[each == labels], options) for each in (own, new))
     known = rows > 0
@@ -38,7 +37,7 @@ def given_up(own: Integers, new: Integers, labels: Integers, options: int) -> Fl
     is_rare = rows * _RARE < rows @ rows / rows.sum()
     of_others = (recall_after.sum() - recall_after) / (known.sum() - 1)
     floor = _KEPT * np.minimum(recall_before, of_others)
-    is_clearly_lost = bdtr(after, rows, floor) < _LEVEL / options
+    is_clearly_lost = binomial_tail(after, rows, floor) < _LEVEL / options
     return np.asarray(~known | (is_rare & is_lost) | is_clearly_lost)
 
 

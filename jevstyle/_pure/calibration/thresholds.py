@@ -15,7 +15,7 @@ from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
 from _pinrun.stats.metrics import Floats, Integers
 from jevstyle._pure.calibration.sampling import NO_OPTION, Flags, Split
-from jevstyle._pure.calibration.significance import Counts, largest_group
+from jevstyle._pure.calibration.significance import binomial_tail, design_effect
 
 CANDIDATES = 20
 
@@ -126,7 +126,7 @@ class RiskBound:
             raise self._refusal(tests, labels, split)
         loosest = np.flatnonzero(passed)[-1]
         coverage = float(accepted[loosest, split.held_out].mean())
-        trials = len(np.unique(split.groups[split.distinct]))
+        trials = math.ceil(len(split.distinct) / design_effect(split.groups[split.distinct]))
         return Certificate(float(thresholds[loosest]), coverage, trials)
 
     @property
@@ -199,29 +199,30 @@ class _Test:
     Whichever of the two is the truth, its test is valid, so they need not share the level.
     """
 
-    counts: tuple[Counts, Counts]
+    errors: Floats  # by way of counting and by candidate, in independent rows
+    trials: Floats
     rate: float
 
     @classmethod
     def of(cls, errors: Flags, trials: Flags, split: Split, rate: float) -> "_Test":
-        # An error rate's trials depend on the threshold, and a whole group may be accepted.
-        possible = trials if trials.ndim == 1 else np.ones(len(split.groups), np.bool_)
-        errors, trials = np.broadcast_arrays(errors, trials)
-
-        def counted(rows: Integers, among: Flags) -> Counts:
-            largest = largest_group(split.groups[among])
-            return Counts.of(errors[:, rows], trials[:, rows], split.groups[rows], largest)
-
-        every = counted(split.held_out, possible)
-        return cls((every, counted(split.distinct, possible & split.is_original)), rate)
+        """From flags by candidate and by row."""
+        errors, trials = np.broadcast_arrays(errors & trials, trials)
+        ways = np.array([np.ones_like(split.is_original), split.is_original])
+        # Of all rows, since a large group tells of the future on whichever side it fell.
+        effects = np.array([[design_effect(split.groups[x & way]) for x in trials] for way in ways])
+        tested = (ways & split.is_held_out).astype(np.float64)
+        return cls(tested @ errors.T / effects, tested @ trials.T / effects, rate)
 
     def p_values(self, scale: float) -> Floats:
-        return np.asarray(np.maximum(*(each.p_values(self.rate, scale) for each in self.counts)))
+        """With `scale`, what that many times as many rows like these would give."""
+        by_way = binomial_tail(self.errors * scale, self.trials * scale, self.rate)
+        return np.asarray(by_way.max(axis=0))
 
     def lowest_rate(self) -> float:
-        with np.errstate(invalid="ignore"):
-            rates = np.maximum(*(each.errors.sum(1) / each.trials.sum(1) for each in self.counts))
-        return float(np.nan_to_num(rates, nan=1.0).min())
+        rates = np.divide(
+            self.errors, self.trials, np.ones_like(self.errors), where=self.trials > 0
+        )
+        return float(rates.max(axis=0).min())
 
 
 def flawless_trials(rate: float, level: float) -> int:
@@ -235,5 +236,5 @@ def _independent(split: Split, among: Flags | None = None) -> int:
 
 
 def _units(split: Split, otherwise: str) -> str:
-    largest = largest_group(split.groups[split.is_original])
+    largest = np.bincount(split.groups[split.is_original]).max()
     return f"groups of up to {largest:,} rows" if largest > 1 else otherwise

@@ -10,7 +10,7 @@ from scipy import optimize, special
 from _pinrun.errors import InputError
 from jevstyle._pure.calibration.monitoring import excess_p_value
 from jevstyle._pure.calibration.sampling import NO_OPTION, Split, text_digest
-from jevstyle._pure.calibration.significance import Counts
+from jevstyle._pure.calibration.significance import binomial_tail, design_effect
 from jevstyle._pure.calibration.temperature import fit_temperature
 from jevstyle._pure.calibration.thresholds import RiskBound, fallback_procedure, is_wrong
 
@@ -41,19 +41,19 @@ def asked_for(*arguments, match="too few labels", **options):
 
 
 def test_single_rows_get_the_exact_binomial_test():
-    errors, trials = np.arange(50)[None] < 2, np.ones((1, 50), bool)
     exact = sum(math.comb(50, k) * 0.1**k * 0.9 ** (50 - k) for k in range(3))
-    assert Counts.of(errors, trials, np.arange(50), 1).p_values(0.1) == pytest.approx([exact])
+    assert binomial_tail([2, 50, 0], [50, 50, 0], 0.1) == pytest.approx([exact, 1, 1])
 
 
-@pytest.mark.parametrize("size", [2, 10])
-@pytest.mark.parametrize("level", [0.2, 0.05, 0.0025])
-def test_the_betting_test_keeps_its_level_when_whole_groups_fail_together(size, level):
-    failed = np.arange(81)  # of 80 groups
-    errors = size * (np.arange(80) < failed[:, None]).astype(float)
-    p_values = Counts(errors, np.full_like(errors, size), size).p_values(0.15)
-    chances = np.array([math.comb(80, k) * 0.15**k * 0.85 ** (80 - k) for k in failed.tolist()])
-    assert 0 < chances[p_values <= level].sum() <= level
+@pytest.mark.parametrize(("small", "large", "size"), [(0, 80, 10), (3200, 8, 100), (900, 30, 10)])
+@pytest.mark.parametrize("level", [0.05, 0.0025])
+def test_the_level_holds_when_only_the_largest_groups_fail_and_as_wholes(small, large, size, level):
+    groups = np.arange(small + large).repeat([1] * small + [size] * large)
+    effect, risk = design_effect(groups), 0.1 * len(groups) / (large * size)
+    failed = np.arange(large + 1)
+    p_values = binomial_tail(failed * size / effect, len(groups) / effect, 0.1)
+    chances = np.array([math.comb(large, k) * risk**k * (1 - risk) ** (large - k) for k in failed])
+    assert chances[p_values <= level].sum() <= level
 
 
 def test_a_test_that_fails_hands_on_none_of_its_level():
