@@ -24,9 +24,7 @@ TEMPERATURE_SHARE, HEAD_SHARE = 0.25, 0.5
 class Learned:
     """A correction, and its certificate or the reason why it has none.
 
-    Attributes:
-        measured: The rows that can show its accuracy, as it did not learn from their texts.
-        answers: Its answers to them.
+    `answers` has one for every row, from a fit that did not learn from that row's text.
     """
 
     form: Form
@@ -34,15 +32,14 @@ class Learned:
     miss_weights: Floats
     outcome: Certificate | InputError
     split: Split
-    measured: Integers
     answers: Integers
 
 
 def learn(sample: Sample, bound: RiskBound, seed: int) -> Learned:
     split = Split.of(sample.texts, sample.groups, bound.fitting_share if bound.count else 1, seed)
-    # With a few groups all held-out, or none, there is nothing to certify and little to learn.
-    fitting = sample.take(split.fitting if len(split.fitting) else split.distinct)
-    weights = bound.miss_weights(fitting.labels)
+    # All of a few texts can fall on the held-out side. So few cannot be certified either way.
+    rows = split.fitting if len(split.fitting) else split.distinct
+    fitting, weights = sample.take(rows), bound.miss_weights(sample.labels[rows])
     form: Form = "temperature"
     if sample.hidden is None:
         temperature = fit_temperature(fitting.scores, fitting.labels)
@@ -51,38 +48,38 @@ def learn(sample: Sample, bound: RiskBound, seed: int) -> Learned:
     else:
         selection = Selection(fitting, seed, bound.max_miss)
         form, correction = selection.form, selection.correction()
-        if not bound.count:
-            answers = selection.held_out_answers()[np.searchsorted(split.fitting, split.original)]
-            if correction.changes_nothing:
-                answers = sample.scores.argmax(axis=1)
-            everything, uncertified = np.arange(len(answers)), Certificate(0.0, 1.0, 0)
-            return Learned(form, correction, weights, uncertified, split, everything, answers)
         seen = selection.out_of_fold_logits()
+    scores = correction.apply(sample.scores[:, None], sample.hidden)[:, 0]
+    answers = scores.argmax(axis=1)
+    if not correction.changes_nothing:
+        is_learned = np.isin(split.original, rows)
+        unbiased = seen.argmax(axis=1) if bound.count else selection.held_out_answers()
+        answers[is_learned] = unbiased[np.searchsorted(rows, split.original[is_learned])]
 
     def confidences(logits: Floats) -> Floats:
         probabilities = np.exp(log_softmax(logits))
         top = probabilities.max(axis=1)
         return np.asarray(top / miss_penalty(probabilities, weights) if bound.max_miss else top)
 
-    scores = correction.apply(sample.scores[:, None], sample.hidden)[:, 0]
-    outcome: Certificate | InputError
-    try:
+    outcome: Certificate | InputError = Certificate(0.0, 1.0, 0)
+    if bound.count:
         found, wrong = confidences(scores / correction.temperature), is_wrong(scores, sample.labels)
-        outcome = bound.certify(confidences(seen), found, wrong, sample.labels, split)
-    except InputError as error:
-        outcome = error
-    measured = split.unseen if len(split.unseen) else split.fitting
-    return Learned(form, correction, weights, outcome, split, measured, scores[measured].argmax(1))
+        try:
+            outcome = bound.certify(confidences(seen), found, wrong, sample.labels, split)
+        except InputError as error:
+            outcome = error
+    return Learned(form, correction, weights, outcome, split, answers)
 
 
 def describe(
     question: Question, sample: Sample, learned: Learned, bound: RiskBound, seed: int
 ) -> FittedQuestion:
     """What was learned, as it is stored and reported."""
-    correction, split, rows = learned.correction, learned.split, learned.measured
+    correction, split = learned.correction, learned.split
+    rows = split.held_out if len(split.held_out) else np.arange(len(sample.labels))
     labels, names, confidence = sample.labels[rows], question.names, bound.confidence
     clusters = split.groups[split.original][rows]  # a copy is resampled with its original
-    before, after = sample.scores[rows].argmax(axis=1) == labels, learned.answers == labels
+    before, after = sample.scores[rows].argmax(axis=1) == labels, learned.answers[rows] == labels
     counts = label_counts(labels, len(names))
     hits = (label_counts(labels[right], len(names)).tolist() for right in (before, after))
     recall_before, recall_after = (

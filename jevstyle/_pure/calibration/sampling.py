@@ -111,8 +111,3 @@ class Split:
     def distinct(self) -> Integers:
         """One row for each text that was not learned from."""
         return np.flatnonzero(self.is_original & self.is_held_out)
-
-    @property
-    def unseen(self) -> Integers:
-        """The held-out rows whose text was not learned from."""
-        return np.flatnonzero(self.is_held_out & self.is_held_out[self.original])

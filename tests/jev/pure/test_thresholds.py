@@ -110,7 +110,6 @@ def test_no_text_or_group_that_is_learned_from_is_tested_as_new():
     split = Split.of(texts, groups, 0.5, seed=0)
     assert sorted(texts[[*split.fitting, *split.distinct]]) == list(range(170))
     assert set(groups[split.fitting]).isdisjoint(groups[split.held_out])
-    assert set(texts[split.unseen]) == set(texts[split.distinct])
     assert len(split.held_out) == 300
 
 
