@@ -59,11 +59,11 @@ def read_table(
     require_choice("quoting", quoting, QUOTINGS)
     require_encoding(encoding)
     path = table if isinstance(table, str | os.PathLike) else None
+    if sheet is not None:
+        require_text("sheet", sheet)
     if path is not None and is_workbook(path):
         _refuse_option("encoding", encoding, "a text file", table)
-        return workbook_records(
-            path, schema, None if sheet is None else require_text("sheet", sheet)
-        )
+        return workbook_records(path, schema, sheet)
     _refuse_option("sheet", sheet, "a workbook", table)
     if path is not None and not is_arrow_file(path):
         return _text_records(path, schema, quoting, encoding, comments)
@@ -91,7 +91,7 @@ def known_length(table: object) -> int | None:
 def _refuse_option(name: str, value: object, kind: str, table: object) -> None:
     if value is not None:
         subject = source_name(table) if isinstance(table, str | os.PathLike) else "the table"
-        raise InputError(f"--{name} (or {name}=) is for {kind}, and there is none in {subject}")
+        raise InputError(f"--{name} (or {name}=) is for {kind}, and {subject} is not one")
 
 
 def _text_records(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from _pinrun.checks import StrPath
+from _pinrun.checks import StrPath, require_path
 from _pinrun.errors import file_access
 from _pinrun.files.watched import WatchedFile
 
@@ -16,10 +16,12 @@ def is_regular(source: StrPath) -> bool:
 
 def first_bytes(source: StrPath) -> bytes:
     """The start of a file, which tells its format. Of a pipe, nothing."""
-    if not is_regular(source):
-        return b""
-    with file_access("read", source), Path(source).open("rb") as file:
-        return file.read(8)
+    path = require_path("the input", source)
+    with file_access("read", source):
+        if is_pipe(source):
+            return b""
+        with path.open("rb") as file:
+            return file.read(8)
 
 
 def is_pipe(source: StrPath) -> bool:
