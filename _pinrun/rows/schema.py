@@ -1,6 +1,7 @@
 """Which of a row's columns are which of our fields, and the record that a row becomes."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias, cast
 
 import attrs
@@ -9,7 +10,7 @@ from _pinrun.checks import fold, misspelling, require_text, short_repr, suggesti
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.cells import BadCell, is_missing, plain
 from _pinrun.rows.spelling import as_member, as_text
-from _pinrun.strict_json import Json
+from _pinrun.strict_json import Json, NestingError
 
 Columns: TypeAlias = Mapping[str, str | Sequence[str]]
 
@@ -204,11 +205,14 @@ class Schema:
         return cast("dict[str, Json]", fields)  # each field's reader checks its type
 
     def _spelt(self, cell: object, is_object: bool, tabular: bool) -> object:
-        if is_object:
-            return as_member(cell)
         # A sheet or a frame holds the sentence "42" as a number.
         is_number = tabular and isinstance(cell, int | float)
-        return as_text(cell) if self._canonical or is_number else cell
+        with suppress(NestingError):  # the field's own check refuses a cell that contains itself
+            if is_object:
+                return as_member(cell)
+            if self._canonical or is_number:
+                return as_text(cell)
+        return cell
 
     def _is_kept(self, name: str, key: str, value: object, where: str) -> bool:
         if name in self._exact or not is_missing(value):

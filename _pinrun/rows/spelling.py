@@ -13,7 +13,7 @@ from decimal import Decimal
 
 from _pinrun.errors import InputError
 from _pinrun.rows.cells import parse_cell, unescape_formula
-from _pinrun.strict_json import MAX_DEPTH, dump_json
+from _pinrun.strict_json import MAX_DEPTH, NestingError, dump_json
 
 # Not `007`, `+49` or `2310009E13`, which are codes.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,39})(\.\d{1,40})?([eE][+-]\d{1,2})?", re.ASCII)
@@ -24,7 +24,7 @@ _WORDS = {"true": True, "True": True, "TRUE": True, "false": False, "False": Fal
 def as_text(cell: object) -> object:
     """A cell that a model reads alone: text, unless it is a list or an object."""
     value = _scalar(cell)
-    return dump_json(value) if isinstance(value, int | float) else _nested(value, MAX_DEPTH)
+    return dump_json(value) if isinstance(value, int | float) else _nested(value)
 
 
 def as_member(cell: object) -> object:
@@ -33,15 +33,17 @@ def as_member(cell: object) -> object:
     if isinstance(value, str) and value.startswith(("[", "{")):
         with suppress(InputError):
             value = parse_cell(value, "a cell")
-    return None if value in ("", "NaN") else _nested(value, MAX_DEPTH)
+    return None if value in ("", "NaN") else _nested(value)
 
 
-def _nested(value: object, depth: int) -> object:
+def _nested(value: object, depth: int = 0) -> object:
     """Arrow gives an object the keys of all rows, as nulls, and a list the widest number type."""
-    if depth and isinstance(value, Mapping):
-        return {key: _nested(each, depth - 1) for key, each in value.items() if each is not None}
-    if depth and isinstance(value, list):
-        return [_nested(each, depth - 1) for each in value]
+    if depth > MAX_DEPTH:
+        raise NestingError
+    if isinstance(value, Mapping):
+        return {key: _nested(each, depth + 1) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        return [_nested(each, depth + 1) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -77,6 +77,14 @@ def test_lists_and_objects_do_not_depend_on_other_rows(tmp_path):
         assert states(table, ["a", "b"]) == list(map(json.dumps, rows))
 
 
+@pytest.mark.parametrize("columns", ["a", ["a", "b"]])
+def test_a_cell_that_contains_itself_is_left_for_the_field_to_refuse(columns):
+    loop = {}
+    loop.update(left=loop, right=loop)
+    with pytest.raises(ValueError, match="Circular reference"):
+        states([{"a": loop, "b": 1}], columns)
+
+
 @pytest.mark.parametrize("text", ["+49", "1,5", "[draft]", "1E5"])
 def test_what_is_not_plainly_a_value_stays_text(text):
     assert states([{"a": text, "b": None}], ["a", "b"]) == [json.dumps({"a": text})]
