@@ -64,7 +64,7 @@ def test_copies_and_groups_are_not_more_labels(model, task):
 def test_the_report_counts_a_form_letter_at_its_real_frequency(model):
     letters = [{"state": "safe 0.6 Dear Sir", "risk": "dangerous"}] * 60
     found = jevstyle.calibrate(model, both(140) + letters, questions=QUESTIONS, max_error=0.1)
-    assert found.coverage == found.fitted["risk"].after.value == pytest.approx(0.7, abs=0.05)
+    assert [found.coverage, found.fitted["risk"].after.value] == pytest.approx([0.7] * 2, abs=0.05)
 
 
 def test_groups_widen_intervals_and_are_kept_with_the_predictions(model, tmp_path):
