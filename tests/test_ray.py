@@ -120,6 +120,17 @@ def test_a_worker_warns_of_a_question_that_its_fit_does_not_know(monkeypatch):
         assert worker(pa.table({"state": ["a"]}))["q_abstained"].to_pylist() == [True]
 
 
+def test_a_worker_gives_every_probability_and_asks_equal_rows_once(monkeypatch):
+    asked = []
+    load = partial(jevstyle.testing.scripted, lambda state, _: asked.append(state) or {True: 0.25})
+    monkeypatch.setattr(Task, "run", lambda task, *_: Worker(task))
+    worker = decide(None, load, questions={"q": "Late?"}, probabilities=True)
+    for _ in range(2):
+        found = worker(pa.table({"state": ["a", "b", "a"]})).to_pydict()
+        assert (found["q_p_true"], found["q_abstained"]) == (pytest.approx([0.25] * 3), [None] * 3)
+    assert asked == ["a", "b"]
+
+
 def test_a_text_that_could_be_the_state_is_not_passed_over():
     worker = Worker(Task(load_decider, decide_records, row_schema(), {}))
     (error,) = worker(pa.table({"question": ["Late?"], "body": ["It is."]}))["error"].to_pylist()

@@ -22,7 +22,7 @@ from _pinrun.errors import InputError, file_access
 from _pinrun.rows.results import Row
 from _pinrun.rows.saving import storable
 from _pinrun.rows.schema import Record
-from _pinrun.rows.xlsx_columns import MAX_COLUMNS, Sheet, escape
+from _pinrun.rows.xlsx_columns import MAX_COLUMNS, MAX_WIDTH, Sheet, escape
 from _pinrun.strict_json import dump_json
 
 # Excel's limits.
@@ -31,8 +31,9 @@ _MAX_CHARACTERS = 32_767
 _MAX_LIST_CHARACTERS = 255
 _EXACT_INTEGERS = 10**15
 _FIRST_YEAR = 1900
+_MAX_ROW_POINTS = 409
 
-_MAX_WIDTH = 60
+_LINE_POINTS = 15
 _OPTIONS_SHEET = "pinrun_options"
 
 
@@ -117,17 +118,19 @@ def _write(
     sheet.auto_filter.ref = f"A1:{get_column_letter(len(widths))}{count + 1}"
     letters = {name: get_column_letter(number) for number, name in enumerate(widths, 1)}
     for name, width in widths.items():
-        sheet.column_dimensions[letters[name]].width = min(width + 4, _MAX_WIDTH)
+        sheet.column_dimensions[letters[name]].width = min(width + 4, MAX_WIDTH)
     _add_drop_downs(sheet, {f"{letters[n]}2:{letters[n]}{count + 1}": d for n, d in labels.items()})
     bold, wrapped = Font(name="Calibri", size=11, bold=True), Alignment(wrap_text=True)
     sheet.append([_cell(sheet, str(name), font=bold) for name in widths])
     formats: dict[str, dict[str, object]] = {
-        name: {"alignment": wrapped} if width > _MAX_WIDTH else {} for name, width in widths.items()
+        name: {"alignment": wrapped} if width > MAX_WIDTH else {} for name, width in widths.items()
     }
     # Or Excel would take a label such as `007` or `1-2` for a number or a date.
     formats |= {name: {"number_format": "@"} for name in labels}
-    for record in read():
+    for line, record in enumerate(read(), 2):
+        sheet.row_dimensions[line].height = _height(record.cells.values())
         sheet.append([_cell(sheet, record.cells.get(name), **formats[name]) for name in widths])
+        del sheet.row_dimensions[line]
     book.save(file)
     return sheet.title, count
 
@@ -154,7 +157,14 @@ def _survey(records: Iterable[Record]) -> tuple[dict[str, int], int, str]:
     return widths, count, title or "Sheet1"
 
 
-def _value(value: object) -> object:
+def _height(cells: Iterable[object]) -> int | None:
+    """Room for wrapped text, which LibreOffice does not make by itself."""
+    texts = [cell.splitlines() for cell in cells if isinstance(cell, str)]
+    lines = max((sum(1 + len(line) // MAX_WIDTH for line in text) for text in texts), default=1)
+    return min(lines * _LINE_POINTS, _MAX_ROW_POINTS) if lines > 1 else None
+
+
+def _value(value: object) -> Any:
     """Text, for whatever a cell would change: a long id, a time zone, a list."""
     is_early = getattr(value, "year", _FIRST_YEAR) < _FIRST_YEAR
     is_time = isinstance(value, datetime.date | datetime.time | datetime.timedelta)

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, TypeAlias
 from xml.etree.ElementTree import Element
 from xml.parsers.expat import ExpatError
 from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, BadZipFile, ZipFile
@@ -30,11 +30,15 @@ from _pinrun.rows.xlsx_parts import (
 )
 from _pinrun.strict_json import Json
 
+_Row: TypeAlias = tuple[int, Mapping[str, Json]]
+
 MAX_COLUMNS = 16_384
+MAX_WIDTH = 60
 
 _AMBER = "FFFFE699"
-_THREE_DECIMALS = "0.000"
-_FIRST_CUSTOM_FORMAT = 164
+# Without a format, LibreOffice shows one of two neighbouring booleans as a number.
+_FORMATS: dict[type, str] = {float: "0.000", bool: '"TRUE";"TRUE";"FALSE"'}
+_LAST_BUILT_IN_FORMAT = 163
 _BEFORE_COLUMNS = ("sheetPr", "dimension", "sheetViews", "sheetFormatPr")
 _BEFORE_RULES = (
     *("sheetData", "sheetCalcPr", "sheetProtection", "protectedRanges", "scenarios", "autoFilter"),
@@ -74,7 +78,7 @@ class Sheet:
         self,
         file: IO[bytes],
         columns: Mapping[str, type],
-        rows: Iterable[tuple[int, Mapping[str, Json]]],
+        rows: Iterable[_Row],
         highlight: Collection[str],
     ) -> None:
         """Write the workbook, with `columns` to the right of all that the sheet holds.
@@ -87,14 +91,16 @@ class Sheet:
             raise InputError(f"{self._where} has no room for {len(columns):,} more columns")
         with self._reading(), TemporaryFile() as data:
             edited = {self._book_part: parse(self._archive, self._book_part)}
-            number_style = amber = None
+            styles: dict[type, int] = {}
+            amber = None
             for part in related(self._archive, self._book_part, "styles").values():
                 edited[part] = parse(self._archive, part)
-                number_style, amber = _add_styles(edited[part])
-            sheet = self._write_rows(data, columns, iter(rows), number_style)
+                styles, amber = _add_styles(edited[part])
+            widths = {name: len(name) for name in columns}
+            sheet = self._write_rows(data, columns, _measured(rows, widths), styles)
             for dimension in find_all(sheet, "dimension"):
                 dimension.set("ref", f"A1:{get_column_letter(end)}{self._last_line}")
-            self._set_widths(sheet, columns)
+            self._set_widths(sheet, list(widths.values()))
             if amber is not None:
                 self._highlight(sheet, columns, highlight, amber)
             self._widen_filter(sheet, edited[self._book_part], end)
@@ -133,12 +139,11 @@ class Sheet:
         self,
         data: IO[bytes],
         columns: Mapping[str, type],
-        rows: Iterator[tuple[int, Mapping[str, Json]]],
-        number_style: int | None,
+        rows: Iterator[_Row],
+        styles: Mapping[type, int],
     ) -> Element:
         """Write every row's XML to `data`, and return the rest of the sheet."""
         line, pending = 0, next(rows, None)
-        styles = [number_style if kind is float else None for kind in columns.values()]
 
         def write(row: Element) -> None:
             nonlocal line, pending
@@ -147,7 +152,8 @@ class Sheet:
                 style = [cell.get("s") for _, cell in _cells(row) if len(cell)][-1:] or [None]
                 self._fill(row, line, [(name, style[0]) for name in columns])
             elif pending and pending[0] == line:
-                self._fill(row, line, list(zip(map(pending[1].get, columns), styles, strict=True)))
+                cells = pending[1]
+                self._fill(row, line, [(cells.get(n), styles.get(t)) for n, t in columns.items()])
                 pending = next(rows, None)
             data.write(serialize(row))
 
@@ -179,12 +185,12 @@ class Sheet:
                 cell.set("t", "b" if isinstance(value, bool) else "n")
                 add(cell, "v").text = str(int(value) if isinstance(value, bool) else value)
 
-    def _set_widths(self, sheet: Element, columns: Collection[str]) -> None:
+    def _set_widths(self, sheet: Element, lengths: Collection[int]) -> None:
         """Ranges must not overlap, and one that reaches the new columns may well hide them."""
-        first, last = self._width + 1, self._width + len(columns)
+        first, last = self._width + 1, self._width + len(lengths)
         spans = [
-            {"min": n, "max": n, "width": max(len(name) + 4, 12), "customWidth": 1}
-            for n, name in enumerate(columns, first)
+            {"min": n, "max": n, "width": min(length + 4, MAX_WIDTH), "customWidth": 1}
+            for n, length in enumerate(lengths, first)
         ]
         for old in find_all(sheet, "cols"):
             sheet.remove(old)
@@ -268,6 +274,15 @@ class Sheet:
                             shutil.copyfileobj(original, copy)
 
 
+def _measured(rows: Iterable[_Row], lengths: dict[str, int]) -> Iterator[_Row]:
+    """The same rows. `lengths` gets each column's longest text."""
+    for line, cells in rows:
+        for name in lengths:
+            if isinstance(text := cells.get(name), str):
+                lengths[name] = max(lengths[name], len(text))
+        yield line, cells
+
+
 def _cells(row: Element) -> Iterator[tuple[int, Element]]:
     """Each cell with its column, from 1. One without an address follows the cell before it."""
     column = 0
@@ -283,22 +298,25 @@ def _widened(area: str, end: int) -> str:
     return re.sub(r"(:\$?)[A-Z]+(?=\$?\d*$)", rf"\g<1>{get_column_letter(end)}", area)
 
 
-def _add_styles(styles: Element) -> tuple[int, int]:
-    """The ids of a new cell style for probabilities, and of a new fill for conditional formats."""
+def _add_styles(styles: Element) -> tuple[dict[type, int], int]:
+    """The ids of a new cell style for each of `_FORMATS`, and of the highlight's fill."""
 
-    def section(name: str, behind: Collection[str]) -> Element:
-        found = next(iter(find_all(styles, name)), None)
-        found = add(styles, name, after(styles, behind)) if found is None else found
-        found.set("count", str(len(found) + 1))
-        return found
+    def append(section: str, behind: Collection[str], tag: str) -> tuple[int, Element]:
+        (parent,) = find_all(styles, section) or [add(styles, section, after(styles, behind))]
+        parent.set("count", str(len(parent) + 1))
+        return len(parent), add(parent, tag)
 
     taken = [int(each.get("numFmtId", 0)) for each in styles.iter()]
-    code = max([_FIRST_CUSTOM_FORMAT - 1, *taken]) + 1
-    add(section("numFmts", ()), "numFmt", numFmtId=code, formatCode=_THREE_DECIMALS)
-    cells = section("cellXfs", ("numFmts", "fonts", "fills", "borders", "cellStyleXfs"))
-    add(cells, "xf", numFmtId=code, fontId=0, fillId=0, borderId=0, applyNumberFormat=1)
-    rules = section("dxfs", ("cellXfs", "cellStyles"))
-    fill = add(add(add(rules, "dxf"), "fill"), "patternFill", patternType="solid")
+    ids: dict[type, int] = {}
+    for code, kind in enumerate(_FORMATS, max([_LAST_BUILT_IN_FORMAT, *taken]) + 1):
+        _, number_format = append("numFmts", (), "numFmt")
+        number_format.attrib |= {"numFmtId": str(code), "formatCode": _FORMATS[kind]}
+        ids[kind], style = append("cellXfs", ("fonts", "fills", "borders", "cellStyleXfs"), "xf")
+        style.attrib |= {"numFmtId": str(code), "fontId": "0", "fillId": "0", "borderId": "0"}
+        style.attrib |= {"applyNumberFormat": "1", "applyAlignment": "1"}
+        add(style, "alignment", horizontal="center")
+    highlight, rule = append("dxfs", ("cellXfs", "cellStyles"), "dxf")
+    fill = add(add(rule, "fill"), "patternFill", patternType="solid")
     for colour in ("fgColor", "bgColor"):
         add(fill, colour, rgb=_AMBER)
-    return len(cells) - 1, len(rules) - 1
+    return ids, highlight

@@ -41,7 +41,7 @@ class Annotator:
         if twice := [name for name, count in names.items() if count > 1]:
             raise InputError(f"two questions need the column {short_repr(twice[0])}; rename one")
         state = {"state": mapped["state"]} if "state" in mapped else None
-        self.schema = Schema(["state"], columns=state, text=["state"], carry=True)
+        self.schema = Schema(["state"], columns=state, text=["state"], carry=True, canonical=True)
 
     def types(self, abstaining: Collection[str] = ()) -> dict[str, type]:
         """The new columns in order, if the model may abstain on the questions of these names."""

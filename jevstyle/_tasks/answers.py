@@ -55,11 +55,11 @@ class Answerer:
     def answer(self, records: Sequence[Record]) -> list[Cells]:
         """The new cells of each record. A bad one has its error there, and no answers."""
         keys = list(map(_key, records))
-        known = {key: self._cache.get(key) for key in keys if isinstance(key, bytes)}
+        known = self._cache.find(key for key in keys if isinstance(key, bytes))
         new = {
             key: record.fields["state"]
             for key, record in zip(keys, records, strict=True)
-            if isinstance(key, bytes) and known[key] is None
+            if isinstance(key, bytes) and key not in known
         }
         engine = engine_of(self._model)
         prepare = partial(engine.prepare, questions=self._form.questions.values())
@@ -67,12 +67,9 @@ class Answerer:
         for key, outcome in zip(new, outcomes, strict=True):
             known[key] = answer = self._answer_of(outcome)
             self._cache.put(key, answer)
-        rows = []
-        for key in keys:
-            cells, accepted = known.get(key) or self._answer_of(key)  # type: ignore[arg-type]
-            self._tally.update(accepted.items())
-            rows.append(dict(cells))
-        return rows
+        answers = [known[key] if isinstance(key, bytes) else self._answer_of(key) for key in keys]
+        self._tally.update(each for _, accepted in answers for each in accepted.items())
+        return [dict(cells) for cells, _ in answers]
 
     def stream(self, records: Iterable[Record]) -> Iterator[tuple[Record, Cells]]:
         """Each record with its new cells, a batch at a time."""
@@ -132,9 +129,9 @@ class _AnswerCache:
         weakref.finalize(self, self._database.close)
         self._run("CREATE TABLE answers (key BLOB PRIMARY KEY, answer TEXT)")
 
-    def get(self, key: bytes) -> _Answer | None:
-        found = self._run("SELECT answer FROM answers WHERE key = ?", key).fetchone()
-        return tuple(json.loads(found[0])) if found else None
+    def find(self, keys: Iterable[bytes]) -> dict[bytes, _Answer]:
+        query = "SELECT answer FROM answers WHERE key = ?"
+        return {key: json.loads(text) for key in keys for (text,) in self._run(query, key)}
 
     def put(self, key: bytes, answer: _Answer) -> None:
         self._run("INSERT OR IGNORE INTO answers VALUES (?, ?)", key, json.dumps(answer))

@@ -28,8 +28,8 @@ def unwrap(hint: object) -> tuple[list[object], list[object]]:
         members = [unwrap(each if is_hint(each) else Literal[each]) for each in arguments]
     else:
         return [NoneType if hint is None or hint == Literal[None] else hint], []
-    kinds = dict.fromkeys(kind for kinds, _ in members for kind in kinds)
-    return list(kinds), [each for _, metadata in members for each in metadata]
+    distinct = dict.fromkeys(kind for kinds, _ in members for kind in kinds)
+    return list(distinct), [each for _, metadata in members for each in metadata]
 
 
 def spelled(kind: object) -> str:

@@ -33,7 +33,7 @@ class Questionnaire:
     """
 
     def __init__(self, questions: object) -> None:
-        self._schema = Schema(questions) if isinstance(questions, type) else None
+        self._schema = Schema[object](questions) if isinstance(questions, type) else None
         self.fields = self._schema.fields if self._schema else _fields(questions)
         self.parts: dict[str, dict[str, Question]] = {}
         self.questions: dict[str, Question] = {}

@@ -4,6 +4,7 @@ import json
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, Flag
 from functools import cached_property, reduce
 
@@ -55,10 +56,12 @@ class Tags:
 
     def cell(self, applies: Iterable[bool]) -> str:
         """As a table shows them, and as `read` takes them back."""
+        applies = tuple(applies)
         chosen = [name for name, holds in zip(self.names, applies, strict=True) if holds]
-        if self._needs_quotes:
-            return json.dumps(chosen, ensure_ascii=False)
-        return ", ".join(chosen) or "none"
+        with suppress(InputError):  # a tag may have a comma in its name, or be called `none`
+            if self.read(plain := ", ".join(chosen) or "none") == applies:
+                return plain
+        return json.dumps(chosen, ensure_ascii=False)
 
     def read(self, cell: object) -> tuple[bool, ...] | None:
         """Whether each tag applies; `None` for a row without a label.
@@ -88,16 +91,6 @@ class Tags:
     def _flag(self) -> type[Flag] | None:
         kind = self.collect
         return kind if isinstance(kind, type) and issubclass(kind, Flag) else None
-
-    @cached_property
-    def _needs_quotes(self) -> bool:
-        return any(
-            _SEPARATOR.search(name)
-            or _LIST.match(name)
-            or name.lower() in _NO_TAGS
-            or name != name.strip()
-            for name in self.names
-        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -59,7 +59,7 @@ def test_a_sheet_keeps_its_cells(run, tmp_path, model, out, delimiter):
         ["8", "NA", "", ""],
         ["9", "a", "b", "Où?"],
     ]
-    team, late = model.score_many("two\r\nlines", QUESTIONS.values())
+    team, late = model.score_many("two\nlines", QUESTIONS.values())
     assert (rows[0][4], rows[0][6]) == (team.answer, late.answer)
     assert float(rows[0][5]) == pytest.approx(team.top_probability, abs=1e-5)
     assert rows[1][4:8] == [""] * 4 and "t.csv, line 4" in rows[1][8]
