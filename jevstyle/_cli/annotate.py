@@ -70,7 +70,9 @@ def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
     inputs = [arguments.questions, arguments.calibration]
     check_output(out, [source, *inputs])
     is_for_excel = Path(out or "").suffix.lower() in _WORKBOOKS
-    table = None if is_for_excel else TableFile(out, source if arguments.sample is None else "-")
+    table = None if is_for_excel else TableFile(out, source)
+    if table and arguments.sample is not None:
+        table.needs_cells = True
 
     # A wrong table fails now, and not after the model has loaded.
     watch = Watch([source])
