@@ -1,6 +1,7 @@
 """One interface to byte-level BPE tokenizers, over both APIs of `tokenizers` (0.2x and 1.0)."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -98,3 +99,37 @@ class Tokenizer:
             }
         except KeyError:
             raise FormatError(f"{self.name} is not a byte-level tokenizer") from None
+
+
+class TextTokenizer(Tokenizer):
+    """A tokenizer whose `encode` never gives an added token, even one that is not marked special.
+
+    Qwen's `</think>` and `<tool_call>` are of that kind, and steer a model as control tokens do.
+
+    Args:
+        split: Takes the place of the pre-tokenizer's regular expression, for a model that was
+            trained with another than its file has.
+    """
+
+    def __init__(self, data: bytes, name: str, *, split: str | None = None) -> None:
+        try:
+            content = json.loads(data)
+            self.control_tokens: Mapping[str, int] = {
+                token["content"]: token["id"] for token in content["added_tokens"]
+            }
+            for token in content["added_tokens"]:
+                token["special"] = True
+            if split is not None:
+                steps = content["pre_tokenizer"]["pretokenizers"]
+                (step,) = (step for step in steps if step["type"] == "Split")
+                step["pattern"] = {"Regex": split}
+        except (ValueError, KeyError, TypeError) as error:
+            raise FormatError(f"{name} is not a usable tokenizer: {error!r}") from error
+        super().__init__(json.dumps(content).encode(), name, control_tokens=False)
+
+    def split_template(self, template: str) -> list[str | int]:
+        """A trusted text as its stretches of plain text, and the ids of its control tokens."""
+        longest_first = sorted(self.control_tokens, key=len, reverse=True)
+        pattern = "|".join(map(re.escape, longest_first)) or "(?!)"
+        pieces = filter(None, re.split(f"({pattern})", template))
+        return [self.control_tokens.get(piece, piece) for piece in pieces]

@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from jevstyle._pure.pretokenized import read_pieces
 from torch import Tensor
 
 import jevstyle
@@ -20,7 +21,6 @@ from benchmarks.decisions_workload import (
     pieces,
     stored_tensors,
 )
-from jevstyle._pure.pretokenized import read_pieces
 
 
 class Transformers:

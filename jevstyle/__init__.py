@@ -28,9 +28,9 @@ from jevstyle import testing as testing
 from jevstyle._api.constructors import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._api.load import download, load
 from jevstyle._api.model import DecisionModel
+from jevstyle._files.calibration import Calibration
 from jevstyle._files.images import ImageLike
 from jevstyle._files.report import LoadReport
-from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.calibration.fitted import FittedQuestion
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import (

@@ -5,7 +5,6 @@ It needs no weights and does not import torch.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -16,21 +15,22 @@ from numpy.typing import NDArray
 from _pinrun.checks import plain, require_float, short_repr, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.files.artifacts import Artifact
-from _pinrun.strict_json import Fields
-from _pinrun.tokenizer import Tokenizer
 from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import ImageProcessor
 from jevstyle._api.model import DecisionModel
+from jevstyle._files.calibration import Calibration
+from jevstyle._files.layout import DEMO
 from jevstyle._files.report import LoadReport
+from jevstyle._files.source import Source
 from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, SequenceGroup
 from jevstyle._network.scorer import Scorer
-from jevstyle._pure.calibration.calibration import Calibration
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.job import Job, RenderedQuestion, Scores
+from jevstyle._pure.protocols.jev_style import JevStyle
+from jevstyle._pure.protocols.jev_style_config import Temperatures
 from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.questions.types import Question, Score, option_name
-from jevstyle._pure.readout_config import Release, Temperatures
 from jevstyle._pure.settings import Settings
 from jevstyle._pure.vision import ImageTokenIds
 
@@ -78,22 +78,22 @@ def scripted(
 class _Scripted(DecisionModel):
     def __init__(self, answers: _Script[Any], threshold: float | None, max_len: int | None) -> None:
         self._arguments = answers, threshold, max_len
-        demo = files("jevstyle") / "_demo"
-        readout = Fields.parse((demo / "readout_config.json").read_bytes(), _NAME)
-        release = Release.from_config(readout, _NAME)
-        settings = Settings.of(
-            attrs.evolve(release, temperatures=Temperatures(1.0, {}, {}, None)),
-            split_options=True,
-            order_free=False,
+        protocol = Source(model=DEMO).open("torch").protocol
+        assert isinstance(protocol, JevStyle)
+        protocol.config = attrs.evolve(
+            protocol.config, temperatures=Temperatures(1.0, {}, {}, None)
+        )
+        settings = Settings(
+            protocol=protocol,
+            model_name=_NAME,
+            context_length=protocol.max_len,
             calibration=None if threshold is None else _calibration(threshold),
         )
-        tokenizer = Tokenizer((demo / "tokenizer.json").read_bytes(), _NAME, control_tokens=False)
         super().__init__(
             _ScriptedEngine(
                 answers=answers,
                 settings=settings.override(max_len=max_len),
-                tokenizer=tokenizer,
-                vocab_size=tokenizer.size,
+                vocab_size=protocol.tokenizer.size,
                 scorer=Scorer(_Zeros("cpu", Footprint(fixed=1, per_token=0)), 0),
                 backend="torch",
                 device="cpu",
@@ -111,7 +111,7 @@ class _Scripted(DecisionModel):
         return _Scripted, self._arguments
 
 
-@attrs.define(kw_only=True, eq=False, slots=False)
+@attrs.define(kw_only=True, eq=False)
 class _ScriptedEngine(DecisionEngine):
     _answers: _Script[Any]
 
@@ -182,12 +182,12 @@ class _Zeros(Backend[_Array]):
     """Scores that the script replaces. Passes, timings and closing stay those of a real model."""
 
     def run(self, groups: Sequence[SequenceGroup[_Array]]) -> Outputs[_Array]:
-        wanted = sum(len(block.wanted) for reading in groups for block in reading.blocks)
-        memories = tuple(
-            CacheBlock[_Array](len(reading.prefix.tokens), ()) if reading.cache_prefix else None
-            for reading in groups
+        wanted = sum(len(block.wanted) for group in groups for block in group.blocks)
+        cached = tuple(
+            CacheBlock[_Array](len(group.prefix.tokens), ()) if group.cache_prefix else None
+            for group in groups
         )
-        return Outputs(np.zeros((wanted, 1), np.float32), memories)
+        return Outputs(np.zeros((wanted, 1), np.float32), cached)
 
     def lm_head_rows(self, ids: Sequence[int]) -> _Array:
         return np.zeros((len(ids), 1), np.float32)

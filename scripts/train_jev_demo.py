@@ -20,7 +20,7 @@ from _pinrun.files.artifacts import describe
 from _pinrun.tokenizer import Tokenizer
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.calibration.temperature import fit_temperature
-from jevstyle._pure.protocols.jev_style import BLOCK_SIZE, BlockRenderer
+from jevstyle._pure.protocols.jev_style_layout import BLOCK_SIZE, BlockRenderer
 from scripts.jev_demo_tickets import Example, labelled_row, make_example
 
 PACKAGE = Path(__file__).resolve().parent.parent / "jevstyle"
@@ -106,7 +106,7 @@ def texts(example: Example) -> list[str]:
 
 
 def render(example: Example, renderer: BlockRenderer) -> Rendered:
-    prefix = renderer.prefix(example.state)
+    prefix = renderer.framed(state_text(example.state))
     (head,) = renderer.layout(renderer.pieces(example.question)).heads
     slots = [len(prefix) + slot for slot in head.slots]
     ids = [*prefix, *head.blocks[0]]

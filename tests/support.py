@@ -1,6 +1,7 @@
 """Helpers that the tests of all packages share."""
 
 import hashlib
+import json
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,7 @@ def tamperings(file):
 
 
 class LoopbackHub(ThreadingHTTPServer):
-    """As much of the Hugging Face protocol as a download needs."""
+    """As much of the Hugging Face protocol as a listing and a download need."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _HubHandler)
@@ -72,6 +73,13 @@ class LoopbackHub(ThreadingHTTPServer):
                 for name in (revision, commit):
                     url = f"/{repository}/resolve/{name}/{file.relative_to(folder).as_posix()}"
                     self.files[url] = commit, file.read_bytes()
+        listed = [_tree_entry(folder, file) for file in Path(folder).rglob("*") if file.is_file()]
+        about = {"id": repository, "sha": commit}
+        for name in (revision, commit):
+            for part, content in [("revision", about), ("tree", listed)]:
+                url = f"/api/models/{repository}/{part}/{name}"
+                self.files[url] = commit, json.dumps(content).encode()
+        return commit
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -82,10 +90,18 @@ class LoopbackHub(ThreadingHTTPServer):
         self.server_close()
 
 
+def _tree_entry(folder, file):
+    data = file.read_bytes()
+    entry = {"type": "file", "path": file.relative_to(folder).as_posix(), "size": len(data)}
+    entry["oid"] = hashlib.sha1(f"blob {len(data)}\0".encode() + data).hexdigest()
+    large = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
+    return entry | {"lfs": large} if file.suffix == ".safetensors" else entry
+
+
 class _HubHandler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.server.requests.append((self.command, self.path))
-        commit, data = self.server.files.get(self.path, (None, b""))
+        commit, data = self.server.files.get(self.path.partition("?")[0], (None, b""))
         self.send_response(200 if commit else 404)
         if commit:
             self.send_header("X-Repo-Commit", commit)

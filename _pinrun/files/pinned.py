@@ -94,10 +94,10 @@ class PinnedFiles:
             yield handle
 
     @contextmanager
-    def using(self, paths: Iterable[str]) -> Iterator[list[Path]]:
+    def using(self, paths: Iterable[str], *, overlap: bool = False) -> Iterator[list[Path]]:
         """The same for files that are opened by name or mapped. A second use hashes nothing."""
         watched = self._watch_all(paths)
-        with using(watched):
+        with using(watched, overlap=overlap):
             yield [each.file for each in watched]
 
     def verify(self, paths: Iterable[str]) -> None:

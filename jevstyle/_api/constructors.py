@@ -2,46 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Self
 
-from _pinrun.checks import StrPath, require_bool, require_path
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.checks import StrPath, require_path
 from _pinrun.options import Device, Dtype
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.recipe import ModelOptions, Recipe
 from jevstyle._api.runtimes import CACHE_LIMIT_GIB, ComputeDtype, OnMlx, OnTorch
-from jevstyle._files.folder import Folder
+from jevstyle._files.calibration import Calibration
 from jevstyle._files.layout import DEMO, Precision
-from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._files.source import Source
 from jevstyle._pure.images.pixels import MAX_PIXELS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
-
-
-class SwitchedOff(TypedDict, total=False):
-    """Arguments of the original PyTorch runtimes that are true here only when they are off."""
-
-    attn_chunk: None
-    batch_tokens: None
-    cuda_graphs: Literal[False] | None
-    fast: Literal[False] | None
-
-
-_WHY_NOT = {
-    "attn_chunk": "attention is always computed a block at a time",
-    "batch_tokens": "the size of a batch is not a setting",
-    "cuda_graphs": "no CUDA graph is recorded",
-    "fast": "there is one code path, and dtype='auto' picks its fastest precision",
-}
-
-
-def refuse_switched_on(options: dict[str, object]) -> None:
-    for name, value in options.items():
-        if name not in _WHY_NOT:
-            raise InputTypeError(f"JevStyleDecision has no argument {name!r}")
-        if value is not None and value is not False:
-            raise InputError(
-                f"{name} is not supported, because in pinrun {_WHY_NOT[name]}; drop it"
-            )
 
 
 class _LoadedModel(DecisionModel):
@@ -55,7 +27,7 @@ class _LoadedModel(DecisionModel):
 
     @property
     def model_dir(self) -> Path:
-        """The folder of its release."""
+        """The folder that it was loaded from."""
         return self._recipe.folder.files.root
 
     def __getstate__(self) -> dict[str, object]:
@@ -94,14 +66,11 @@ class JevStyleDecision(_LoadedModel):
             the cost of the question. The state is still read once.
         calibration: What `calibrate` or `fit` found, or its file. Decisions can then abstain.
         state_cache_bytes: The most memory that states may hold between calls.
-        keep_state: `False` is the same as `state_cache_bytes=0`.
         threads: Sets torch's number of threads, which holds for the whole process.
-        verify: Check each file that is loaded against the folder's `manifest.json`.
+        verify: Check each file against the folder's `manifest.json`. By default, if there is one.
         manifest_sha256: The digest that the manifest itself must have. It implies `verify`.
         max_pixels: A larger image is scaled down to this; `0` or `None` for no cap.
         image_root: Where an image's relative path is looked for, before the working folder.
-        **original: `attn_chunk`, `batch_tokens`, `cuda_graphs` and `fast` have no counterpart
-            here, and are refused unless `None` or `False`.
 
     Examples:
         >>> from jevstyle import JevStyleDecision
@@ -124,22 +93,27 @@ class JevStyleDecision(_LoadedModel):
         order_free: bool = False,
         calibration: Calibration | StrPath | None = None,
         state_cache_bytes: int = STATE_CACHE_BYTES,
-        keep_state: bool = True,
         threads: int | None = None,
-        verify: bool = False,
+        verify: bool | None = None,
         manifest_sha256: str | None = None,
         max_pixels: int | None = MAX_PIXELS,
         image_root: StrPath | None = None,
-        **original: Unpack[SwitchedOff],
     ) -> None:
-        refuse_switched_on(dict(original))
-        if not require_bool("keep_state", keep_state):
-            state_cache_bytes = 0
-        options, runtime = ModelOptions.among(locals()), OnTorch(device, dtype, threads)
-        folder = Folder.open(
-            _local(model_dir), "torch", verify=verify, manifest_sha256=manifest_sha256
+        options = ModelOptions(
+            max_len=max_len,
+            temperature=temperature,
+            category=category,
+            head_max=head_max,
+            split_options=split_options,
+            order_free=order_free,
+            calibration=calibration,
+            state_cache_bytes=state_cache_bytes,
+            max_pixels=max_pixels,
+            image_root=image_root,
         )
-        self._load(Recipe(folder, runtime, options))
+        runtime = OnTorch(device, dtype, threads)
+        source = Source(model=_local(model_dir), verify=verify, manifest_sha256=manifest_sha256)
+        self._load(Recipe(source.open("torch"), runtime, options))
 
 
 class JevStyleDecisionMLX(_LoadedModel):
@@ -156,7 +130,7 @@ class JevStyleDecisionMLX(_LoadedModel):
         compute_dtype: The type of the activations. `"release"` is what `release_config.json`
             says; `None` is the checkpoint's own.
         cache_limit_gib: A bound on MLX's cache of freed buffers. A lower bound is never raised.
-        verify: Check each file that is loaded against the folder's `manifest.json`.
+        verify: As for `JevStyleDecision`.
 
     Examples:
         >>> from jevstyle import JevStyleDecisionMLX
@@ -173,7 +147,7 @@ class JevStyleDecisionMLX(_LoadedModel):
         max_len: int | None = None,
         compute_dtype: ComputeDtype | None = "release",
         cache_limit_gib: float = CACHE_LIMIT_GIB,
-        verify: bool = False,
+        verify: bool | None = None,
         *,
         category: str | None = None,
         head_max: int | None = None,
@@ -183,11 +157,24 @@ class JevStyleDecisionMLX(_LoadedModel):
         state_cache_bytes: int = STATE_CACHE_BYTES,
         manifest_sha256: str | None = None,
     ) -> None:
-        options, runtime = ModelOptions.among(locals()), OnMlx(compute_dtype, cache_limit_gib)
-        folder = Folder.open(
-            _local(model_dir), "mlx", precision, verify=verify, manifest_sha256=manifest_sha256
+        options = ModelOptions(
+            max_len=max_len,
+            temperature=temperature,
+            category=category,
+            head_max=head_max,
+            split_options=split_options,
+            order_free=order_free,
+            calibration=calibration,
+            state_cache_bytes=state_cache_bytes,
         )
-        self._load(Recipe(folder, runtime, options))
+        runtime = OnMlx(compute_dtype, cache_limit_gib)
+        source = Source(
+            model=_local(model_dir),
+            precision=precision,
+            verify=verify,
+            manifest_sha256=manifest_sha256,
+        )
+        self._load(Recipe(source.open("mlx"), runtime, options))
 
     @property
     def precision(self) -> Precision:

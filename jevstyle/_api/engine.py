@@ -5,33 +5,23 @@ the rows of a batch can each have their own questions, and their own errors.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from itertools import islice
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import attrs
 
-from _pinrun.checks import require_list, warn
+from _pinrun.checks import require_list
 from _pinrun.errors import InputError, PinrunError
 from _pinrun.files.artifacts import Artifact
-from _pinrun.tokenizer import Tokenizer
 from jevstyle._api.image_processor import ImageProcessor, image_list
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
-from jevstyle._network.scheduler import Steps
-from jevstyle._network.scorer import Request, Scored, Scorer
+from jevstyle._network.scheduler import Steps, Timing
+from jevstyle._network.scorer import Scorer
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.errors import NonFiniteScoreError
-from jevstyle._pure.job import (
-    Hidden,
-    Job,
-    RenderedQuestion,
-    Scores,
-    assemble,
-    gather,
-    make_job,
-    render_question,
-)
-from jevstyle._pure.protocols.jev_style import Renderer
+from jevstyle._pure.job import Job, RenderedQuestion, Scores, assemble, gather, make_job
+from jevstyle._pure.prompts import Hidden
 from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.settings import Settings
 
@@ -50,10 +40,9 @@ class Provenance(Protocol):
     def artifacts(self) -> tuple[Artifact, ...]: ...
 
 
-@attrs.define(kw_only=True, eq=False, slots=False)
+@attrs.define(kw_only=True, eq=False)
 class DecisionEngine:
     settings: Settings
-    tokenizer: Tokenizer
     vocab_size: int
     scorer: Scorer[Any]
     backend: BackendName
@@ -61,12 +50,7 @@ class DecisionEngine:
     dtype: str
     files: Provenance
     image_processor: ImageProcessor | None = None
-    _has_warned: bool = attrs.field(default=False, init=False)
-
-    @cached_property
-    def renderer(self) -> Renderer:
-        release = self.settings.release
-        return release.renderer(self.tokenizer, release.max_len)
+    last_timing: dict[str, float] = attrs.field(factory=dict, init=False)
 
     def prepare(
         self,
@@ -93,12 +77,12 @@ class DecisionEngine:
             order_free=order_free,
         )
         asked = [as_question(question) for question in require_list("questions", questions)]
-        rendered = (render_question(self.renderer, settings, question) for question in asked)
         if not (items := image_list(images)):
-            return make_job(self.renderer, settings, state, rendered, max_tokens)
+            return make_job(settings, state, asked, max_tokens)
         processor = self.require_image_processor()
-        multimodal = processor.process(state, items, settings.max_len)
-        job = make_job(self.renderer, settings, multimodal, rendered, max_tokens)
+        job = make_job(
+            settings, processor.process(state, items, settings.max_len), asked, max_tokens
+        )
         processor.load_tower()
         return job
 
@@ -107,8 +91,9 @@ class DecisionEngine:
         if self.image_processor is not None:
             return self.image_processor
         raise InputError(
-            f"{self.settings.release.name} on {self.backend} reads text only; images need the "
-            "2B v4 on PyTorch: load('2b-v4', backend='torch'), or --model 2b-v4 --backend torch"
+            f"{self.settings.model_name} ({self.settings.protocol.name}, on {self.backend}) reads "
+            "text only; images need the 2B v4 on PyTorch: load('2b-v4', backend='torch'), or "
+            "--model 2b-v4 --backend torch"
         )
 
     def answer(self, jobs: Sequence[Job]) -> list[Outcome]:
@@ -126,49 +111,45 @@ class DecisionEngine:
 
     def answering(self, jobs: Sequence[Job]) -> Steps[list[Outcome]]:
         """`answer`, one pass at each step. It holds no lock between steps, and may be abandoned."""
-        hidden = any(job.needs_hidden for job in jobs)
-        scored = yield from self.scorer.passes(_requests(jobs), hidden=hidden)
-        return _outcomes(jobs, scored, self.assemble)
+        return self._outcomes(jobs, self.assemble)
 
     def answer_with_hidden(
         self, jobs: Sequence[Job]
     ) -> list[list[tuple[Decision, Hidden]] | PinrunError]:
-        """`answer`, and beside each decision a final hidden state for each option, as given."""
+        """`answer`, and beside each decision its final hidden states."""
 
         def paired(job: Job, rendered: RenderedQuestion, scores: Scores) -> tuple[Decision, Hidden]:
-            assert scores.hidden is not None
             return self.assemble(job, rendered, scores), scores.hidden
 
-        return _outcomes(jobs, self.scorer.score(_requests(jobs), hidden=True), paired)
+        return self.scorer.finish(self._outcomes(jobs, paired))
 
     def assemble(self, job: Job, rendered: RenderedQuestion, scores: Scores) -> Decision:
-        decision, warning = assemble(job, rendered, scores, self.backend)
-        if warning and not self._has_warned:
-            self._has_warned = True
-            warn(warning)
-        return decision
+        return assemble(job, rendered, scores, self.backend)
 
+    def record(self, timing: Timing, *, questions: int) -> None:
+        """The keys are those of the original runtime, in which the prefix is always the state."""
+        self.last_timing = {
+            "state_tokens": timing.prefix_tokens,
+            "state_reused": timing.reused_tokens == timing.prefix_tokens,
+            "reused_tokens": timing.reused_tokens,
+            "state_ms": timing.prefix_seconds * 1000,
+            "questions": questions,
+            "questions_ms": timing.suffix_seconds * 1000,
+        }
 
-def _requests(jobs: Sequence[Job]) -> list[Request]:
-    return [
-        Request(job.prefix, [each.layouts for each in job.rendered], job.image_spans)
-        for job in jobs
-    ]
-
-
-def _outcomes(
-    jobs: Sequence[Job],
-    scored: Sequence[Sequence[Sequence[Scored]]],
-    conclude: Callable[[Job, RenderedQuestion, Scores], _T],
-) -> list[list[_T] | PinrunError]:
-    def one(job: Job, rendered: RenderedQuestion, layouts: Sequence[Scored]) -> _T:
-        hidden = [each.hidden for each in layouts if each.hidden is not None]
-        return conclude(job, rendered, gather(rendered, [each.scores for each in layouts], hidden))
-
-    outcomes: list[list[_T] | PinrunError] = []
-    for job, questions in zip(jobs, scored, strict=True):
-        try:
-            outcomes.append([one(job, *each) for each in zip(job.rendered, questions, strict=True)])
-        except NonFiniteScoreError as error:
-            outcomes.append(error)
-    return outcomes
+    def _outcomes(
+        self, jobs: Sequence[Job], conclude: Callable[[Job, RenderedQuestion, Scores], _T]
+    ) -> Steps[list[list[_T] | PinrunError]]:
+        renderings = [rendering for job in jobs for rendering in job.renderings]
+        activations, timing = yield from self.scorer.passes(renderings)
+        if renderings:
+            self.record(timing, questions=sum(len(job.rendered) for job in jobs))
+        remaining = iter(activations)
+        outcomes: list[list[_T] | PinrunError] = []
+        for job in jobs:
+            own = [(each, list(islice(remaining, len(each.orders)))) for each in job.rendered]
+            try:
+                outcomes.append([conclude(job, each, gather(each, found)) for each, found in own])
+            except NonFiniteScoreError as error:
+                outcomes.append(error)
+        return outcomes

@@ -1,9 +1,7 @@
-"""From a release's name, or a folder, to a verified model on the backend that fits."""
+"""From a name, a repository or a folder to a verified model on the backend that fits."""
 
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from _pinrun.checks import StrPath
 from _pinrun.errors import MissingFileError
@@ -11,17 +9,22 @@ from _pinrun.options import Device, Dtype
 from jevstyle._api.constructors import model_from
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.recipe import ModelOptions, Recipe
-from jevstyle._api.runtimes import choose_backend, runtime_for
+from jevstyle._api.runtimes import RuntimeOptions
+from jevstyle._files.calibration import Calibration
 from jevstyle._files.folder import Folder
 from jevstyle._files.layout import RECEIPT, BackendName, Precision, name_or_folder
-from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._files.source import Source
+from jevstyle._network.architectures import read_config
 from jevstyle._pure.images.pixels import MAX_PIXELS
+from jevstyle._pure.protocols.base import ProtocolName
 from jevstyle._pure.settings import STATE_CACHE_BYTES
 
 
 def load(
     model: StrPath,
     *,
+    revision: str | None = None,
+    protocol: ProtocolName | None = None,
     backend: BackendName | None = None,
     device: "Device | None" = None,
     dtype: "Dtype | None" = None,
@@ -46,10 +49,13 @@ def load(
     The options that are not listed here are those of `JevStyleDecision`.
 
     Args:
-        model: `"2b-v3"`, `"2b-v4"` or `"0.8b-v3"`, downloaded at a pinned revision; `"demo"`, a
-            toy that ships with the package; or a folder, which needs its `manifest.json`.
-        backend: `"torch"` or `"mlx"`. By default that of the folder; for a name, MLX on Apple
-            silicon and PyTorch elsewhere.
+        model: A repository on Hugging Face, as `"org/name"`; a folder; one of the Jev-Style
+            releases `"2b-v3"`, `"2b-v4"` and `"0.8b-v3"`; or `"demo"`, a toy in the package.
+        revision: A repository's branch, tag or commit. By default `"main"`.
+        protocol: The prompt that the model was trained on. By default, the one that its files
+            name; else `"chat"`. A Qwen3.5 that could be a fine-tune needs it.
+        backend: `"torch"` or `"mlx"`. By default that of a Jev-Style build; else MLX on Apple
+            silicon, and PyTorch elsewhere.
         device: For PyTorch, which it implies: what torch takes.
         dtype: `"float32"`, `"bfloat16"`, `"auto"`, or `"int8"`, which implies PyTorch on the CPU.
             By default what the release's own runtime uses: float32 on PyTorch, the release's
@@ -66,15 +72,38 @@ def load(
         >>> model.decide("My parcel is late.", "Which team?", ["shipping", "billing"]).value
         'shipping'
     """
-    given, source = dict(locals()), name_or_folder(model)
-    backend = choose_backend(source, backend, given)
-    options, runtime = ModelOptions.among(given), runtime_for(backend, given)
-    return model_from(Recipe(_open(source, backend, given), runtime, options))
+    source = Source(
+        model=name_or_folder(model, revision),
+        revision=revision,
+        protocol=protocol,
+        precision=precision,
+        manifest_sha256=manifest_sha256,
+        cache_dir=cache_dir,
+        offline=offline,
+    )
+    options = ModelOptions(
+        max_len=max_len,
+        temperature=temperature,
+        category=category,
+        head_max=head_max,
+        split_options=split_options,
+        order_free=order_free,
+        calibration=calibration,
+        state_cache_bytes=state_cache_bytes,
+        max_pixels=max_pixels,
+        image_root=image_root,
+    )
+    runtime = RuntimeOptions(backend=backend, device=device, dtype=dtype, threads=threads).choose(
+        source
+    )
+    return model_from(Recipe(source.open(runtime.name), runtime, options))
 
 
 def download(
     model: StrPath,
     *,
+    revision: str | None = None,
+    protocol: ProtocolName | None = None,
     backend: BackendName | None = None,
     precision: Precision | None = None,
     manifest_sha256: str | None = None,
@@ -92,20 +121,24 @@ def download(
         >>> (jevstyle.download("demo") / "tokenizer.json").exists()
         True
     """
-    given, source = dict(locals()), name_or_folder(model)
-    backend = choose_backend(source, backend, given)
-    folder = _open(source, backend, given)
+    source = Source(
+        model=name_or_folder(model, revision),
+        revision=revision,
+        protocol=protocol,
+        precision=precision,
+        manifest_sha256=manifest_sha256,
+        cache_dir=cache_dir,
+        offline=offline,
+    )
+    backend = RuntimeOptions(backend=backend).choose(source).name
+    folder = source.open(backend)
+    read_config(folder.config)  # what cannot run is refused before its weights are fetched
     if backend == "mlx":
         folder.release_dtype()
     if backend == "torch" and folder.has_tower:
         _fetch_tower(folder)
     with folder.weights():
         return folder.report().folder
-
-
-def _open(source: str | Path, backend: BackendName, given: Mapping[str, Any]) -> Folder:
-    names = "precision", "manifest_sha256", "cache_dir", "offline"
-    return Folder.open(source, backend, **{name: given[name] for name in names})
 
 
 def _fetch_tower(folder: Folder) -> None:

@@ -1,47 +1,46 @@
 """All that a loaded model does, whichever backend runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Literal, Self, TypedDict, TypeVar, Unpack, cast, overload
 
 from _pinrun.checks import require_iterable, require_list
+from _pinrun.errors import InputError
 from _pinrun.files.artifacts import Artifact
 from jevstyle._api.engine import DecisionEngine
 from jevstyle._api.image_processor import image_list
+from jevstyle._files.calibration import Calibration
 from jevstyle._files.images import ImageLike
 from jevstyle._files.layout import BackendName
 from jevstyle._files.report import LoadReport
-from jevstyle._network.scorer import Request
-from jevstyle._pure.budget import require_room, state_text
-from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.budget import require_room
 from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.explanation import Explanation, compare
-from jevstyle._pure.job import (
-    lay_out,
-    make_job,
-    make_jobs,
-    render_question,
-)
+from jevstyle._pure.job import as_state, make_job, make_jobs, render
 from jevstyle._pure.omissions import Unit, omissions
-from jevstyle._pure.pretokenized import read_pieces
-from jevstyle._pure.protocols.jev_style import head_length
-from jevstyle._pure.questions.forms import as_question, named_questions
+from jevstyle._pure.protocols.base import ProtocolName
+from jevstyle._pure.protocols.jev_style import JevStyle
+from jevstyle._pure.questions.forms import as_question
+from jevstyle._pure.questions.questionnaire import Questionnaire, Questions
 from jevstyle._pure.questions.schema import Schema
 from jevstyle._pure.questions.types import Choice, Noul, Options, QuestionLike, QuestionType, Score
 
 _T = TypeVar("_T")
 
 
-class _Overrides(TypedDict, total=False):
-    """The options of `decide` that have no bearing on the type of its answer."""
+class _BatchOverrides(TypedDict, total=False):
+    """The options that have no bearing on the type of an answer."""
 
     category: str | None
     temperature: float | None
     head_max: int | None
     max_len: int | None
-    images: Iterable[ImageLike] | None
     order_free: bool | None
+
+
+class _Overrides(_BatchOverrides, total=False):
+    images: Iterable[ImageLike] | None
 
 
 class DecisionModel(ABC):
@@ -63,8 +62,13 @@ class DecisionModel(ABC):
 
     @property
     def name(self) -> str:
-        """The release's name."""
-        return self._engine.settings.release.name
+        """The name of its release, repository or folder."""
+        return self._engine.settings.model_name
+
+    @property
+    def protocol(self) -> ProtocolName:
+        """The prompt that it is asked with, and how its answer is read."""
+        return self._engine.settings.protocol.name
 
     @property
     def backend(self) -> BackendName:
@@ -89,7 +93,7 @@ class DecisionModel(ABC):
     @property
     def max_options(self) -> int:
         """The most options that a choice may have, if their tokens fit."""
-        return self._engine.settings.release.max_options
+        return self._engine.settings.protocol.max_options
 
     @property
     def category(self) -> str | None:
@@ -104,11 +108,11 @@ class DecisionModel(ABC):
     @property
     def calibration(self) -> Calibration | None:
         """The calibration that it applies."""
-        return self._engine.settings.calibration
+        return cast("Calibration | None", self._engine.settings.calibration)
 
     @cached_property
     def identity(self) -> str:
-        """A digest of the weights, config, tokenizer and render, wherever they lie.
+        """A digest of the weights, config, tokenizer and protocol, wherever they lie.
 
         After an unverified load, its first use hashes the weights.
         """
@@ -132,9 +136,10 @@ class DecisionModel(ABC):
         """About the latest call of any thread; empty before the first.
 
         The keys are `state_tokens`, `state_reused` (whether all of it was in the cache),
-        `reused_tokens`, `state_ms`, `questions` and `questions_ms`.
+        `reused_tokens`, `state_ms`, `questions` and `questions_ms`. The first four are of
+        the prefix that prompts share, which under the `chat` protocol is the question.
         """
-        return dict(self._engine.scorer.last_timing)
+        return dict(self._engine.last_timing)
 
     @overload
     def decide(
@@ -273,21 +278,33 @@ class DecisionModel(ABC):
 
     decide_many = score_many
 
+    @overload
+    def decide_batch(
+        self, states: Iterable[object], questions: type[_T], **rest: Unpack[_BatchOverrides]
+    ) -> list[_T]: ...
+    @overload
     def decide_batch(
         self,
         states: Iterable[object],
-        questions: Mapping[str, object],
+        questions: Mapping[str, object] | Iterable[QuestionLike],
+        **rest: Unpack[_BatchOverrides],
+    ) -> list[dict[str, Decision]]: ...
+    def decide_batch(
+        self,
+        states: Iterable[object],
+        questions: Questions,
         *,
         category: str | None = None,
         temperature: float | None = None,
         head_max: int | None = None,
         max_len: int | None = None,
         order_free: bool | None = None,
-    ) -> list[dict[str, Decision]]:
+    ) -> Sequence[object]:
         """Ask the same questions about many states, which share passes through the weights.
 
         `questions` maps a name to a question in any form, and each state gets a dict with those
-        names. The options are those of `decide`, and the decisions those of `score_many`.
+        names. Given the class that `ask` takes, each state gets an instance of it. The options are
+        those of `decide`, and the decisions those of `score_many`.
         Every state is checked before any is scored; to go on past a bad one, use `annotate`.
 
         Examples:
@@ -305,11 +322,9 @@ class DecisionModel(ABC):
             max_len=max_len,
             order_free=order_free,
         )
-        named = named_questions(questions)
-        jobs = make_jobs(
-            self._engine.renderer, settings, require_iterable("states", states), named.values()
-        )
-        return [dict(zip(named, row, strict=True)) for row in self._engine.answer_all(jobs)]
+        form = Questionnaire(questions)
+        jobs = make_jobs(settings, require_iterable("states", states), [*form.questions.values()])
+        return [form.fill(row) for row in self._engine.answer_all(jobs)]
 
     def ask(
         self, state: object, schema: type[_T], *, images: Iterable[ImageLike] | None = None
@@ -318,8 +333,9 @@ class DecisionModel(ABC):
 
         A field's question is the text in its `Annotated`, or its pydantic description. A `bool`
         is a noul, an `IntEnum` a score, and any other `Enum` or a `Literal` a choice. For options
-        with descriptions, put a whole question in the `Annotated`. A field without a question
-        keeps its default. `images` are those of `decide`.
+        with descriptions, put a whole question in the `Annotated`. A set or list of options, or a
+        `Flag`, is a set of tags, with one noul for each; `{}` in its text is where the tag goes.
+        A field without a question keeps its default. `images` are those of `decide`.
 
         Raises:
             AbstainedError: A calibrated model abstained on a field that does not allow `None`.
@@ -363,11 +379,10 @@ class DecisionModel(ABC):
             >>> why.decision.value, why.parts[0].text
             ('billing', 'I was charged twice.')
         """
-        job = self._engine.prepare(state, [as_question(question, options, qtype)])
+        asked = [as_question(question, options, qtype)]
+        job = self._engine.prepare(state, asked)
         parts = omissions(state, by, max_parts)
-        rests = [
-            make_job(self._engine.renderer, job.settings, part.rest, job.rendered) for part in parts
-        ]
+        rests = [make_job(job.settings, part.rest, asked) for part in parts]
         whole, *others = (decision for (decision,) in self._engine.answer_all([job, *rests]))
         return compare(whole, parts, others)
 
@@ -388,22 +403,15 @@ class DecisionModel(ABC):
             >>> model.count_tokens("It is late. " * 20_000, "Is this urgent?") > model.max_len
             True
         """
-        rendered = render_question(
-            self._engine.renderer, self._engine.settings, as_question(question, options, qtype)
-        )
+        asked = as_question(question, options, qtype)
         if items := image_list(images):
-            tokens, _ = (
-                self._engine.require_image_processor()
-                .process(state, items, None)
-                .framed(self._engine.renderer)
-            )
-            return len(tokens) + rendered.longest
-        return len(self._engine.renderer.framed(state_text(state))) + rendered.longest
+            state = self._engine.require_image_processor().process(state, items, None)
+        return next(render(self._engine.settings, as_state(state), [asked])).longest
 
     def score_pieces(
         self, pieces: Iterable[Mapping[str, object]], *, max_len: int | None = None
     ) -> list[list[float]]:
-        """The raw scores of questions that are already tokenized and share a state.
+        """For Jev-Style: the raw scores of questions that are tokenized, and share a state.
 
         Args:
             pieces: For each question, the ids of the framed state (`prefix`), of the question up
@@ -417,13 +425,17 @@ class DecisionModel(ABC):
             >>> [len(scores) for scores in jevstyle.load("demo").score_pieces([piece])]
             [2]
         """
-        settings = self._engine.settings.override(max_len=max_len)
-        prefix, questions = read_pieces(require_list("pieces", pieces), self._engine.vocab_size)
-        layouts = [[lay_out(self._engine.renderer, settings, question)] for question in questions]
-        for (layout,) in layouts:
-            require_room(len(prefix), max(map(head_length, layout.heads)), settings.max_len)
-        (scored,) = self._engine.scorer.score([Request(prefix, layouts)])
-        return [list(require_finite(each.scores)) for (each,) in scored]
+        engine, settings = self._engine, self._engine.settings.override(max_len=max_len)
+        if not isinstance(protocol := settings.protocol, JevStyle):
+            raise InputError(f"score_pieces is for the jev-style protocol, not {protocol.name}")
+        items = require_list("pieces", pieces)
+        rendered = list(protocol.render_pieces(items, engine.vocab_size, settings.render_options))
+        for each in rendered:
+            longest = max(map(len, each.prompts))
+            require_room(each.state_tokens, longest - each.state_tokens, settings.max_len)
+        found, timing = engine.scorer.run(rendered)
+        engine.record(timing, questions=len(rendered))
+        return [list(require_finite([*r.read(f)])) for r, f in zip(rendered, found, strict=True)]
 
     def close(self) -> None:
         """Wait for the call in progress, then release the weights and the cached states."""

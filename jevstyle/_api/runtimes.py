@@ -2,8 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
@@ -11,21 +10,16 @@ import attrs
 from _pinrun.checks import require_choice, require_float
 from _pinrun.errors import InputError, needs_extra
 from _pinrun.options import DTYPES, Device, Dtype
-from jevstyle._files.folder import MLX_DTYPES, Folder
-from jevstyle._files.layout import BACKENDS, BackendName, layout_of
+from jevstyle._files.folder import MLX_DTYPES, Folder, WeightFiles
+from jevstyle._files.layout import BACKENDS, BackendName
+from jevstyle._files.source import Source
 from jevstyle._network.backend import Backend
+from jevstyle._network.config import ModelConfig
+from jevstyle._network.lora import Adapter
 
 ComputeDtype: TypeAlias = Literal["release", "float32", "bfloat16", "float16"]
 
 CACHE_LIMIT_GIB = 2.0
-
-_OWNERS: dict[str, BackendName] = {
-    "device": "torch",
-    "threads": "torch",
-    "precision": "mlx",
-    "compute_dtype": "mlx",
-    "cache_limit_gib": "mlx",
-}
 
 
 class Opened(NamedTuple):
@@ -48,19 +42,17 @@ class OnTorch:
     def __attrs_post_init__(self) -> None:
         require_choice("dtype", self.dtype, DTYPES)
 
-    def open(self, folder: Folder) -> Opened:
+    def open(self, folder: Folder, config: ModelConfig) -> Opened:
         from _pinrun.kernels.device.choice import choose_engine
         from _pinrun.kernels.device.hardware import use_threads
         from jevstyle._network.torch import TorchBackend
 
         engine = choose_engine(self.device, self.dtype)
         use_threads(self.threads)
-        with folder.weights() as (files, _):
+        with folder.weights() as files:
+            causal, adapter = folder.protocol.causal, _adapter(files)
             network = TorchBackend(
-                folder.architecture,
-                files,
-                causal=folder.release.renderer.causal,
-                engine=engine,
+                config, files.shards, causal=causal, engine=engine, adapter=adapter
             )
 
         def load_tower() -> None:
@@ -86,19 +78,20 @@ class OnMlx:
             require_choice("compute_dtype", self.compute_dtype, ("release", *MLX_DTYPES))
         require_float("cache_limit_gib", self.cache_limit_gib, minimum=0)
 
-    def open(self, folder: Folder) -> Opened:
+    def open(self, folder: Folder, config: ModelConfig) -> Opened:
         dtype = folder.release_dtype() if self.compute_dtype == "release" else self.compute_dtype
         with needs_extra("mlx"):
             import mlx.core as mx
 
             from jevstyle._network.mlx import MlxBackend
 
-        with folder.weights() as (files, sidecar):
+        with folder.weights() as files:
             network = MlxBackend(
-                folder.architecture,
-                files,
-                norms=sidecar,
-                causal=folder.release.renderer.causal,
+                config,
+                files.shards,
+                norms=files.norms,
+                adapter=_adapter(files),
+                causal=folder.protocol.causal,
                 compute_dtype=dtype,
                 cache_limit_gib=float(self.cache_limit_gib),
             )
@@ -108,36 +101,57 @@ class OnMlx:
         return attrs.asdict(self)
 
 
-def choose_backend(
-    model: str | Path, backend: BackendName | None, given: Mapping[str, Any], *, flags: bool = False
-) -> BackendName:
-    """The one asked for, else a folder's own, else the one that an option implies, else the best.
+def _adapter(files: WeightFiles) -> Adapter | None:
+    return None if files.adapter is None else Adapter(*files.adapter)
 
-    An option of the other backend is refused, and named as a command's flag if `flags` is set.
-    """
-    if backend is not None:
-        require_choice("backend", backend, BACKENDS)
-    implied = {name: owner for name, owner in _OWNERS.items() if given.get(name) is not None}
-    if given.get("dtype") == "int8":
-        implied["dtype int8"] = "torch"
-    built_for = layout_of(model) if isinstance(model, Path) else None
-    chosen = backend or built_for or next(iter(implied.values()), native_backend())
-    for name, owner in implied.items():
-        if owner != chosen:
-            option = f"--{name.replace('_', '-')}" if flags else name
-            raise InputError(f"{option} is for the {owner} backend, but {model} runs on {chosen}")
-    return chosen
+
+@attrs.frozen(kw_only=True)
+class RuntimeOptions:
+    """As `load` or a command was given them: `None` is the default."""
+
+    backend: BackendName | None = None
+    device: "Device | None" = None
+    dtype: Dtype | None = None
+    threads: int | None = None
+    compute_dtype: ComputeDtype | Literal["native"] | None = None
+    cache_limit_gib: float | None = None
+
+    def choose(self, source: Source, *, flags: bool = False) -> OnTorch | OnMlx:
+        """The backend asked for; else a build's own, one that an option implies, or the best.
+
+        An option of the other backend is refused, and named as a command's flag if `flags` is set.
+        """
+        if self.backend is not None:
+            require_choice("backend", self.backend, BACKENDS)
+        if self.dtype is not None:
+            require_choice("dtype", self.dtype, DTYPES)
+        implied = self._implied(source)
+        chosen = self.backend or source.layout or next(iter(implied.values()), native_backend())
+        for name, owner in implied.items():
+            if owner != chosen:
+                option = f"--{name.replace('_', '-')}" if flags else name
+                raise InputError(
+                    f"{option} is for the {owner} backend, but {source.model} runs on {chosen}"
+                )
+        if chosen == "torch":
+            return OnTorch(self.device, self.dtype or "float32", self.threads)
+        asked: Any = self.compute_dtype or (
+            "release" if self.dtype in (None, "auto") else self.dtype
+        )
+        limit = CACHE_LIMIT_GIB if self.cache_limit_gib is None else self.cache_limit_gib
+        return OnMlx(None if asked == "native" else asked, limit)
+
+    def _implied(self, source: Source) -> dict[str, BackendName]:
+        options: list[tuple[str, object, BackendName]] = [
+            ("device", self.device, "torch"),
+            ("threads", self.threads, "torch"),
+            ("precision", source.precision, "mlx"),
+            ("compute_dtype", self.compute_dtype, "mlx"),
+            ("cache_limit_gib", self.cache_limit_gib, "mlx"),
+            ("dtype int8", self.dtype == "int8" or None, "torch"),
+        ]
+        return {name: owner for name, value, owner in options if value is not None}
 
 
 def native_backend() -> BackendName:
     return "mlx" if (sys.platform, platform.machine()) == ("darwin", "arm64") else "torch"
-
-
-def runtime_for(backend: BackendName, given: Mapping[str, Any]) -> OnTorch | OnMlx:
-    """From the arguments of `load` or of a command, in which `None` means the default."""
-    dtype = None if given["dtype"] is None else require_choice("dtype", given["dtype"], DTYPES)
-    if backend == "torch":
-        return OnTorch(given["device"], dtype or "float32", given["threads"])
-    asked: Any = given.get("compute_dtype") or ("release" if dtype in (None, "auto") else dtype)
-    limit = given.get("cache_limit_gib")
-    return OnMlx(None if asked == "native" else asked, CACHE_LIMIT_GIB if limit is None else limit)

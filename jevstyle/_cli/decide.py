@@ -8,13 +8,12 @@ from pathlib import Path
 from _pinrun.command import BAD_USAGE, FAILED, tell
 from _pinrun.errors import InputError
 from _pinrun.rows.batches import batches
-from _pinrun.rows.flags import add_table_arguments
+from _pinrun.rows.flags import add_table_arguments, table_options
 from _pinrun.rows.output import check_output, is_standard_output
 from _pinrun.rows.records import read_table
 from _pinrun.rows.results import open_results
 from _pinrun.rows.sources import is_pipe
 from _pinrun.strict_json import dump_json, parse_json
-from jevstyle._api.constructors import refuse_switched_on
 from jevstyle._api.model import DecisionModel
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
@@ -38,13 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--image", action="append", metavar="FILE", help="2B v4: an image in the state; may repeat")
     add = parser.add_argument_group("a file of questions").add_argument
     add("--jsonl", metavar="FILE", help="JSON Lines, JSON, CSV or Parquet; - for standard input")
-    add("--out", metavar="FILE", help="write here, as CSV if named *.csv; a killed run resumes")
+    add("--out", metavar="FILE", help="write here, a table if named *.csv or *.tsv; resumes")
     add_table_arguments(parser, example="state=body")
     add_model_arguments(parser, images=True)
-    # Flags of the original PyTorch runtimes, known only so that a refusal can say why.
-    add, switch = parser.add_argument, ["auto", "on", "off"]
-    add("--cuda-graphs", nargs="?", const="on", choices=switch, help=argparse.SUPPRESS)
-    add("--fast", choices=switch, help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -52,9 +47,6 @@ def run(arguments: argparse.Namespace) -> int:
         tell("jevstyle: error: give --question or --jsonl; see jevstyle --help")
         return FAILED
     try:
-        refuse_switched_on(
-            {"cuda_graphs": arguments.cuda_graphs == "on", "fast": arguments.fast == "on"}
-        )
         return _one_question(arguments) if arguments.jsonl is None else _file(arguments)
     except (InputError, NonFiniteScoreError) as error:
         tell(f"jevstyle: error: {error}")
@@ -64,8 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _one_question(arguments: argparse.Namespace) -> int:
     if arguments.out is not None:
         raise InputError("--out goes with --jsonl; one answer is written to standard output")
-    if arguments.columns or arguments.quoting != "auto":
-        raise InputError("--column and --quoting go with --jsonl")
+    if arguments.columns or table_options(arguments):
+        raise InputError("--column, --quoting, --encoding and --sheet go with --jsonl")
     state = arguments.state or ""
     if arguments.state_json is not None:
         state = parse_json(arguments.state_json, "--state-json")
@@ -87,7 +79,7 @@ def _file(arguments: argparse.Namespace) -> int:
             raise InputError(f"{flag} is for one question; with --jsonl each row has its own")
     source, out = arguments.jsonl, arguments.out
     check_output(out, [source, arguments.calibration])
-    read = partial(read_table, source, row_schema(arguments.columns), quoting=arguments.quoting)
+    read = partial(read_table, source, row_schema(arguments.columns), **table_options(arguments))
     if not is_pipe(source):  # an unreadable file fails now, and not after the model has loaded
         next(read(), None)
     # The writer of a pipe may be waiting for each answer before it sends the next row.
@@ -101,6 +93,7 @@ def _file(arguments: argparse.Namespace) -> int:
             sources=[source],
             inputs=[arguments.calibration, *runs.files_of(model)],
             columns=_columns(model, out),
+            digests=(runs.image_digests(record, out) for record in read()),
         ) as results,
         runs.progress_bar(results, source, out, read) as bar,
     ):
@@ -111,14 +104,15 @@ def _file(arguments: argparse.Namespace) -> int:
             if skipped is None or row_id(skipped) != results.last["id"]:
                 raise InputError(f"the rows in {out}.partial are not those of {source}; delete it")
         for batch in batches(records, 1 if is_dialogue else BATCH_ROWS):
-            for row in decide_records(model, batch):
-                results.write(row)
+            digests = [runs.image_digests(record, out) for record in batch]
+            for row, own in zip(decide_records(model, batch), digests, strict=True):
+                results.write(row, own)
             bar.update(len(batch))
     return runs.status_of(results)
 
 
 def _columns(model: DecisionModel, out: str | None) -> list[str] | None:
-    if out is None or Path(out).suffix.lower() != ".csv":
+    if out is None or Path(out).suffix.lower() not in (".csv", ".tsv"):
         return None
     order_free = ["order_flips", "order_spread"] if model.order_free else []
     calibrated = ["abstained"] if model.calibration else []

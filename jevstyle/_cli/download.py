@@ -1,4 +1,4 @@
-"""`jevstyle download`: fetch and verify a release without loading it, or list the releases."""
+"""`jevstyle download`: fetch and verify a model without loading it, or list the releases."""
 
 import argparse
 
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "model",
         nargs="?",
         metavar="NAME",
-        help=f"{', '.join(RELEASES)}, or a folder to verify; without one, list the releases",
+        help=f"org/name, {', '.join(RELEASES)}, or a folder to verify; without one, list releases",
     )
     add_file_arguments(parser)
 

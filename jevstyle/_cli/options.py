@@ -2,6 +2,9 @@
 
 import argparse
 from pathlib import Path
+from typing import TypeVar
+
+import attrs
 
 from _pinrun.command import positive_int
 from _pinrun.errors import InputError
@@ -9,16 +12,22 @@ from _pinrun.options import DTYPES
 from jevstyle._api.constructors import model_from
 from jevstyle._api.model import DecisionModel
 from jevstyle._api.recipe import ModelOptions, Recipe
-from jevstyle._api.runtimes import choose_backend, runtime_for
-from jevstyle._files.folder import MLX_DTYPES, Folder
+from jevstyle._api.runtimes import RuntimeOptions
+from jevstyle._files.folder import MLX_DTYPES
 from jevstyle._files.layout import BACKENDS, DEMO, NAMES, PRECISIONS, name_or_folder
+from jevstyle._files.source import Source
 from jevstyle._pure.images.pixels import MAX_PIXELS
+from jevstyle._pure.protocols.table import PROTOCOLS
 from jevstyle._pure.settings import STATE_CACHE_BYTES
+
+_Options = TypeVar("_Options", ModelOptions, RuntimeOptions)
 
 
 def add_file_arguments(group: "argparse._ActionsContainer") -> None:
     """The flags that say which files of a model, and where they are kept."""
     add = group.add_argument
+    add("--revision", help="a repository's branch, tag or commit (default: main)")
+    add("--protocol", choices=list(PROTOCOLS), help="default: what its files say, else chat")
     add("--manifest-sha256", metavar="DIGEST", help="verify, against a manifest with this digest")
     add("--offline", action="store_true", help="use only files that are already downloaded")
     add("--cache-dir", metavar="DIR", help="where downloads are kept")
@@ -33,15 +42,19 @@ def add_model_arguments(
     calibrates: bool = False,
     images: bool = False,
 ) -> None:
-    """Without `answer_options`, the model answers exactly as its release defines.
+    """Without `answer_options`, the model answers exactly as its protocol defines.
 
     A command that `calibrates` finds its own temperature, and only some pass `images`.
     """
     group = parser.add_argument_group("the model")
     add, one_of = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    one_of("--model", metavar="NAME", help=f"{', '.join(NAMES)} or a folder; always verified")
-    one_of("--model-dir", metavar="DIR", help="a release's folder; verified only with --verify")
-    add("--verify", action="store_true", help="check the files against the folder's manifest")
+    one_of("--model", metavar="NAME", help=f"org/name on the hub, a folder, {', '.join(NAMES)}")
+    one_of("--model-dir", metavar="DIR", help="a folder")
+    add(
+        "--verify",
+        action=argparse.BooleanOptionalAction,
+        help="check a folder against its manifest (default: if it has one)",
+    )
     add_file_arguments(group)
     add("--device", help="PyTorch: cpu, cuda or mps (default: the best that is there)")
     add("--threads", type=positive_int, metavar="N", help="PyTorch: the number of CPU threads")
@@ -66,27 +79,38 @@ def add_model_arguments(
             add("--max-pixels", type=int, metavar="N", help=cap)
         add("--category", help="0.8B: picks a fitted temperature")
         add("--head-max", type=int, metavar="N", help="0.8B: lower the budget of a question")
-        add("--no-split-options", action="store_true", help="0.8B: refuse a choice over it")
-    parser.set_defaults(
-        state_cache_bytes=STATE_CACHE_BYTES, no_split_options=False, max_pixels=MAX_PIXELS
-    )
+        add(
+            "--no-split-options",
+            dest="split_options",
+            action="store_false",
+            help="0.8B: refuse a choice over it",
+        )
+    parser.set_defaults(state_cache_bytes=STATE_CACHE_BYTES, max_pixels=MAX_PIXELS)
 
 
 def open_model(arguments: argparse.Namespace) -> DecisionModel:
     if not (arguments.model or arguments.model_dir):
-        raise InputError(f"name a model with --model ({', '.join(NAMES)}) or --model-dir")
+        names = ", ".join(NAMES)
+        raise InputError(f"name a model with --model: org/name on the hub, a folder, {names}")
     place = arguments.model_dir
-    source = name_or_folder(arguments.model or (place if place == DEMO else Path(place)))
-    given = vars(arguments) | {"split_options": not arguments.no_split_options}
-    backend = choose_backend(source, arguments.backend, given, flags=True)
-    runtime = runtime_for(backend, given)
-    folder = Folder.open(
-        source,
-        backend,
-        arguments.precision,
-        verify=arguments.verify or bool(arguments.model),
+    source = Source(
+        model=name_or_folder(
+            arguments.model or (place if place == DEMO else Path(place)), arguments.revision
+        ),
+        revision=arguments.revision,
+        protocol=arguments.protocol,
+        precision=arguments.precision,
+        verify=arguments.verify,
         manifest_sha256=arguments.manifest_sha256,
         cache_dir=arguments.cache_dir,
         offline=arguments.offline,
     )
-    return model_from(Recipe(folder, runtime, ModelOptions.among(given)))
+    runtime = _from_flags(RuntimeOptions, arguments).choose(source, flags=True)
+    options = _from_flags(ModelOptions, arguments)
+    return model_from(Recipe(source.open(runtime.name), runtime, options))
+
+
+def _from_flags(kind: type[_Options], arguments: argparse.Namespace) -> _Options:
+    """Each field has the flag of its own name, in the commands that it bears on."""
+    names = (name for name in attrs.fields_dict(kind) if name in arguments)
+    return kind(**{name: getattr(arguments, name) for name in names})

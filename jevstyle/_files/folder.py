@@ -1,114 +1,106 @@
-"""From a name or a folder to a release: its configs and tokenizer read, its weights found."""
+"""A model's folder: its protocol and config read, and its weights found."""
 
 import hashlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple
 
-from _pinrun.checks import StrPath, require_bool, require_choice, warn
-from _pinrun.errors import InputError
+from _pinrun.errors import FormatError, InputError
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.hub import Download
-from _pinrun.files.pinned import Demo
 from _pinrun.files.shards import weight_paths
 from _pinrun.strict_json import Fields
-from _pinrun.tokenizer import Tokenizer
-from jevstyle._files import demo_pins
-from jevstyle._files.layout import (
-    DEMO,
-    PRECISIONS,
-    READOUT,
-    WEIGHTS,
-    BackendName,
-    Precision,
-    layout_of,
-    prefix_of,
-    root_and_prefix,
-)
-from jevstyle._files.manifest import ReleaseFiles
-from jevstyle._files.pins import RELEASES
+from jevstyle._files.layout import PRECISIONS, WEIGHTS, BackendName, Precision
+from jevstyle._files.manifest import VouchedFiles
 from jevstyle._files.report import LoadReport
 from jevstyle._files.tensor_index import TOWER_PREFIX
-from jevstyle._network.architectures import read_config
-from jevstyle._pure.readout_config import Release
+from jevstyle._pure.protocols.base import ProtocolName
+from jevstyle._pure.protocols.jev_style import JevStyle
+from jevstyle._pure.protocols.jev_style_config import PROVENANCE, READOUT
+from jevstyle._pure.protocols.table import PROTOCOLS, detect
 
 MLX_DTYPES = ("float32", "bfloat16", "float16")
 
-_PROVENANCE = "release_config.json"
-_SIDECAR = "macjev_norms_fp32.safetensors"
+_NORMS = "macjev_norms_fp32.safetensors"
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+
+
+class WeightFiles(NamedTuple):
+    """`norms` are the float32 ones of a Jev-Style build for MLX."""
+
+    shards: list[Path]
+    norms: Path | None
+    adapter: tuple[Fields, Path] | None
+
+
+class _ProtocolFiles:
+    """The files as a protocol names them, and a record of those that it reads."""
+
+    def __init__(self, files: VouchedFiles, prefix: str) -> None:
+        self._files, self._prefix = files, prefix
+        self.paths: set[str] = set()
+
+    def has(self, path: str) -> bool:
+        return self._files.has(self._placed(path))
+
+    def read(self, path: str) -> bytes:
+        self.paths.add(self._placed(path))
+        return self._files.read(self._placed(path))
+
+    def fields(self, path: str) -> Fields:
+        return Fields.parse(self.read(path), self.name_of(path))
+
+    def name_of(self, path: str) -> str:
+        return str(self._files.root / self._placed(path))
+
+    def _placed(self, path: str) -> str:
+        return self._prefix + path if path in ("config.json", "tokenizer.json") else path
 
 
 class Folder:
-    """A release whose small files have been read and checked against each other.
+    """A model whose small files have been read and checked.
 
     Attributes:
         files: All its files. Those that a load does not need can be used later, as verified.
-        layout: The backend that it was built for.
+        layout: `"mlx"` for a Jev-Style build for MLX, and `"torch"` for transformers' layout.
         prefix: Where the config, tokenizer and weights lie under the root: `""` or `"bf16/"`.
     """
 
-    def __init__(self, files: ReleaseFiles, layout: BackendName, prefix: str) -> None:
+    def __init__(
+        self, files: VouchedFiles, layout: BackendName, prefix: str, protocol: ProtocolName | None
+    ) -> None:
         self.files = files
         self.layout: BackendName = layout
         self.prefix = prefix
-        readout = files.fields(READOUT)
-        self.release = Release.from_config(readout, self._name(readout))
-        self._config = files.fields(f"{prefix}config.json")
-        self.architecture = read_config(self._config)
-        self.tokenizer = self._tokenizer(f"{prefix}tokenizer.json")
-        self._weights = weight_paths(files, prefix + WEIGHTS, _is_text)
-        has_sidecar = layout == "mlx" and self.release.has_sidecar
-        self._sidecars = [prefix + _SIDECAR] if has_sidecar else []
-
-    @classmethod
-    def open(
-        cls,
-        model: str | Path,
-        backend: BackendName,
-        precision: Precision | None = None,
-        *,
-        verify: bool = True,
-        manifest_sha256: str | None = None,
-        cache_dir: StrPath | None = None,
-        offline: bool = False,
-    ) -> Self:
-        """The build of `model` that `backend` can run. A string is a name, and always verified."""
-        require_bool("verify", verify)
-        if precision is not None:
-            require_choice("precision", precision, PRECISIONS)
-        layout: BackendName = backend
-        if isinstance(model, Path):
-            layout = layout_of(model) or backend
-            if (layout, backend) == ("mlx", "torch"):
-                raise InputError(
-                    f"{model} is a build for MLX; jevstyle.load(folder) picks the backend that fits"
-                )
-            root, prefix = root_and_prefix(model, layout, precision)
-            if verify or manifest_sha256 is not None:
-                files = ReleaseFiles.verified(root, (), manifest_sha256)
-            else:
-                files = ReleaseFiles(root, strict=False)
-        elif model == DEMO:
-            layout, prefix = "torch", ""
-            files = ReleaseFiles.verified(Demo("jevstyle"), demo_pins.ARTIFACTS, manifest_sha256)
-        else:
-            build, prefix = RELEASES[model][backend], prefix_of(backend, precision)
-            download = Download(build.repository, cache_dir, offline)
-            files = ReleaseFiles.verified(download, build.artifacts, manifest_sha256)
-        folder = cls(files, layout, prefix)
-        folder._require_precision(precision or prefix.rstrip("/"))
-        return folder
+        self._adapter = self._adapter_paths()
+        self.config = files.fields(f"{prefix}config.json")
+        repository = files.origin.repository.name if isinstance(files.origin, Download) else None
+        kind = (
+            PROTOCOLS[protocol] if protocol else detect(_ProtocolFiles(files, prefix), repository)
+        )
+        read = _ProtocolFiles(files, prefix)
+        self.protocol = kind(read)
+        self._release = self.protocol.config if isinstance(self.protocol, JevStyle) else None
+        self.name = (self._release and self._release.name) or repository or files.root.name
+        self._shards = weight_paths(files, prefix + WEIGHTS, _is_text)
+        has_norms = layout == "mlx" and self._release and self._release.has_sidecar
+        self._norms = [prefix + _NORMS] if has_norms else []
+        # A Jev-Style release's other files hold only names, limits and temperatures.
+        small = [f"{prefix}config.json", f"{prefix}tokenizer.json"]
+        self._small = small if self._release else sorted({*small, *read.paths})
 
     @property
     def precision(self) -> Precision:
-        return "bf16" if self.architecture.quantization is None else "8bit"
+        is_quantized = self.config.has("quantization") or self.config.has("quantization_config")
+        return "8bit" if is_quantized else "bf16"
 
     def release_dtype(self) -> str | None:
         """The activation dtype that an MLX release asks for; `None` is the checkpoint's own."""
-        if not self.files.has(_PROVENANCE):
+        if not (self._release and self.files.has(PROVENANCE)):
             return None
-        fields = self.files.fields(_PROVENANCE)
+        fields = self.files.fields(PROVENANCE)
         for key in ("runtime", "precisions", self.precision):
             if not fields.has(key):
                 return None
@@ -117,25 +109,29 @@ class Folder:
         return fields.choice(key, *MLX_DTYPES) if fields.has(key) else None
 
     @contextmanager
-    def weights(self) -> Iterator[tuple[list[Path], Path | None]]:
-        """The weight files and the sidecar, which must be loaded inside this block."""
-        with self.files.using(self._weights + self._sidecars) as paths:
-            yield paths[: len(self._weights)], paths[-1] if self._sidecars else None
+    def weights(self) -> Iterator[WeightFiles]:
+        """Load the files inside this block, which is left only once they are verified."""
+        paths = self._shards + self._norms + self._adapter[1:]
+        adapter_config = [self.files.fields(path) for path in self._adapter[:1]]
+        with self.files.using(paths, overlap=True) as found:
+            count = len(self._shards)
+            norms = found[count] if self._norms else None
+            adapter = (adapter_config[0], found[-1]) if adapter_config else None
+            yield WeightFiles(found[:count], norms, adapter)
 
     @property
     def has_tower(self) -> bool:
-        return self.layout == "torch" and self._config.has("vision_config")
+        has_config = self.layout == "torch" and self.config.has("vision_config")
+        return has_config and self.protocol.reads_images
 
     def tower_weights(self) -> AbstractContextManager[list[Path]]:
         """The files of the vision tower, which must be loaded inside this block."""
         return self.files.using(weight_paths(self.files, WEIGHTS, lambda name: not _is_text(name)))
 
     def identity(self) -> str:
-        """One digest of all that decides a text's scores. Names, places and temperatures do not."""
-        small = [f"{self.prefix}config.json", f"{self.prefix}tokenizer.json"]
-        artifacts = map(self.files.artifact, small + self._weights + self._sidecars)
-        attention = "causal" if self.release.renderer.causal else "blocks"
-        words = [attention, *(artifact.sha256 for artifact in artifacts)]
+        """One digest of all that decides a text's scores. Names and places do not."""
+        paths = self._small + self._shards + self._norms + self._adapter
+        words = [self.protocol.identity, *(self.files.artifact(path).sha256 for path in paths)]
         return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
     def artifacts(self) -> tuple[Artifact, ...]:
@@ -144,29 +140,33 @@ class Folder:
     def report(self) -> LoadReport:
         return self.files.report()
 
-    def _name(self, readout: Fields) -> str:
-        if readout.has("model_name"):
-            return readout.text("model_name")
-        if self.files.has(_PROVENANCE):
-            return self.files.fields(_PROVENANCE).text("model_name")
-        return self.files.root.name
-
-    def _tokenizer(self, path: str) -> Tokenizer:
-        file = self.files.root / path
-        tokenizer = Tokenizer(self.files.read(path), str(file), control_tokens=False)
-        self.release.check_tokenizer(tokenizer, self.architecture.vocab_size)
-        if self.release.tokenizer_sha256 not in (None, self.files.artifact(path).sha256):
-            warn(
-                f"{file} is not the tokenizer that {READOUT} names; other Qwen tokenizers split "
-                "some scripts differently, which changes the scores"
-            )
-        return tokenizer
-
-    def _require_precision(self, expected: str) -> None:
+    def require_precision(self, expected: str) -> None:
         if expected in PRECISIONS and expected != self.precision:
-            config = self.files.root / self.prefix / "config.json"
             hint = "; only a release's MLX build has 8-bit ones" if self.layout == "torch" else ""
-            raise InputError(f"{config} describes {self.precision} weights, not {expected}{hint}")
+            raise InputError(
+                f"{self.config.where} describes {self.precision} weights, not {expected}{hint}"
+            )
+
+    def require_own_tokenizer(self) -> None:
+        path = f"{self.prefix}tokenizer.json"
+        named = self._release and self._release.tokenizer_sha256
+        if named and named != self.files.artifact(path).sha256:
+            raise FormatError(
+                f"{self.files.root / path} is not the tokenizer that {READOUT} names; other Qwen "
+                "tokenizers split some scripts differently, so use the release's own"
+            )
+
+    def _adapter_paths(self) -> list[str]:
+        """A LoRA adapter's config and weights. Either alone would be ignored, so it is an error."""
+        paths = [self.prefix + name for name in (_ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)]
+        if not any(map(self.files.holds, paths)):
+            return []
+        if not self.files.has(f"{self.prefix}config.json"):
+            raise FormatError(
+                f"{self.files.root} holds an adapter without its base model; put the base "
+                "model's files beside it"
+            )
+        return paths[:2]
 
 
 def _is_text(tensor: str) -> bool:

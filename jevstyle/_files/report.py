@@ -9,7 +9,7 @@ import attrs
 
 from _pinrun.strict_json import Json
 
-Trust: TypeAlias = Literal["digest", "revision", "manifest", "none"]
+Trust: TypeAlias = Literal["digest", "revision", "hub", "manifest", "none"]
 
 
 def _read_only(trust: Mapping[str, Trust]) -> Mapping[str, Trust]:
@@ -23,12 +23,13 @@ class LoadReport:
     A file that is missing or fails its check stops the load, so none is listed here.
 
     Attributes:
-        folder: The root of the release.
+        folder: The model's folder.
         revision: The commit that it was downloaded at; `None` for a local folder.
         trust: For each path under `folder`, one of: `"digest"`, its SHA-256 ships with pinrun
             or is in a manifest that `manifest_sha256` pins; `"revision"`, it matches the manifest
-            of the pinned commit; `"manifest"`, it matches the folder's own manifest, which shows
-            damage but not forgery; `"none"`, not checked.
+            of the pinned commit; `"hub"`, it matches the hub's digest for that commit;
+            `"manifest"`, it matches the folder's own manifest, which shows damage but not
+            forgery; `"none"`, nothing vouches for it.
 
     Examples:
         >>> import jevstyle

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun import batch
-from jevstyle._pure.images.pixels import ImageSpan
+from jevstyle._pure.prompts import Block as Block
 
 
 class Array(Protocol):
@@ -51,19 +51,6 @@ class Footprint:
 
     def nbytes(self, tokens: int) -> int:
         return self.fixed + self.per_token * tokens
-
-
-@attrs.frozen
-class Block(batch.Block):
-    """A block that may hold image tokens, which only a backend with a vision tower is given."""
-
-    image_spans: tuple[ImageSpan, ...] = ()
-
-    @property
-    def rope_delta(self) -> int:
-        return sum(
-            each.image.rope_delta for each in self.image_spans if each.stop <= len(self.tokens)
-        )
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""The memories of states that were read, kept block by block within a bound in bytes."""
+"""The KV cache of prefixes that were read, kept block by block within a bound in bytes."""
 
 import hashlib
 from array import array
@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from itertools import accumulate, takewhile
 from typing import Generic
 
-from jevstyle._network.backend import ArrayT, Block, CacheBlock
+from jevstyle._network.backend import ArrayT, CacheBlock
+from jevstyle._pure.prompts import Block
 
 
 def block_keys(blocks: Sequence[Block]) -> list[bytes]:
-    """A key for each block of a state. It covers its images' pixels, and every earlier block."""
+    """A key for each block of a prefix. It covers its images' pixels, and every earlier block."""
 
     def extend(previous: bytes, block: Block) -> bytes:
         images = b"".join(span.image.digest for span in block.image_spans)
@@ -23,32 +24,32 @@ def block_keys(blocks: Sequence[Block]) -> list[bytes]:
 class PrefixCache(Generic[ArrayT]):
     """A least-recently-used cache of blocks. Not thread-safe.
 
-    States that start alike share their memories, and a state that has grown finds all but its
-    last block. A block is always marked as more recent than those after it, so a state is evicted
-    from its end and what stays is usable.
+    Prefixes that start alike share their blocks, and one that has grown finds all but its last.
+    A block is always marked as more recent than those after it, so a prefix is evicted from its
+    end and what stays is usable.
     """
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
-        self._memories: OrderedDict[bytes, CacheBlock[ArrayT]] = OrderedDict()
+        self._blocks: OrderedDict[bytes, CacheBlock[ArrayT]] = OrderedDict()
 
     def find(self, keys: Sequence[bytes]) -> tuple[CacheBlock[ArrayT], ...]:
-        """The memories of as many of a state's leading blocks as are kept."""
-        return tuple(self._memories[key] for key in takewhile(self._memories.__contains__, keys))
+        """As many of a prefix's leading blocks as are kept."""
+        return tuple(self._blocks[key] for key in takewhile(self._blocks.__contains__, keys))
 
-    def keep(self, keys: Sequence[bytes], memories: Sequence[CacheBlock[ArrayT]]) -> None:
-        """Make a state's leading blocks the most recent, as far as both lists go and they fit."""
-        totals = accumulate(memory.nbytes for memory in memories)
+    def keep(self, keys: Sequence[bytes], blocks: Sequence[CacheBlock[ArrayT]]) -> None:
+        """Make a prefix's leading blocks the most recent, as far as both lists go and they fit."""
+        totals = accumulate(block.nbytes for block in blocks)
         fitting = sum(total <= self.max_bytes for total in totals)
-        for key, memory in reversed(list(zip(keys, memories[:fitting], strict=False))):
-            if key not in self._memories:
-                self._memories[key] = memory
-                self.nbytes += memory.nbytes
-            self._memories.move_to_end(key)
+        for key, block in reversed(list(zip(keys, blocks[:fitting], strict=False))):
+            if key not in self._blocks:
+                self._blocks[key] = block
+                self.nbytes += block.nbytes
+            self._blocks.move_to_end(key)
         while self.nbytes > self.max_bytes:
-            self.nbytes -= self._memories.popitem(last=False)[1].nbytes
+            self.nbytes -= self._blocks.popitem(last=False)[1].nbytes
 
     def clear(self) -> None:
-        self._memories.clear()
+        self._blocks.clear()
         self.nbytes = 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from _pinrun.strict_json import dump_json, json_form, require_json
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._pure.errors import InputBudgetError
+from jevstyle._pure.errors import InputBudgetError, QuestionError
 
 # The largest published budget, 32,768 tokens, filled with the longest token, of 128 characters.
 MAX_CHARACTERS = 32_768 * 128
@@ -29,6 +29,11 @@ def require_room(state_tokens: int, question_tokens: int, limit: int) -> None:
             state_tokens=state_tokens,
             question_tokens=question_tokens,
         )
+
+
+def require_option_count(count: int, limit: int) -> None:
+    if count > limit:
+        raise QuestionError(f"a choice has {count:,} options; this model takes at most {limit:,}")
 
 
 def require_short(subject: str, value: object) -> None:

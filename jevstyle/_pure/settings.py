@@ -6,41 +6,30 @@ import attrs
 
 from _pinrun.checks import require_bool, require_float, require_int, require_text
 from _pinrun.errors import InputError
-from jevstyle._pure.calibration.calibration import Calibration
+from jevstyle._pure.calibration.calibration import CalibrationData
+from jevstyle._pure.protocols.base import DecisionProtocol, RenderOptions
 from jevstyle._pure.questions.types import Question
-from jevstyle._pure.readout_config import Release
 
 STATE_CACHE_BYTES = 1_500_000_000  # the longest state of the 2B v4 takes 1.1 GB in float32
 
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    release: Release
-    max_len: int
-    head_max: int
-    split_options: bool
-    calibration: Calibration | None
-    order_free: bool
+    """
+    Attributes:
+        context_length: The most tokens that the model can read.
+        max_len: That, or the user's lower budget.
+    """
+
+    protocol: DecisionProtocol
+    model_name: str
+    context_length: int
+    max_len: int = attrs.Factory(lambda self: self.context_length, takes_self=True)
+    render_options: RenderOptions = attrs.Factory(RenderOptions)
+    calibration: CalibrationData | None = None
+    order_free: bool = False
     temperature: float | None = None
     category: str | None = None
-
-    @classmethod
-    def of(
-        cls,
-        release: Release,
-        *,
-        split_options: bool,
-        order_free: bool,
-        calibration: Calibration | None,
-    ) -> Self:
-        return cls(
-            release=release,
-            max_len=release.max_len,
-            head_max=release.head_max,
-            split_options=require_bool("split_options", split_options),
-            order_free=require_bool("order_free", order_free),
-            calibration=calibration,
-        )
 
     def override(
         self,
@@ -54,13 +43,18 @@ class Settings:
         """Apply the options that are not `None`. A budget can only be lowered."""
         new = self
         if category is not None and require_text("category", category):
+            self.protocol.check_category(category)
             new = attrs.evolve(new, category=category)
         if temperature is not None:
             new = attrs.evolve(new, temperature=require_float("temperature", temperature, above=0))
         if head_max is not None:
-            new = attrs.evolve(new, head_max=min(require_int("head_max", head_max), self.head_max))
+            limits = require_int("head_max", head_max), self.render_options.head_max
+            lowest = min(limit for limit in limits if limit is not None)
+            new = attrs.evolve(
+                new, render_options=attrs.evolve(self.render_options, head_max=lowest)
+            )
         if max_len is not None:
-            max_len = require_int("max_len", max_len, maximum=self.release.max_len)
+            max_len = require_int("max_len", max_len, maximum=self.context_length)
             new = attrs.evolve(new, max_len=min(max_len, self.max_len))
         if order_free is not None:
             new = attrs.evolve(new, order_free=require_bool("order_free", order_free))
@@ -73,5 +67,4 @@ class Settings:
 
     def temperature_for(self, question: Question) -> float:
         """The temperature before any calibration."""
-        fitted = self.release.temperatures
-        return self.temperature or fitted.choose(question.qtype, len(question.names), self.category)
+        return self.temperature or self.protocol.temperature(question, self.category)

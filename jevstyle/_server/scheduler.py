@@ -11,10 +11,10 @@ from anyio.from_thread import check_cancelled
 from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.job import Job
-from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
+from jevstyle._pure.prompts import PREFILL_CHUNK
 
 # Jobs up to this size are small, and a batch of them holds no more than this.
-SMALL_TOKENS = BLOCK_SIZE
+SMALL_TOKENS = PREFILL_CHUNK
 
 _Outcome: TypeAlias = list[Decision] | Exception
 

@@ -13,7 +13,7 @@ TICKETS = files("jevstyle") / "_demo/tickets.jsonl"
 def scripted(judge, **options):
     """A model whose scores are `judge(state, option_texts)`."""
     model = jevstyle.load("demo", **options)
-    decode = model._engine.tokenizer.decode
+    decode = model._engine.settings.protocol.tokenizer.decode
 
     def judge_tokens(earlier, block):
         state = decode(earlier).removeprefix("State:\n").removesuffix("\n\n")

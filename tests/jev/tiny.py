@@ -6,14 +6,18 @@ import json
 import numpy as np
 import pytest
 
+from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
 from jevstyle import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs
-from jevstyle._pure.protocols.jev_style import Head
+from jevstyle._pure.protocols.jev_style_layout import Head
 from tests.support import DATA, writable_copy
 
 JEV = DATA / "jev"
 VECTORS = json.loads((JEV / "cases.json").read_bytes())
+for case in VECTORS["cases"]:  # the original reads None as this word; we refuse a missing state
+    if case["input"]["state"] is None:
+        case["input"]["state"] = "null"
 TOKENIZER = Tokenizer((JEV / "torch" / "tokenizer.json").read_bytes(), "tiny", control_tokens=False)
 STATE = "The customer wants a refund for order 4417. The payment failed."
 
@@ -38,7 +42,24 @@ AS_V4 = {
 }
 
 
+class FakeFiles(dict):
+    """What a protocol reads, by name. A dict is written as JSON."""
+
+    has = dict.__contains__
+
+    def name_of(self, path):
+        return path
+
+    def read(self, path):
+        return self[path] if isinstance(self[path], bytes) else json.dumps(self[path]).encode()
+
+    def fields(self, path):
+        return Fields.parse(self.read(path), path)
+
+
 def open_tiny(backend, folder=None, **options):
+    """Unverified, so that a test may edit its copy."""
+    options.setdefault("verify", False)
     if backend == "torch":
         return JevStyleDecision(folder or JEV / "torch", "cpu", **options)
     pytest.importorskip("mlx.core")
@@ -79,20 +100,18 @@ class TokenBackend(Backend):
         self._judge = judge
         self.passes = []
 
-    def run(self, readings):
-        self.passes.append(readings)
-        scores, memories = [], []
-        for reading in readings:
-            past = [token for memory in reading.past for token in memory.layers[0][0].tolist()]
-            prefix = reading.prefix
+    def run(self, groups):
+        self.passes.append(groups)
+        scores, cached = [], []
+        for group in groups:
+            past = [token for block in group.past for token in block.layers[0][0].tolist()]
+            prefix = group.prefix
             scores += self._judge(past, prefix) if prefix.wanted else []
-            for suffix in reading.suffixes:
+            for suffix in group.suffixes:
                 scores += self._judge([*past, *prefix.tokens], suffix)
             kept = np.array(prefix.tokens, np.int64), np.empty(0)
-            memories.append(
-                CacheBlock(len(prefix.tokens), (kept,)) if reading.cache_prefix else None
-            )
-        return Outputs(np.array(scores, float)[:, None], tuple(memories))
+            cached.append(CacheBlock(len(prefix.tokens), (kept,)) if group.cache_prefix else None)
+        return Outputs(np.array(scores, float)[:, None], tuple(cached))
 
     def lm_head_rows(self, ids):
         return np.eye(len(ids), 1, dtype=np.float32)
@@ -106,11 +125,11 @@ class StubBackend(TokenBackend):
         self.blocks_read = []
         self.heads_scored = []
 
-    def run(self, readings):
-        for reading in readings:
-            self.blocks_read += [len(reading.prefix.tokens)] if reading.prefix.tokens else []
-            self.heads_scored += [Head((each.tokens,), each.wanted) for each in reading.suffixes]
-        return super().run(readings)
+    def run(self, groups):
+        for group in groups:
+            self.blocks_read += [len(group.prefix.tokens)] if group.prefix.tokens else []
+            self.heads_scored += [Head((each.tokens,), each.wanted) for each in group.suffixes]
+        return super().run(groups)
 
 
 def stubbed(stub, folder=None, **options):

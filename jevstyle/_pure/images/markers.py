@@ -10,8 +10,7 @@ from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
 from _pinrun.strict_json import require_json
 from jevstyle._pure.budget import state_text
-from jevstyle._pure.images.pixels import ImageSpan, ResizedImage
-from jevstyle._pure.protocols.jev_style import Renderer, Tokens
+from jevstyle._pure.images.pixels import ResizedImage
 from jevstyle._pure.vision import ImageTokenIds
 
 _MARKER = re.compile(r"(<\|image_[0-9]+\|>)")
@@ -61,14 +60,7 @@ class MultimodalState:
     images: tuple[ResizedImage, ...]
     ids: ImageTokenIds
 
-    def framed(self, renderer: Renderer) -> tuple[Tokens, tuple[ImageSpan, ...]]:
-        """Its tokens, and the images in their places among them."""
+    def parts(self) -> list[str | ResizedImage]:
+        """The stretches of its text, with each image in the place of its marker."""
         by_marker = {marker(number): each for number, each in enumerate(self.images, 1)}
-        tokens, image_spans = list(renderer.before_state), []
-        for piece in _MARKER.split(self.text):
-            if image := by_marker.get(piece):
-                image_spans.append(ImageSpan(image, len(tokens) + 1))
-                tokens += [self.ids.start, *[self.ids.filler] * image.tokens, self.ids.end]
-            else:
-                tokens += renderer.encode(piece)
-        return (*tokens, *renderer.after_state), tuple(image_spans)
+        return [by_marker.get(piece, piece) for piece in _MARKER.split(self.text)]

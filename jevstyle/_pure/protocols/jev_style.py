@@ -1,208 +1,161 @@
-"""From states and questions to tokens and blocks. Every quoted string is protocol data.
+"""The Jev-Style protocol: the state first, then each option and an arrow.
 
-Each piece of text is tokenized on its own, so no token spans two pieces, and a slot is known by
-its position and not by its id: an arrow typed by the user is only text.
+An option's score is the logit of " yes" less that of " no", read at its arrow.
 """
 
-import bisect
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from itertools import chain
-from typing import ClassVar, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 
-import attrs
-
+from _pinrun.checks import require_choice, require_int, require_list, short_repr
+from _pinrun.errors import FormatError, InputError
 from _pinrun.tokenizer import Tokenizer
-from jevstyle._pure.budget import refuse_if_hopeless, require_short, state_text
-from jevstyle._pure.errors import InputBudgetError
-from jevstyle._pure.questions.types import Question, QuestionType
+from jevstyle._pure.budget import require_option_count
+from jevstyle._pure.images.markers import MultimodalState
+from jevstyle._pure.images.pixels import ImageSpan
+from jevstyle._pure.prompts import (
+    Activations,
+    Block,
+    Blocks,
+    Prompt,
+    Rendering,
+    Tokens,
+    chunked,
+    length,
+)
+from jevstyle._pure.protocols.base import DecisionProtocol, ModelFiles, RenderOptions, State
+from jevstyle._pure.protocols.jev_style_config import READOUT, SLOT_TEXTS, ReadoutConfig
+from jevstyle._pure.protocols.jev_style_layout import (
+    BLOCK_SIZE,
+    BlockRenderer,
+    CausalRenderer,
+    Head,
+    Pieces,
+)
+from jevstyle._pure.questions.types import QUESTION_TYPES, Question
 
-Tokens: TypeAlias = tuple[int, ...]
-
-BLOCK_SIZE = 2048
-
-_REMEMBERED_TEXTS = 2048
-_REMEMBERED_SIZE = 256
-
-
-@attrs.frozen
-class Head:
-    """The tokens that follow a state, for one question.
-
-    Attributes:
-        blocks: The tokens, cut where the protocol cuts them.
-        slots: The ascending positions to score, counted from the first token of the first block.
-    """
-
-    blocks: tuple[tuple[int, ...], ...]
-    slots: tuple[int, ...]
-
-
-def cut(tokens: Tokens) -> tuple[Tokens, ...]:
-    """The blocks that tile a stretch of tokens, counted from its own start."""
-    return tuple(tokens[start : start + BLOCK_SIZE] for start in range(0, len(tokens), BLOCK_SIZE))
+_PIECE_KEYS = ("prefix", "head", "opts", "names", "qtype")
 
 
-def head_length(head: Head) -> int:
-    return sum(map(len, head.blocks))
+class JevStyle(DecisionProtocol):
+    name = "jev-style"
+    reads_images = True
 
+    def __init__(self, files: ModelFiles) -> None:
+        self.config = config = ReadoutConfig.read(files)
+        self.causal, self.max_len = config.causal, config.max_len
+        self.max_options = config.max_options
+        name = files.name_of("tokenizer.json")
+        self.tokenizer = Tokenizer(files.read("tokenizer.json"), name, control_tokens=False)
+        for key, text in SLOT_TEXTS.items():
+            if (ids := self.tokenizer.encode(text)) != [config.slot_ids[key]]:
+                raise FormatError(
+                    f"{name} gives {ids} for {text!r}, but slot_tokens.{key}.id of {READOUT} is "
+                    f"{config.slot_ids[key]}; use the release's own files"
+                )
+        renderer = CausalRenderer if config.causal else BlockRenderer
+        self.renderer = renderer(self.tokenizer, config.max_len)
 
-@attrs.frozen
-class Pieces:
-    """A tokenized question that is not laid out yet."""
+    @staticmethod
+    def recognises(files: ModelFiles) -> bool:
+        return files.has(READOUT)
 
-    qtype: QuestionType
-    opening: Tokens
-    options: tuple[Tokens, ...]
+    def render(
+        self, state: State, questions: Iterable[Question], options: RenderOptions
+    ) -> Iterator[Rendering]:
+        if state.images is None:
+            prefix = chunked(self.renderer.framed(state.text), size=BLOCK_SIZE)
+        else:
+            prefix = self._with_images(state.images)
+        for question in questions:
+            yield self._render(prefix, self.renderer.pieces(question), options)
 
+    def render_pieces(
+        self, items: Sequence[object], vocab_size: int, options: RenderOptions
+    ) -> Iterator[Rendering]:
+        """Questions that the caller of `score_pieces` has tokenized, with every id checked."""
+        state, questions = read_pieces(items, vocab_size)
+        prefix = chunked(state, size=BLOCK_SIZE)
+        return (self._render(prefix, pieces, options) for pieces in questions)
 
-@attrs.frozen
-class Layout:
-    """A question as it follows a state. The heads' slots, joined, are the options in order.
+    def temperature(self, question: Question, category: str | None) -> float:
+        return self.config.temperatures.choose(question.qtype, len(question.names), category)
 
-    Attributes:
-        heads: One, unless the options had to be split.
-        catalogue_overflow: Whether the long form was needed; `None` in a render that has none.
-    """
+    def check_category(self, category: str) -> None:
+        self.config.temperatures.check_category(category)
 
-    heads: tuple[Head, ...]
-    catalogue_overflow: bool | None
+    def check_size(self, question: Question) -> None:
+        """The renderer does, since the 0.8B may split a question that is longer than `max_len`."""
 
+    @property
+    def identity(self) -> str:
+        return "causal" if self.causal else "blocks"
 
-class Renderer(ABC):
-    """What the renders share. `max_len` is the release's budget for a whole input."""
-
-    causal: ClassVar[bool]
-
-    def __init__(self, tokenizer: Tokenizer, max_len: int) -> None:
-        self._tokenizer = tokenizer
-        self._max_len = max_len
-        self._remembered = lru_cache(_REMEMBERED_TEXTS)(tokenizer.encode)
-        self._dash = self.encode("- ")
-        self._newline = self.encode("\n")
-        self._slot_end = self.encode(" ->") + self._newline
-        self.before_state: Tokens = self.encode("State:\n")
-        self.after_state: Tokens = self.encode("\n\n")
-
-    def prefix(self, state: object) -> Tokens:
-        text = state_text(state)
-        self.refuse_if_far_too_long(text)
-        return self.framed(text)
-
-    def refuse_if_far_too_long(self, text: str) -> None:
-        """Refuse a state that is far too long, without tokenizing all of it."""
-        refuse_if_hopeless("the state", text, self._tokenizer, self._max_len)
-
-    def framed(self, text: str) -> Tokens:
-        """A state's tokens, however many they are."""
-        return self.before_state + self.encode(text) + self.after_state
-
-    def pieces(self, question: Question) -> Pieces:
-        texts = [f"Question [{question.qtype}]: {question.instructions}\nOptions:\n"]
-        texts += question.texts
-        require_short("the question", texts)
-        for text in self._read_together(texts):
-            refuse_if_hopeless("the question", text, self._tokenizer, self._max_len)
-        opening, *options = map(self._encode_recurring, texts)
-        return Pieces(question.qtype, opening, tuple(options))
-
-    @abstractmethod
-    def layout(self, pieces: Pieces, *, head_max: int = BLOCK_SIZE, split: bool = True) -> Layout:
-        """Lay a question out. Only the causal render has a head budget and splits options."""
-
-    @abstractmethod
-    def _read_together(self, texts: Sequence[str]) -> Sequence[str]:
-        """The stretches of a question's text that must each fit in one input."""
-
-    def encode(self, text: str) -> Tokens:
-        return tuple(self._tokenizer.encode(text))
-
-    def _encode_recurring(self, text: str) -> Tokens:
-        """Every row of a table has the same questions, so their texts are tokenized once."""
-        return tuple(self._remembered(text)) if len(text) <= _REMEMBERED_SIZE else self.encode(text)
-
-    def _judged(self, start: Tokens, lines: Iterable[Tokens]) -> tuple[Tokens, Tokens]:
-        """`start`, then each line ended by an arrow and a newline; and where the arrows are."""
-        tokens, slots = list(start), []
-        for line in lines:
-            slots.append(len(tokens) + len(line))
-            tokens += line + self._slot_end
-        return tuple(tokens), tuple(slots)
-
-
-class BlockRenderer(Renderer):
-    """Render v2, of the 2B releases: a token sees its whole block, so an option appears once."""
-
-    causal = False
-
-    def layout(self, pieces: Pieces, *, head_max: int = BLOCK_SIZE, split: bool = True) -> Layout:
-        short, slots = self._judged(pieces.opening, (self._dash + text for text in pieces.options))
-        if len(short) <= BLOCK_SIZE:
-            return Layout((Head((short,), slots),), catalogue_overflow=False)
-        numbers = range(1, len(pieces.options) + 1)
-        entries = (
-            self.encode(f"Option {number}: ") + text + self._newline
-            for number, text in zip(numbers, pieces.options, strict=True)
+    def _render(self, prefix: Blocks, pieces: Pieces, options: RenderOptions) -> Rendering:
+        require_option_count(len(pieces.options), self.max_options)
+        head_max = self.config.head_max
+        if options.head_max is not None:
+            head_max = min(head_max, options.head_max)
+        layout = self.renderer.layout(pieces, head_max=head_max, split=options.split_options)
+        prompts = tuple(Prompt(prefix, _suffix(head)) for head in layout.heads)
+        return Rendering(
+            prompts=prompts,
+            rows=(self.config.slot_ids["yes"], self.config.slot_ids["no"]),
+            read=_yes_minus_no,
+            state_tokens=length(prefix),
+            blocks=None if self.causal else len(prefix) + len(prompts[0].suffix),
+            catalogue_overflow=layout.catalogue_overflow,
+            option_chunks=len(prompts),
         )
-        catalogue = tuple(chain(pieces.opening, *entries))
-        rubric, slots = self._judged(
-            self.encode("Judge each numbered option in the complete catalogue above:\n"),
-            (self.encode(f"Option {number}") for number in numbers),
+
+    def _with_images(self, state: MultimodalState) -> Blocks:
+        tokens, spans, ids = list(self.renderer.before_state), [], state.ids
+        for part in state.parts():
+            if isinstance(part, str):
+                tokens += self.renderer.encode(part)
+            else:
+                spans.append(ImageSpan(part, len(tokens) + 1))
+                tokens += [ids.start, *[ids.filler] * part.tokens, ids.end]
+        return chunked([*tokens, *self.renderer.after_state], size=BLOCK_SIZE, image_spans=spans)
+
+
+def _suffix(head: Head) -> Blocks:
+    starts = accumulate(map(len, head.blocks), initial=0)
+    return tuple(
+        Block(tokens, tuple(s - start for s in head.slots if 0 <= s - start < len(tokens)))
+        for tokens, start in zip(head.blocks, starts, strict=False)
+    )
+
+
+def _yes_minus_no(activations: Activations) -> list[float]:
+    return [yes - no for yes, no in activations.logits.tolist()]
+
+
+def read_pieces(items: Sequence[object], vocab_size: int) -> tuple[Tokens, list[Pieces]]:
+    """The state that the items share, and their questions."""
+
+    def ids(name: str, value: object) -> Tokens:
+        subject = f"an id in {name}"
+        return tuple(
+            require_int(subject, i, maximum=vocab_size - 1) for i in require_list(name, value)
         )
-        head = Head(cut(catalogue) + cut(rubric), tuple(len(catalogue) + slot for slot in slots))
-        return Layout((head,), catalogue_overflow=True)
 
-    def _read_together(self, texts: Sequence[str]) -> Sequence[str]:
-        return ["\n".join(texts)]
-
-
-class CausalRenderer(Renderer):
-    """Render v1, of the 0.8B: a token sees only the past, so options are listed, then judged."""
-
-    causal = True
-
-    def layout(self, pieces: Pieces, *, head_max: int = BLOCK_SIZE, split: bool = True) -> Layout:
-        judge = self.encode("Judge each option:\n")
-        around_option = len(self._dash + self._newline + self._slot_end)
-        costs = [2 * len(text) + around_option for text in pieces.options]
-        fixed = len(pieces.opening) + len(judge)
-        splittable = split and pieces.qtype == "choice"
-        needed = fixed + (max(costs) if splittable else sum(costs))
-        if needed > head_max:
-            raise InputBudgetError(
-                f"the question and its {'longest option' if splittable else 'options'} need "
-                f"{needed:,} tokens; the limit (head_max) is {head_max:,}. Nothing was truncated: "
-                "shorten the question or the options.",
-                limit=head_max,
-                tokens=needed,
-                question_tokens=needed,
+    prefix: Tokens = ()
+    questions: list[Pieces] = []
+    for index, item in enumerate(items):
+        where = f"pieces[{index}]"
+        if not isinstance(item, Mapping) or not item.keys() >= set(_PIECE_KEYS):
+            raise InputError(
+                f"{where} must be a mapping with {', '.join(_PIECE_KEYS)}, not {short_repr(item)}"
             )
-        heads = []
-        for chunk in balanced_chunks(costs, head_max - fixed):
-            texts = pieces.options[chunk]
-            listed = (self._dash + text + self._newline for text in texts)
-            tokens, slots = self._judged(tuple(chain(pieces.opening, *listed, judge)), texts)
-            heads.append(Head((tokens,), slots))
-        return Layout(tuple(heads), catalogue_overflow=None)
-
-    def _read_together(self, texts: Sequence[str]) -> Sequence[str]:
-        return texts
-
-
-def balanced_chunks(costs: Sequence[int], room: int) -> list[slice]:
-    """The fewest runs that each fit in `room`, filled in order under the lowest possible cap."""
-
-    def fill(cap: int) -> list[slice]:
-        chunks, start, used = [], 0, 0
-        for index, cost in enumerate(costs):
-            if used + cost > cap:
-                chunks.append(slice(start, index))
-                start, used = index, 0
-            used += cost
-        return [*chunks, slice(start, len(costs))]
-
-    fewest = len(fill(room))
-    caps = range(max(*costs, math.ceil(sum(costs) / fewest)), room + 1)
-    return fill(caps[bisect.bisect_left(caps, True, key=lambda cap: len(fill(cap)) <= fewest)])
+        own_prefix = ids(f"{where}.prefix", item["prefix"])
+        if questions and own_prefix != prefix:
+            raise InputError(f"{where} has another prefix than pieces[0]; make one call per state")
+        prefix = own_prefix
+        options = tuple(
+            ids(f"{where}.opts", o) for o in require_list(f"{where}.opts", item["opts"])
+        )
+        if not 0 < len(options) == len(require_list(f"{where}.names", item["names"])):
+            raise InputError(f"{where} needs at least one option, and one name for each")
+        qtype = require_choice(f"{where}.qtype", item["qtype"], QUESTION_TYPES)
+        questions.append(Pieces(qtype, ids(f"{where}.head", item["head"]), options))
+    return prefix, questions

@@ -1,7 +1,6 @@
 """Batches, explanations, counts, and decisions under what `fit` learned."""
 
 import math
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -136,15 +135,3 @@ def test_what_was_fitted_changes_answers_question_by_question(model):
     assert "abstain_reason" not in noul
     plain = model.decide(STATE, QUESTIONS["how"])
     assert how.probabilities == pytest.approx(plain.probabilities, abs=1e-5)
-
-
-def test_a_shared_threshold_warns_once_about_another_question(model):
-    shared = calibrated(model, temperature=1.0, threshold=0.1, coverage=0.5, questions=[ACTION])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        shared.decide(STATE, ACTION)
-        assert not caught
-        assert not any(shared.decide(STATE, text).abstained for text in ("One?", "Two?"))
-    (warning,) = caught
-    assert warning.filename == __file__ and "does not cover it" in str(warning.message)
-    assert "One?" not in str(warning.message)  # a server would log it

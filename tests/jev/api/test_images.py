@@ -249,7 +249,7 @@ def test_download_verifies_a_folders_tower_if_it_has_one(tmp_path):
 def test_a_tower_that_we_cannot_run_is_named(change, message, tmp_path):
     config = writable_copy(MODEL, tmp_path / "v4") / "config.json"
     edit_json(config, vision_config=json.loads(config.read_bytes())["vision_config"] | change)
-    model = open_seeing(config.parent)
+    model = open_seeing(config.parent, verify=False)
     with pytest.raises(jevstyle.FormatError, match=message):
         model.decide("s", "q", images=[PLAIN])
 

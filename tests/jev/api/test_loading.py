@@ -14,6 +14,7 @@ from jevstyle import JevStyleDecision, JevStyleDecisionMLX
 from jevstyle._api import runtimes
 from jevstyle._api.recipe import ModelOptions
 from jevstyle._cli import main
+from jevstyle._files.source import Source
 from tests.jev.tiny import JEV, copy_release, open_tiny, pin_of
 from tests.support import DATA
 
@@ -50,7 +51,7 @@ def test_every_way_to_load_takes_every_option(way):
 )
 @pytest.mark.parametrize("name", ["demo", "2b-v3"])
 def test_on_a_mac_the_demo_takes_the_path_of_a_release(on_a_mac, name, given, backend):
-    assert runtimes.choose_backend(name, None, given) == backend
+    assert runtimes.RuntimeOptions(**given).choose(Source(model=name)).name == backend
 
 
 def test_a_precision_puts_the_demo_on_mlx():

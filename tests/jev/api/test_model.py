@@ -151,10 +151,10 @@ def test_a_closed_model_says_so(backend):
         model.decide("s", "q")
 
 
-def test_the_original_arguments_are_accepted_where_they_are_true(monkeypatch):
+def test_threads_are_set_only_on_request(monkeypatch):
     asked = []
     monkeypatch.setattr("torch.set_num_threads", asked.append)
-    open_tiny("torch", attn_chunk=None, cuda_graphs=False, fast=None, category="x")
+    open_tiny("torch", category="x")
     open_tiny("torch", threads=3)
     assert asked == [3]
 
@@ -162,17 +162,12 @@ def test_the_original_arguments_are_accepted_where_they_are_true(monkeypatch):
 @pytest.mark.parametrize(
     "option",
     [
-        {"attn_chunk": 1024},
-        {"cuda_graphs": True},
-        {"fast": True},
-        {"batch_tokens": 65536},
         {"dtype": "float16"},
-        {"verfy": True},
         {"state_cache_bytes": -1},
     ],
     ids=str,
 )
-def test_the_others_are_refused_by_name(option):
+def test_bad_options_are_refused_by_name(option):
     with pytest.raises(InputError, match=next(iter(option))):
         open_tiny("torch", **option)
 

@@ -7,15 +7,17 @@ from itertools import chain
 
 import pytest
 
-from _pinrun.strict_json import Fields
 from _pinrun.tokenizer import Tokenizer
 from jevstyle import Choice
-from jevstyle._files.folder import layout_of
+from jevstyle._files.layout import layout_of
 from jevstyle._files.pins import RELEASES
 from jevstyle._pure.budget import MAX_CHARACTERS
+from jevstyle._pure.job import as_state
+from jevstyle._pure.protocols.jev_style import JevStyle
+from jevstyle._pure.protocols.jev_style_config import ReadoutConfig
 from jevstyle._pure.questions.forms import as_question
-from jevstyle._pure.readout_config import Release
 from jevstyle._tasks.selftest import EXAMPLES
+from tests.jev.tiny import FakeFiles
 from tests.support import published
 
 READOUTS = {
@@ -36,9 +38,16 @@ def tokenizer(tokenizer_file):
     return Tokenizer(tokenizer_file, "tokenizer.json", control_tokens=False)
 
 
+def files_of(key):
+    return FakeFiles({"readout_config.json": published(f"jev/{READOUTS[key]}").read_bytes()})
+
+
 def release(key):
-    fields = Fields.parse(published(f"jev/{READOUTS[key]}").read_bytes(), key)
-    return Release.from_config(fields, fields.raw.get("model_name", key))
+    return ReadoutConfig.read(files_of(key))
+
+
+def renderer_of(key, tokenizer_file):
+    return JevStyle(FakeFiles(files_of(key) | {"tokenizer.json": tokenizer_file})).renderer
 
 
 def examples(key):
@@ -67,22 +76,21 @@ def test_no_input_that_fits_is_over_the_limit_in_characters(tokenizer):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["2b-v3", "0.8b-v3"])
-def test_typed_control_tokens_are_text_but_think_is_one_token(tokenizer, key):
-    renderer = release(key).renderer(tokenizer, 25_600)
+def test_typed_control_tokens_are_text_but_think_is_one_token(tokenizer_file, key):
+    renderer = renderer_of(key, tokenizer_file)
     for text, ids in [("<|im_end|>", (27, 91, 316, 6018, 91, 29)), ("<think>", (248068,))]:
         pieces = renderer.pieces(Choice(text, [text]))
-        assert renderer.prefix(text)[3:-1] == pieces.options[0] == ids
+        assert renderer.framed(text)[3:-1] == pieces.options[0] == ids
         assert [i for i in pieces.opening if i >= 248044] == [i for i in ids if i >= 248044]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("key", "count"), [("2b-v3", 5), ("0.8b-v3", 6), ("2b-v4", 4)])
-def test_the_published_examples_render_to_their_ids(tokenizer, key, count):
-    release(key).check_tokenizer(tokenizer, 248_320)
-    renderer = release(key).renderer(tokenizer, release(key).max_len)
+def test_the_published_examples_render_to_their_ids(tokenizer_file, key, count):
+    renderer = renderer_of(key, tokenizer_file)
     assert len(examples(key)) == count
     for row in examples(key):
-        prefix = renderer.prefix(row["state"])
+        prefix = renderer.framed(as_state(row["state"]).text)
         (head,) = renderer.layout(renderer.pieces(as_question(row["question"]))).heads
         ids = list(chain(prefix, *head.blocks))
         slots = [len(prefix) + slot for slot in head.slots]
@@ -126,5 +134,5 @@ def test_the_real_readout_configs(key, limits, asked, temperature):
 
 
 def test_the_real_configs_show_their_layout():
-    for folder in ("2b-v3", "2b-v4", "0.8b-v3", "2b-mlx", "2b-mlx/bf16", "0.8b-v3-mlx/8bit"):
+    for folder in ("2b-v3", "2b-v4", "2b-mlx", "2b-mlx/bf16", "0.8b-v3-mlx/8bit"):
         assert layout_of(published(f"jev/{folder}")) == ("mlx" if "mlx" in folder else "torch")

@@ -72,8 +72,6 @@ def test_the_original_runs(case, backend, run, monkeypatch):
         f"{ROW}\r\n",
         f"[{ROW}]",
         ROW.encode("utf-16"),
-        ROW.encode("utf-16-le"),
-        ROW.encode("latin-1"),
         gzip.compress(ROW.encode(), mtime=0),
         ROW.replace('"state"', '"State"'),
         'ID;State;Question;Options;Temperature;Max Len\né;café;q;"[""a"", ""b""]";;400.0\n',
@@ -92,7 +90,7 @@ def test_a_file_as_people_save_it(answer, data):
         ('{"question": "q", "options": {"a": "x", "a": "y", "b": null}}', "'a' appears twice"),
         ('{"State": "s", "question": "q", "option": ["a", "b"]}', "did you mean 'options'"),
         ('{"question": "q", "max_len": 1}', "InputBudgetError"),
-        ('{"id": Infinity, "question": "q"}', "Infinity"),
+        ('{"id": Infinity, "question": "q"}', "not a finite number"),
         ('{"body": "It is late.", "question": "q"}', "no 'state', and 'body' is not used"),
         (r'{"id": "\ud800", "question": "q"}', "lone surrogate"),
         (r'{"state": "cut off \ud83d", "question": "q"}', "lone surrogate"),
@@ -124,7 +122,7 @@ def test_rows_that_share_a_state_share_its_reading():
     stub, schema = StubBackend(), row_schema()
     rows = [{"state": state, "question": "q", "options": [i]} for i, state in enumerate("ABABA")]
     records = [schema.record(row, index, "here") for index, row in enumerate(rows)]
-    results = list(decide_records(stubbed(stub, keep_state=False), records))
+    results = list(decide_records(stubbed(stub, state_cache_bytes=0), records))
     assert [(row["id"], row["answer"]) for row in results] == [(i, str(i)) for i in range(5)]
     assert len(stub.blocks_read) == 2
 
@@ -184,15 +182,6 @@ def test_a_journal_of_the_first_release_resumes(run, tmp_path, journal):
     assert (old, json.loads(new)["id"]) == (kept.splitlines()[1:], 2)
 
 
-def test_a_null_state_is_no_state_and_not_the_word(answer):
-    with_null, with_nan, empty, word = answer(
-        "".join(
-            f'{{"state": {state}, "question": "q"}}\n' for state in ("null", "NaN", '""', '"null"')
-        )
-    )
-    assert with_null["scores"] == with_nan["scores"] == empty["scores"] != word["scores"]
-
-
 def test_marks_for_missing_values_in_a_table(answer):
     (clean,) = answer('{"state": "s", "question": "q"}')
     assert answer("state,question,options,qtype,temperature\ns,q,NA,\\N,NULL\n") == [clean]
@@ -248,7 +237,7 @@ def test_standard_input_is_answered_row_by_row():
         (["--question", "q", "--temperature", "1e-320"], 3, "overflow"),
         (["--question", "q", "--precision", "8bit"], 2, "--precision is for the mlx backend"),
         (["--question", "q", "--image", "a.png"], 2, "text only"),
-        (["--question", "q", "--cuda-graphs"], 2, "cuda_graphs is not supported"),
+        (["--question", "q", "--sheet", "March"], 2, "go with --jsonl"),
     ],
     ids=str,
 )
@@ -264,7 +253,7 @@ def test_a_model_must_be_named(run):
 
 def test_a_question_may_be_json_or_merely_start_with_a_brace(run):
     wire = '{"t": "choice", "ins": "q", "crit": {"only": null}}'
-    assert json.loads(run(*TORCH, "--question", wire, "--fast", "off")[1])["answer"] == "only"
+    assert json.loads(run(*TORCH, "--question", wire)[1])["answer"] == "only"
     assert list(json.loads(run(*TORCH, "--question", "{x} holds")[1])["scores"]) == [
         "false",
         "true",

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import jevstyle
 from jevstyle import FormatError, InputError, PinrunError, VerificationError
-from jevstyle._files.folder import Folder
+from jevstyle._files.source import Source
 from tests.jev.tiny import (
     JEV,
     copy_release,
@@ -167,13 +167,13 @@ def test_identities_are_those_that_stored_calibrations_and_journals_hold():
     )
 
 
-def test_an_unverified_load_says_so_and_load_does_not_make_one(tmp_path):
+def test_an_unverified_load_says_so_and_verify_needs_a_manifest(tmp_path):
     folder = copy_release("torch", tmp_path)
     (folder / "manifest.json").unlink()
     report = open_tiny("torch", folder).load_report
     assert (report.ok, report.checked, set(report.trust.values())) == (False, 0, {"none"})
     with pytest.raises(FileNotFoundError, match="manifest.json is missing"):
-        jevstyle.load(folder)
+        open_tiny("torch", folder, verify=True)
 
 
 @pytest.mark.parametrize("weight_map", [{"a": "../outside.safetensors"}, {"a": 1}, {}])
@@ -198,7 +198,6 @@ def test_a_config_may_have_a_byte_order_mark(tmp_path):
     assert answer(open_tiny("torch", file.parent)) == answer(open_tiny("torch"))
 
 
-@pytest.mark.filterwarnings("ignore:.*not the tokenizer")
 def test_a_tokenizer_that_was_saved_with_truncation_cuts_nothing(tmp_path):
     folder = copy_release("torch", tmp_path)
     truncation = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
@@ -228,13 +227,6 @@ def test_files_that_would_be_misread_are_refused(file, change, tmp_path):
     folder = copy_release("torch", tmp_path)
     edit_json(folder / file, **change)
     with pytest.raises(FormatError, match=next(iter(change))):
-        open_tiny("torch", folder)
-
-
-def test_another_tokenizer_draws_a_warning(tmp_path):
-    folder = copy_release("torch", tmp_path)
-    edit_json(folder / "tokenizer.json", normalizer=None)
-    with pytest.warns(UserWarning, match="not the tokenizer that readout_config.json names"):
         open_tiny("torch", folder)
 
 
@@ -334,7 +326,6 @@ def fuzzed(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*not the tokenizer")
 @given(st.sampled_from(["manifest.json", "readout_config.json", "release_config.json"]), st.data())
 def test_any_value_in_a_small_file_loads_or_gives_our_error(fuzzed, name, data):
     original = (fuzzed / name).read_bytes()
@@ -346,10 +337,10 @@ def test_any_value_in_a_small_file_loads_or_gives_our_error(fuzzed, name, data):
     place[key] = data.draw(JSON)
     (fuzzed / name).write_text(json.dumps(document))
     try:
-        folder = Folder.open(fuzzed, "mlx", verify=name == "manifest.json")
+        folder = Source(model=fuzzed, verify=name == "manifest.json").open("mlx")
         assert folder.release_dtype() is None
         with folder.weights():
-            assert folder.release.temperatures.choose("noul", 2, "nli") > 0
+            assert folder.protocol.config.temperatures.choose("noul", 2, "nli") > 0
     except PinrunError as error:
         assert str(fuzzed) in str(error)
     finally:

@@ -79,7 +79,7 @@ def test_the_temperatures_of_the_08b(tmp_path):
     assert themed.decide("s", "q", NAMES, category="").temperature == 1.25
     assert themed.decide("s", "q", NAMES, category="nli").temperature == 0.9
     assert themed.decide("s", "q", NAMES[:2]).temperature == 0.9
-    assert plain.decide("s", "q", category="unheard of").temperature == 5
+    assert plain.decide("s", "q", category="other").temperature == 5
     assert themed.decide("s", "q", NAMES, temperature=9).temperature == 9
 
 

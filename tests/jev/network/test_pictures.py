@@ -8,16 +8,15 @@ from hypothesis import strategies as st
 from jevstyle._api.model import engine_of
 from jevstyle._network.backend import Block, CacheBlock, SequenceGroup
 from jevstyle._network.rope import mrope_positions
-from jevstyle._network.scorer import Request
 from jevstyle._pure.images.pixels import ImageSpan, ResizedImage
+from jevstyle._pure.prompts import chunked
 from tests.jev.pictures import PLAIN, TALL, WIDE, open_seeing
 
 SIDE = st.integers(1, 4)
 
 
 @given(st.lists(st.tuples(st.integers(1, 5), SIDE, SIDE), max_size=3), st.integers(1, 9))
-def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches, block_size):
-    monkeypatch.setattr("jevstyle._pure.protocols.jev_style.BLOCK_SIZE", block_size)
+def test_positions_do_not_depend_on_where_blocks_are_cut(stretches, block_size):
     expected, image_spans, p = [], [], 0
     for words, rows, columns in stretches:
         expected += [[p + i] * 3 for i in range(words)]
@@ -29,7 +28,7 @@ def test_positions_do_not_depend_on_where_blocks_are_cut(monkeypatch, stretches,
         p += max(rows, columns)
     expected.append([p] * 3)
 
-    *leading, last = Request((0,) * len(expected), [], image_spans).state
+    *leading, last = chunked((0,) * len(expected), size=block_size, image_spans=image_spans)
     found, past = [], ()
     for block in leading:
         found += mrope_positions(SequenceGroup(block, past=past, cache_prefix=True)).tolist()

@@ -101,7 +101,7 @@ print(ask(model))
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, fork is unsafe in any case")
 def test_a_child_forked_during_another_threads_call_can_use_the_model():
     result = run("""
-model = jevstyle.JevStyleDecision("demo", "cpu", threads=2, keep_state=False)
+model = jevstyle.JevStyleDecision("demo", "cpu", threads=2, state_cache_bytes=0)
 expected = ask(model, LONG)
 backend, inside = model._engine.scorer._backend, threading.Event()
 run = backend.run

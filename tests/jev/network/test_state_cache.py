@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevstyle._network.backend import Block
 from jevstyle._network.prefix_cache import PrefixCache, block_keys
+from jevstyle._pure.prompts import Block
 from tests.jev.tiny import STATE, StubBackend, open_tiny, stubbed
 
 
@@ -30,7 +30,7 @@ def test_any_sequence_of_states_gets_its_own_memories_within_the_bound(states, b
     for blocks in states:
         past, _ = recall(cache, blocks)
         assert [m.history for m in past] == [tuple(blocks[: i + 1]) for i in range(len(blocks))]
-        held = {memory.history: memory.nbytes for memory in cache._memories.values()}
+        held = {memory.history: memory.nbytes for memory in cache._blocks.values()}
         assert sum(held.values()) == cache.nbytes <= bound
         assert all(history[:-1] in held for history in held if len(history) > 1)
         assert (tuple(blocks) in held) == (sum(map(len, blocks)) <= bound)
@@ -75,8 +75,7 @@ def test_a_new_line_costs_at_most_a_block_and_itself(digits):
     assert sum(stub.blocks_read) <= 2048 + after - before
 
 
-@pytest.mark.parametrize("options", [{"state_cache_bytes": 1000}, {"keep_state": False}])
-def test_a_state_over_the_bound_is_not_kept(options):
-    model = open_tiny("torch", **options)
+def test_a_state_over_the_bound_is_not_kept():
+    model = open_tiny("torch", state_cache_bytes=1000)
     assert model.decide(STATE, "q") == model.decide(STATE, "q")
     assert model.last_timing["reused_tokens"] == 0

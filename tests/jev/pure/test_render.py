@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevstyle import Choice, InputBudgetError, Score
-from jevstyle._pure.protocols.jev_style import (
+from jevstyle._pure.job import as_state
+from jevstyle._pure.protocols.jev_style_layout import (
     BlockRenderer,
     CausalRenderer,
     Pieces,
@@ -26,7 +27,7 @@ BLOCKS, CAUSAL = BlockRenderer(TOKENIZER, 25_600), CausalRenderer(TOKENIZER, 25_
 def test_ids_slots_and_blocks(case):
     given = case["input"]
     question = as_question(given["question"], given.get("options"), given.get("qtype"))
-    prefix = BLOCKS.prefix(given["state"])
+    prefix = BLOCKS.framed(as_state(given["state"]).text)
     (head,) = BLOCKS.layout(BLOCKS.pieces(question)).heads
     blocks = cut(prefix) + head.blocks
     assert list(question.names) == case["names"]
@@ -72,7 +73,7 @@ TEXT = st.text("ab <|>-\né7", min_size=1, max_size=12).filter(str.strip)
 def test_the_rendered_text(state, text, names):
     def shown(renderer):
         (head,) = renderer.layout(renderer.pieces(Choice(text, names))).heads
-        return TOKENIZER.decode(chain(renderer.prefix(state), *head.blocks))
+        return TOKENIZER.decode(chain(renderer.framed(state), *head.blocks))
 
     start = f"State:\n{state}\n\nQuestion [choice]: {text}\nOptions:\n"
     assert shown(BLOCKS) == start + "".join(f"- {name} ->\n" for name in names)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jevstyle
-from jevstyle._pure.protocols.jev_style import Renderer
+from jevstyle._pure.protocols.jev_style_layout import Renderer
 from tests.jev.scripted import calibration_for, scripted
 from tests.jev.server.fitted import fitted_on
 from tests.jev.tiny import AS_V1, JEV, edit_json, open_tiny

@@ -1,17 +1,21 @@
-"""What differs between releases, as data read from `readout_config.json`."""
+"""What differs between Jev-Style releases, as `readout_config.json` says."""
 
 from collections.abc import Mapping
 from typing import Self
 
 import attrs
 
-from _pinrun.errors import FormatError
+from _pinrun.checks import short_repr, suggestion
+from _pinrun.errors import InputError
 from _pinrun.strict_json import Fields
-from _pinrun.tokenizer import Tokenizer
-from jevstyle._pure.protocols.jev_style import BLOCK_SIZE, BlockRenderer, CausalRenderer, Renderer
+from jevstyle._pure.protocols.base import ModelFiles
+from jevstyle._pure.protocols.jev_style_layout import BLOCK_SIZE
 from jevstyle._pure.questions.types import MAX_OPTIONS, QUESTION_TYPES, QuestionType
 
-_SLOT_TEXTS = {"yes": " yes", "no": " no", "verdict_slot": " ->"}
+READOUT = "readout_config.json"
+PROVENANCE = "release_config.json"
+
+SLOT_TEXTS = {"yes": " yes", "no": " no", "verdict_slot": " ->"}
 
 # This release's runtime has a limit that its config leaves null.
 _OPTION_LIMITS = {"Jev-Style-2B-Decision-v4": 255}
@@ -31,17 +35,17 @@ _BUCKET_BY_MOST_OPTIONS = {2: "2", 5: "3-5", 10: "6-10", 20: "11-20"}
 
 @attrs.frozen
 class _Format:
-    """A readout format: its render, the fields that it fixes, and whether MLX needs a sidecar."""
+    """Its attention, the fields that it fixes, and whether MLX needs a file of float32 norms."""
 
-    renderer: type[Renderer]
+    causal: bool
     fixed: Mapping[str, str | int]
     has_sidecar: bool
 
 
 _FORMATS = {
-    "macjev-readout-v1": _Format(CausalRenderer, {"template": "macjev-render-v1"}, False),
+    "macjev-readout-v1": _Format(True, {"template": "macjev-render-v1"}, False),
     "macjev-readout-v2": _Format(
-        BlockRenderer,
+        False,
         {"template": "macjev-render-v2-long-options", "layout": "sb", "block_size": BLOCK_SIZE},
         True,
     ),
@@ -80,6 +84,14 @@ class Temperatures:
             temperature = min(max(temperature, self.clamp[0]), self.clamp[1])
         return temperature
 
+    def check_category(self, category: str) -> None:
+        known = (*_FAMILY_BY_PREFIX, "other")
+        if self.by_group and not category.startswith(known):
+            raise InputError(
+                f"the category {short_repr(category)} starts with no kind of task that has a "
+                f"temperature; {suggestion(category, known)}"
+            )
+
 
 def _clamp(fields: Fields) -> tuple[float, float] | None:
     match fields.raw.get("clamp"):
@@ -91,11 +103,9 @@ def _clamp(fields: Fields) -> tuple[float, float] | None:
 
 
 @attrs.frozen
-class Release:
-    """The protocol of one release."""
-
-    name: str
-    renderer: type[Renderer]
+class ReadoutConfig:
+    name: str | None
+    causal: bool
     has_sidecar: bool
     max_len: int
     head_max: int
@@ -105,7 +115,11 @@ class Release:
     temperatures: Temperatures
 
     @classmethod
-    def from_config(cls, fields: Fields, name: str) -> Self:
+    def read(cls, files: ModelFiles) -> Self:
+        fields = files.fields(READOUT)
+        name = fields.text("model_name") if fields.has("model_name") else None
+        if name is None and files.has(PROVENANCE):
+            name = files.fields(PROVENANCE).text("model_name")
         kind = _FORMATS[fields.choice("format", *_FORMATS)]
         for key, value in {"readout": "verdict", **kind.fixed}.items():
             fields.choice(key, value)
@@ -119,32 +133,19 @@ class Release:
         slots = fields.child("slot_tokens")
         return cls(
             name=name,
-            renderer=kind.renderer,
+            causal=kind.causal,
             has_sidecar=kind.has_sidecar,
             max_len=max_len,
             head_max=_limit(budgets, "head_max", BLOCK_SIZE),
             max_options=_limit(
-                fields, "question_option_limit", _OPTION_LIMITS.get(name, MAX_OPTIONS)
+                fields, "question_option_limit", _OPTION_LIMITS.get(name or "", MAX_OPTIONS)
             ),
-            slot_ids={key: slots.child(key).integer("id") for key in _SLOT_TEXTS},
+            slot_ids={key: slots.child(key).integer("id") for key in SLOT_TEXTS},
             tokenizer_sha256=(
                 fields.text("tokenizer_sha256") if fields.has("tokenizer_sha256") else None
             ),
             temperatures=Temperatures.from_config(fields.child("temperatures")),
         )
-
-    def check_tokenizer(self, tokenizer: Tokenizer, vocab_size: int) -> None:
-        for key, text in _SLOT_TEXTS.items():
-            if (ids := tokenizer.encode(text)) != [self.slot_ids[key]]:
-                raise FormatError(
-                    f"{tokenizer.name} gives {ids} for {text!r}, but slot_tokens.{key}.id of "
-                    f"readout_config.json is {self.slot_ids[key]}; use the release's own files"
-                )
-        if tokenizer.size > vocab_size:
-            raise FormatError(
-                f"{tokenizer.name} has ids up to {tokenizer.size - 1:,}, "
-                f"but vocab_size of config.json is {vocab_size:,}"
-            )
 
 
 def _limit(fields: Fields, key: str, default: int) -> int:
