@@ -17,7 +17,7 @@ from _pinrun.checks import (
     short_repr,
     suggestion,
 )
-from _pinrun.errors import InputError, InputTypeError
+from _pinrun.errors import InputError
 from _pinrun.strict_json import Json, require_json
 from jevstyle._pure.errors import QuestionError
 from jevstyle._pure.questions.types import (
@@ -56,28 +56,6 @@ def as_question(question: object, options: object = None, qtype: object = None) 
     if options is not None or qtype is not None:
         raise QuestionError("this question has its own type and options; drop options and qtype")
     return from_object(question) if isinstance(question, Mapping) else question
-
-
-def named_questions(questions: object) -> dict[str, Question]:
-    """A mapping from names to questions in any form. An error names the question at fault."""
-    wanted = "questions must map a name to each question, as in {'team': question}"
-    if not isinstance(questions, Mapping):
-        raise InputTypeError(f"{wanted}, not {short_repr(questions)}")
-    if not questions:
-        raise QuestionError(f"{wanted}, but there is none")
-    # Its own keys would pass for names, and its texts for yes-or-no questions.
-    if any(
-        isinstance(t := questions.get(key), str) and t in QUESTION_TYPES for key in ("t", "type")
-    ):
-        raise QuestionError(f"{wanted}, but this is one question without a name")
-    named: dict[str, Question] = {}
-    for key, question in questions.items():
-        name = require_text("a question's name", key)
-        try:
-            named[name] = as_question(question)
-        except QuestionError as error:
-            raise QuestionError(f"question {short_repr(name)}: {error}") from None
-    return named
 
 
 def from_object(fields: Mapping[str, object]) -> Question:
