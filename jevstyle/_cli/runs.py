@@ -25,7 +25,7 @@ from jevstyle._tasks.rows import row_images
 
 NON_FINITE = 3
 
-_ROW_OPTIONS = ("temperature", "category", "max_len", "head_max", "no_split_options", "order_free")
+_ROW_OPTIONS = ("temperature", "category", "max_len", "head_max", "order_free")
 _MODEL_FILES = (
     *("*.safetensors", "*.safetensors.index.json", "*config.json", "*readout.json"),
     *("tokenizer.*", "special_tokens_map.json", "vocab.json", "merges.txt", "chat_template.*"),
@@ -34,10 +34,11 @@ _MODEL_FILES = (
 
 def job_of(model: DecisionModel, arguments: argparse.Namespace) -> dict[str, Json]:
     """What decides a row. Stored journals have its digest, so a later option is there if set."""
+    options = {name: getattr(arguments, name) for name in _ROW_OPTIONS}
     job: dict[str, Json] = {
         "model": [model.identity, model.name, model.backend, model.dtype],
         "calibration": journal_form(model.calibration) if model.calibration else None,
-        "options": {name: getattr(arguments, name) for name in _ROW_OPTIONS},
+        "options": options | {"no_split_options": not arguments.split_options},
     }
     if arguments.columns or arguments.quoting != "auto":  # no journal of version 1 had these
         job["reading"] = [arguments.columns, arguments.quoting]
