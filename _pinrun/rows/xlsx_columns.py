@@ -6,6 +6,7 @@ and slicers. So only the parts that must change are edited.
 
 import re
 import shutil
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from tempfile import TemporaryFile
@@ -63,6 +64,8 @@ class Sheet:
     def __init__(self, archive: ZipFile, name: str, header_line: int, where: str) -> None:
         self._archive, self._header_line, self._where = archive, header_line, where
         with self._reading():
+            if damaged := archive.testzip():  # now, and not when it is copied after a long run
+                raise BadZipFile(f"{damaged} does not match its checksum")
             (self._book_part,) = related(archive, "", "officeDocument").values()
             sheets = find_all(parse(archive, self._book_part), "sheets", "sheet")
             self._index = [each.get("name") for each in sheets].index(name)
@@ -117,7 +120,7 @@ class Sheet:
             yield
         except PinrunError:
             raise
-        except (BadZipFile, ExpatError, LookupError, ValueError) as error:
+        except (BadZipFile, zlib.error, ExpatError, LookupError, ValueError) as error:
             raise InputError(f"{self._where} is a damaged workbook: {error}") from None
 
     def _measure(self) -> None:

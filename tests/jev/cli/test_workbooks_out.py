@@ -176,6 +176,15 @@ def test_what_cannot_be_carried_over_is_named(run):
     assert parts_of("out.xlsm")["xl/vbaProject.bin"] == b"macros"
 
 
+def test_damage_that_the_reader_passes_over_shows_before_the_run(run, monkeypatch):
+    save_tickets()
+    rewrite("xl/media/logo.png", (b"", b"sound bytes"))
+    Path("in.xlsx").write_bytes(Path("in.xlsx").read_bytes().replace(b"sound", b"wrong"))
+    monkeypatch.setattr(command, "open_model", None)
+    status, err = run("in.xlsx")
+    assert status == 2 and "in.xlsx is a damaged workbook: xl/media/logo.png" in err
+
+
 def test_a_killed_run_resumes(run, monkeypatch):
     save_tickets()
     run("in.xlsx", out="whole.xlsx")
