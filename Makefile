@@ -3,16 +3,20 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow lint docs bench check-device
+.PHONY: demo test test-slow test-windows lint docs bench check-device
 
 demo: $(VENV)/.base
-	PATH="$(BIN):$$PATH" sh scripts/demo.sh
+	$(BIN)/python scripts/demo.py
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not slow and not network"
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "slow or network"
+
+# Under Wine; the script says what it needs.
+test-windows: $(VENV)/.dev
+	VENV="$(abspath $(VENV))" .ci/windows -n auto -m "not slow and not network"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,15 +43,16 @@ check-device: $(VENV)/.dev
 
 # An environment whose making failed is made anew, so that PYTHON= can mend it.
 $(VENV)/.made:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-	  echo "pinrun needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) --version 2>&1)."; \
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 16))' || { \
+	  echo "pinrun's dependencies are pinned for Python 3.11 to 3.15, and $(PYTHON) is $$($(PYTHON) --version 2>&1)."; \
 	  echo "Name another one, as in: make $(MAKECMDGOALS) PYTHON=python3.13"; exit 1; }
 	$(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
 	$(INSTALL) --upgrade pip
 	touch $@
 
 # Installing compiles the kernels.
-$(VENV)/.base: $(VENV)/.made pyproject.toml constraints.txt $(wildcard _pinrun/kernels/native/c/*)
+KERNELS := _pinrun/kernels/native/build.py $(wildcard _pinrun/kernels/native/c/*)
+$(VENV)/.base: $(VENV)/.made pyproject.toml constraints.txt $(KERNELS)
 	$(INSTALL) --editable .
 	touch $@
 

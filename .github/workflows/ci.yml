@@ -24,8 +24,9 @@ jobs:
 
   wheels:
     strategy:
+      fail-fast: false
       matrix:
-        os: [ubuntu-latest, ubuntu-24.04-arm]
+        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest] # the last has MinGW
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -33,7 +34,7 @@ jobs:
       - run: pipx run cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
-          name: wheel-${{ runner.arch }}
+          name: wheel-${{ runner.os }}-${{ runner.arch }}
           path: dist/*.whl
 
   elsewhere:
@@ -43,12 +44,13 @@ jobs:
         os: [macos-latest, windows-latest] # macos-latest is arm64
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
+    env:
+      PINRUN_REQUIRE_KERNELS: "1"
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.13"
       - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
-      - run: sh scripts/demo.sh
-        shell: bash
-      - run: python -m pytest -n auto -m "not slow and not network" tests
+      - run: python scripts/demo.py
+      - run: python -m pytest -n auto -m "not slow and not network"

@@ -56,12 +56,6 @@ class FairLock:
     def _is_mine(self) -> bool:
         return self._lock._is_owned()  # type: ignore[attr-defined,no-any-return]
 
-    def __enter__(self) -> None:
-        self.turn().__enter__()
-
-    def __exit__(self, *error: object) -> None:
-        self._lock.release()
-
 
 _MPS = FairLock()
 

@@ -7,11 +7,12 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from _pinrun.batch import Block
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.kernels.device import choice, hardware, selfcheck
-from _pinrun.kernels.device.choice import choose_engine
+from _pinrun.kernels.device.choice import choose_engine, with_checked_attention
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native import variants
 from _pinrun.kernels.native.library import checked
@@ -109,6 +110,46 @@ def test_a_wrong_kernel_is_caught_and_not_used(monkeypatch, kernel):
     monkeypatch.setattr(choice, "_checked_library", choice._checked_library.__wrapped__)
     with pytest.warns(RuntimeWarning, match="gave wrong results"):
         assert choose_engine("cpu", "float32").library is None
+
+
+@pytest.fixture
+def spoil(monkeypatch):
+    """Make torch's fused attention wrong as MPS's was: for large heads, few queries and a batch."""
+    fused = F.scaled_dot_product_attention
+
+    def spoil(fault):
+        def spoilt(q, k, v, mask, **options):
+            if q.shape[3] >= 64 and q.shape[2] <= 8 and len(q) > 1:
+                q, mask = fault(q, mask)
+            return fused(q, k, v, mask, **options)
+
+        monkeypatch.setattr(F, "scaled_dot_product_attention", spoilt)
+
+    monkeypatch.setattr(selfcheck, "attention_agrees", selfcheck.attention_agrees.__wrapped__)
+    return spoil
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param(lambda q, mask: (q.transpose(1, 2).reshape(q.shape), mask), id="strides"),
+        pytest.param(lambda q, mask: (q, mask[:1]), id="the first group's mask"),
+        pytest.param(lambda q, mask: (q, mask[:, :, :1]), id="the first query's mask"),
+    ],
+)
+def test_an_accelerators_wrong_attention_is_caught_and_not_used(spoil, precision, fault):
+    spoil(fault)
+    engine = Engine(CPU, precision, few_shapes=True)
+    assert with_checked_attention(engine, heads=2, kv_heads=1, head_dim=32) is engine
+    with pytest.warns(RuntimeWarning, match="wrong attention on 'cpu' for heads of 64"):
+        assert not with_checked_attention(engine, heads=2, kv_heads=1, head_dim=64).fused_attention
+
+
+def test_a_device_with_no_right_attention_is_refused(monkeypatch):
+    monkeypatch.setattr(selfcheck, "attention_agrees", lambda *sizes: False)
+    with pytest.raises(UnavailableError, match="use device='cpu'"):
+        with_checked_attention(Engine(CPU, few_shapes=True), heads=2, kv_heads=1, head_dim=64)
 
 
 @built
