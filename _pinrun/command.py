@@ -1,6 +1,7 @@
 """What every command does around its work: UTF-8 streams, one-line errors and exit statuses."""
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -50,8 +51,6 @@ def run_command(program: str, work: Callable[[], int]) -> int:
     try:
         status = work()
         sys.stdout.flush()
-    except BrokenPipeError:
-        status = PIPE_CLOSED
     except KeyboardInterrupt:
         tell(f"{program}: interrupted")
         status = INTERRUPTED
@@ -59,12 +58,20 @@ def run_command(program: str, work: Callable[[], int]) -> int:
         tell(f"{program}: error: out of memory")
         status = FAILED
     except (PinrunError, OSError) as error:
-        tell(f"{program}: error: {error}")
-        status = FAILED
+        status = PIPE_CLOSED if _is_closed_pipe(error) else FAILED
+        if status == FAILED:
+            tell(f"{program}: error: {error}")
     finally:
         warnings.showwarning = showwarning
     _drop_unwritable_output()
     return status
+
+
+def _is_closed_pipe(error: BaseException) -> bool:
+    """Windows calls it an invalid argument, as it does a bad file name."""
+    if os.name == "nt" and isinstance(cause := error.__cause__ or error, OSError):
+        return cause.errno in (errno.EPIPE, errno.EINVAL) and cause.filename is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _drop_unwritable_output() -> None:

@@ -5,7 +5,9 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -13,6 +15,17 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "data"
+
+
+def _can_link():
+    """Windows allows it only to some users, and Wine only pretends to."""
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(OSError):
+            Path(folder, "link").symlink_to("target")
+        return Path(folder, "link").is_symlink()
+
+
+needs_symlinks = pytest.mark.skipif(not _can_link(), reason="needs symbolic links")
 
 
 def published(path):

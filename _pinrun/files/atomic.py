@@ -3,12 +3,13 @@
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from _pinrun.errors import file_access
+from _pinrun.errors import FileAccessError, file_access
 from _pinrun.files.lock import beside, only_writer
 
 _WAIT = 30  # seconds, for another writer of the same file
@@ -42,19 +43,31 @@ def atomic_write(file: Path) -> Iterator[BinaryIO]:
                 yield handle
                 handle.flush()
                 os.fsync(handle.fileno())
-            temporary.replace(target)
+            _replace(target, temporary)
         finally:
             temporary.unlink(missing_ok=True)
 
 
+def _replace(target: Path, temporary: Path) -> None:
+    try:
+        temporary.replace(target)
+    except PermissionError as error:
+        if os.name == "nt" and os.access(target, os.W_OK) and target.is_file():
+            raise FileAccessError(
+                f"cannot write {target}: it is open in a program, such as Excel; "
+                "close it there and try again"
+            ) from error
+        raise
+
+
 def create_like(file: Path, model: Path) -> BinaryIO:
     """A new file that nobody can open who could not open `model`, if that exists."""
-    if not model.is_file():
+    if sys.platform == "win32" or not model.is_file():  # there, the folder decides who may
         return file.open("xb")
     status = model.stat()
     handle = open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
     for user, group in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(OSError, AttributeError):  # Windows has no owners of this kind
+        with suppress(OSError):
             os.chown(file, user, group)
     with suppress(OSError):  # FAT has no modes
         file.chmod(stat.S_IMODE(status.st_mode))

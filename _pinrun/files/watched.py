@@ -62,10 +62,10 @@ class WatchedFile:
 
     def check(self) -> None:
         """Refuse a file that has changed. Call it after the work, and before publishing that."""
-        with suppress(OSError):
-            if _Stamp.of(self._absolute.stat()) == self._stamp:
+        with suppress(OSError):  # a cheaper look first, since this is called for every row
+            if os.name != "nt" and _Stamp.of(self._absolute.stat()) == self._stamp:
                 return
-        with self._open():  # only an open file decides
+        with self._open():
             pass
 
     def read(self, limit: int = MAX_DOCUMENT_BYTES) -> bytes:

@@ -1,9 +1,12 @@
+import os
 import warnings
+from contextlib import nullcontext
 
 import pytest
 
 from _pinrun import __version__
 from _pinrun.command import Parser, run_command
+from _pinrun.errors import file_access
 from _pinrun.rows.flags import add_table_arguments, table_options
 
 
@@ -52,3 +55,15 @@ def test_a_command_leaves_the_filters_that_others_set_meanwhile():
     run_command("demo", lambda: warnings.filterwarnings("error", "another thread's") or 0)
     assert warnings.filters[0][1].pattern == "another thread's"
     assert warnings.showwarning is before
+
+
+@pytest.mark.parametrize("around", [nullcontext, lambda: file_access("write", "standard output")])
+def test_a_reader_that_went_away_is_no_error(capsys, around):
+    def work():
+        with around():
+            os.write(writer, b"row")
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert (run_command("demo", work), capsys.readouterr().err) == (141, "")
+    os.close(writer)

@@ -10,6 +10,7 @@ import pytest
 from _pinrun.errors import FileAccessError
 from _pinrun.files.atomic import atomic_write
 from _pinrun.files.lock import only_writer
+from tests.support import needs_symlinks
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs modes, devices and descriptors")
 
@@ -37,6 +38,7 @@ def test_the_name_holds_the_old_content_until_the_end(file):
     assert contents(file.parent) == {"out": b"new"}
 
 
+@needs_symlinks
 def test_a_link_is_followed(file):
     file.with_name("link").symlink_to(file)
     write(file.with_name("link"))
@@ -80,6 +82,13 @@ def test_a_descriptor_is_appended_to_and_a_pipe_is_not_replaced(file):
         assert (reader.read(), pipe.is_fifo()) == (b"new", True)
 
 
+@pytest.mark.skipif(os.name != "nt", reason="other systems replace an open file")
+def test_a_file_that_another_program_has_open_is_kept_and_the_cause_named(file):
+    with file.open("rb"), pytest.raises(FileAccessError, match="open in a program"):
+        write(file)
+    assert contents(file.parent) == {"out": b"old"}
+
+
 def test_a_missing_folder_is_named_and_not_made(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot write .*absent"):
         write(tmp_path / "absent" / "out")
@@ -96,12 +105,14 @@ def test_the_next_writer_clears_what_a_killed_one_left(file):
     assert contents(file.parent) == {"out": b"new"}
 
 
-def test_a_second_writer_is_refused_by_any_name_but_the_holder_may_write(file):
+@pytest.mark.parametrize("name", ["out", pytest.param("link", marks=needs_symlinks)])
+def test_a_second_writer_is_refused_by_any_name_but_the_holder_may_write(file, name):
     def take():
-        with only_writer(file.with_name("link")):
+        with only_writer(file.with_name(name)):
             pass
 
-    file.with_name("link").symlink_to(file)
+    if name == "link":
+        file.with_name(name).symlink_to(file)
     with only_writer(file), ThreadPoolExecutor(1) as pool:
         write(file)
         with pytest.raises(FileAccessError, match="another run is writing it"):

@@ -4,6 +4,7 @@ from _pinrun.errors import FileAccessError, InputError, VerificationError
 from _pinrun.files.artifacts import describe
 from _pinrun.files.hub import Repository
 from _pinrun.files.watched import WatchedFile
+from tests.support import needs_symlinks
 
 REPOSITORY = Repository("owner/model", "a" * 40)
 PATH = "bf16/weights.bin"
@@ -53,13 +54,13 @@ def test_a_path_cannot_leave_the_snapshot(hub):
     assert hub.requests == []
 
 
-@pytest.mark.parametrize("layout", ["files", "links", "links to a shared store"])
-def test_a_hand_built_cache_is_used_and_still_verified(hub, pin, tmp_path, layout):
+@pytest.mark.parametrize("links", [0, *(pytest.param(n, marks=needs_symlinks) for n in (1, 2))])
+def test_a_hand_built_cache_is_used_and_still_verified(hub, pin, tmp_path, links):
     cache = tmp_path / "cache"
     folder = cache / "models--owner--model"
     file = folder / "snapshots" / REPOSITORY.revision / PATH
     hops = [file, folder / "blobs/etag", cache / "blobs/xet"]
-    hops = hops[: 1 + ["files", "links", "links to a shared store"].index(layout)]
+    hops = hops[: 1 + links]
     for hop, target in zip(hops, [*hops[1:], None], strict=True):
         hop.parent.mkdir(parents=True)
         hop.symlink_to(target) if target else hop.write_bytes(b"weights")

@@ -6,6 +6,7 @@ import pytest
 
 from _pinrun.errors import FileAccessError, InputError
 from _pinrun.rows.output import check_output, write_report
+from tests.support import needs_symlinks
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ def source(tmp_path):
     return tmp_path / "rows"
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=needs_symlinks)])
 def test_an_input_is_known_under_another_name(source, link):
     link(source, source.with_name("out"))
     with pytest.raises(InputError, match="also an input"):

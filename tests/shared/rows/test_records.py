@@ -96,7 +96,7 @@ def test_a_byte_order_mark_outranks_the_option(read):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"encoding": "ansi?"}, "encoding must be"),
+        ({"encoding": "no-such"}, "encoding must be"),
         ({"encoding": "hex"}, "encoding must be"),
         ({"sheet": "March"}, "is for a workbook"),
     ],
@@ -310,7 +310,7 @@ def test_a_pointer_is_not_taken_for_its_table(read):
         read("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
 
 
-@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("replaced", [False] if os.name == "nt" else [False, True])
 def test_a_file_that_changes_while_it_is_read_stops_the_reading(tmp_path, replaced):
     (file := tmp_path / "rows").write_text("n\n1\n2\n")
     records = read_table(file, Schema(["n"]))
