@@ -1,10 +1,9 @@
 """What labels taught about one model, and how a decision applies it."""
 
-import importlib
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import attrs
 import numpy as np
@@ -165,7 +164,6 @@ class Calibrated:
     temperature: float
     threshold: float | None
     reason: str | None = None
-    warning: None = None
 
 
 def needs_hidden(calibration: CalibrationData, question: Question) -> bool:
@@ -266,10 +264,3 @@ def journal_form(calibration: CalibrationData) -> dict[str, Json]:
     return {key: fields[key] for key in fields if key not in ("questions", "fitted")} | {
         "version": 1
     }
-
-
-def __getattr__(name: str) -> Any:
-    """Until their importers take these from `_files`."""
-    if name not in ("Calibration", "as_calibration"):
-        raise AttributeError(name)
-    return getattr(importlib.import_module("jevstyle._files.calibration"), name)
