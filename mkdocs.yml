@@ -5,7 +5,7 @@ nav:
   - index.md
   - Decisions:
       - jevstyle.md
-      - tables.md
+      - annotate.md
       - images.md
       - evaluation.md
       - calibration.md

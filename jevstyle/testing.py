@@ -174,7 +174,7 @@ def _calibration(threshold: float) -> Calibration:
         threshold=threshold,
         max_error=0.05,
         confidence=0.95,
-        coverage=1.0,
+        coverage=0.0,  # so that no share of accepted rows counts as drift
     )
 
 

@@ -1,9 +1,10 @@
-"""A model's own chat template, rendered once around a placeholder, in Jinja's sandbox.
+"""A model's own chat template, rendered once around placeholders, in Jinja's sandbox.
 
 Users' text never passes through the template, so it can neither run in it nor close its turn.
 """
 
-from typing import NoReturn
+import re
+from typing import NoReturn, Self
 
 import attrs
 
@@ -15,7 +16,8 @@ from jevstyle._pure.protocols.base import ModelFiles
 
 _CONFIG = "tokenizer_config.json"
 _TEMPLATE = "chat_template.jinja"
-_PLACEHOLDER = "pinrun0message0placeholder"
+_MESSAGE = "pinrun0message0placeholder"
+_SYSTEM = "pinrun0system0placeholder"
 
 
 @attrs.frozen
@@ -25,6 +27,11 @@ class ChatFrame:
     tokenizer: TextTokenizer
     before: tuple[str | int, ...]
     after: tuple[str | int, ...]
+
+    def with_system(self, text: str) -> Self:
+        """The frame with its system message filled in."""
+        parts = (p.replace(_SYSTEM, text) if isinstance(p, str) else p for p in self.before)
+        return attrs.evolve(self, before=tuple(parts))
 
     def opening(self, text: str) -> Tokens:
         """The start of a conversation, up to the end of `text` in the user's message."""
@@ -47,19 +54,22 @@ class ChatFrame:
         return (*tokens, *self.tokenizer.encode(text))
 
 
-def read_frame(files: ModelFiles, tokenizer: TextTokenizer) -> ChatFrame:
+def read_frame(files: ModelFiles, tokenizer: TextTokenizer, *, system: bool = False) -> ChatFrame:
+    """With `system`, the frame has a place for a system message."""
+    contents = {"system": _SYSTEM, "user": _MESSAGE} if system else {"user": _MESSAGE}
+    messages = [{"role": role, "content": content} for role, content in contents.items()]
     config = files.fields(_CONFIG) if files.has(_CONFIG) else Fields({}, files.name_of(_CONFIG))
     where = files.name_of(_TEMPLATE) if files.has(_TEMPLATE) else config.where
     source = files.read(_TEMPLATE) if files.has(_TEMPLATE) else _template_in(config).encode()
     try:
-        text = _render(source.decode("utf-8-sig"), config)
+        text = _render(source.decode("utf-8-sig"), config, messages)
     except Exception as error:  # a template can raise anything
         raise FormatError(f"the chat template of {where} cannot be rendered: {error}") from None
-    if text.count(_PLACEHOLDER) != 1:
-        raise FormatError(f"the chat template of {where} does not show a user's message once")
+    if re.findall(f"{_SYSTEM}|{_MESSAGE}", text) != list(contents.values()):
+        raise FormatError(f"the chat template of {where} does not show each message once, in order")
     if text.rstrip().endswith("<think>"):  # a template that has no switch for thinking
         text = text.rstrip() + "\n\n</think>\n\n"
-    before, after = map(tokenizer.split_template, text.split(_PLACEHOLDER))
+    before, after = map(tokenizer.split_template, text.split(_MESSAGE))
     return ChatFrame(tokenizer, tuple(before), tuple(after))
 
 
@@ -76,7 +86,7 @@ def _template_in(config: Fields) -> str:
     return config.text("chat_template")
 
 
-def _render(source: str, config: Fields) -> str:
+def _render(source: str, config: Fields, messages: list[dict[str, str]]) -> str:
     """With the settings that templates are written for, less the clock: no score has a date."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -93,7 +103,7 @@ def _render(source: str, config: Fields) -> str:
     }
     return sandbox.from_string(source).render(
         special,
-        messages=[{"role": "user", "content": _PLACEHOLDER}],
+        messages=messages,
         add_generation_prompt=True,
         enable_thinking=False,
         tools=None,
