@@ -44,7 +44,10 @@ def _has_several_frames(image: Image.Image) -> bool:
     if image.format == "MPO":  # a phone's JPEG, with a preview or a gain map after the photo
         return False
     if not isinstance(image, TiffImagePlugin.TiffImageFile):
-        return bool(getattr(image, "is_animated", False))
+        try:
+            return bool(getattr(image, "is_animated", False))
+        except ValueError:  # a GIF that was loaded and closed, and so has only the one frame left
+            return False
     # Scanners add thumbnails, which the lowest bit of this tag marks, and which are no pages.
     current, pages = image.tell(), 0
     with suppress(EOFError):

@@ -1,7 +1,6 @@
 """From what users call an image to pixels. Sizes and structure are checked before decoding."""
 
 import base64
-import hashlib
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -55,7 +54,6 @@ class OpenImage:
 
     subject: str
     image: "Image"
-    data: bytes | None = attrs.field(default=None, repr=False)
 
     def __attrs_post_init__(self) -> None:
         from jevstyle._files.display import why_ambiguous
@@ -64,11 +62,6 @@ class OpenImage:
         with _decoding(self.subject):
             if reason := why_ambiguous(self.image):
                 raise UnreadableImageError(f"{self.subject} {reason}")
-
-    @property
-    def digest(self) -> str:
-        """The SHA-256 of its file, or of its pixels if it came without one."""
-        return hashlib.sha256(self.data or self.image.tobytes()).hexdigest()
 
     def tokens(self, max_pixels: int | None) -> int:
         _, (width, height) = resizings(self.subject, self.image.size, max_pixels)
@@ -167,7 +160,7 @@ def open_bytes(subject: str, data: bytes, formats: Sequence[str] = _FORMATS) -> 
         if image.format == "JPEG" and data.find(_JPEG_END, stream.tell()) < 0:
             raise OSError("its end is cut off")
         image.verify()  # of a PNG, every checksum; the image cannot be decoded afterwards
-        return OpenImage(subject, Image.open(io.BytesIO(data), formats=formats), data)
+        return OpenImage(subject, Image.open(io.BytesIO(data), formats=formats))
 
 
 def _require_size(subject: str, size: Size) -> None:

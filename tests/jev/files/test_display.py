@@ -134,3 +134,13 @@ def test_a_scans_thumbnail_is_no_page():
     data = encoded(IMAGE, "TIFF", save_all=True, append_images=[thumbnail])
     assert Image.open(io.BytesIO(data)).n_frames == 2
     assert np.array_equal(seen(data), RGB)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "tiff", "png"])
+def test_an_image_that_was_loaded_and_closed_is_read(suffix, tmp_path):
+    IMAGE.convert("L").save(file := tmp_path / f"a.{suffix}")
+    with Image.open(file) as image:
+        image.load()
+    assert np.array_equal(
+        open_image("it", image, None).decode(None).pixels, seen(file.read_bytes())
+    )

@@ -1,7 +1,6 @@
 """The forms in which an image may be given, and those that are refused."""
 
 import base64
-import hashlib
 import struct
 import zlib
 
@@ -98,7 +97,3 @@ def test_any_damage_gives_pixels_or_our_error(data, place, new, dropped):
         assert str(error).startswith("it ")
     else:
         assert found.pixels.shape[2] == 3
-
-
-def test_the_digest_is_that_of_the_file():
-    assert open_image("it", PNG, None).digest == hashlib.sha256(PNG).hexdigest()
