@@ -101,7 +101,6 @@ class Service:
         start = time.perf_counter()
         decisions = await self._scheduler.answer(job)
         milliseconds = round((time.perf_counter() - start) * 1000, 1)
-        state_tokens = decisions[0].state_tokens
         return {
             "model": self.model.name.lower(),
             "answers": {
@@ -109,8 +108,8 @@ class Service:
                 for asked, decision in zip(query.asked, decisions, strict=True)
             },
             "usage": {
-                "input_tokens": state_tokens + sum(decision.head_tokens for decision in decisions),
-                "state_tokens": state_tokens,
+                "input_tokens": job.tokens,
+                "state_tokens": decisions[0].state_tokens,
                 "output_tokens": 0,
             },
             "latency_ms": milliseconds,

@@ -180,8 +180,7 @@ def test_nothing_claims_acceptance_where_nothing_is_certified(model):
         answer = client.post(ROUTE, content=body("qwfp zxcv", NOUL)).json()["answers"]["q"]
         return client.get("/healthz").json()["calibrated"], answer.get("abstained")
 
-    assert claims(None) == (False, None)
-    assert claims(fitted_on(model, "Is this urgent?", None))[0] is False
+    assert claims(None) == claims(fitted_on(model, "Is this urgent?", None)) == (False, None)
     assert claims(fitted_on(model, "Is this urgent?")) == (True, False)
 
 
