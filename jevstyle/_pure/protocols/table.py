@@ -3,10 +3,18 @@
 from _pinrun.errors import InputError
 from jevstyle._pure.protocols.base import DecisionProtocol, ModelFiles
 from jevstyle._pure.protocols.chat import Chat
+from jevstyle._pure.protocols.d3 import D3
+from jevstyle._pure.protocols.decider import Decider
+from jevstyle._pure.protocols.h2o import H2O
 from jevstyle._pure.protocols.jev_style import JevStyle
+from jevstyle._pure.protocols.onejev import OneJev
 
 _ALL: tuple[type[DecisionProtocol], ...] = (
     JevStyle,
+    OneJev,
+    H2O,
+    D3,
+    Decider,
     Chat,
 )
 PROTOCOLS = {protocol.name: protocol for protocol in _ALL}
