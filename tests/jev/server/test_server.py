@@ -162,7 +162,7 @@ def test_the_largest_legal_request_is_refused_unscored_and_mostly_untokenized(mo
     response = client_of(model).post(ROUTE, content=request)
     assert refusal(response) == (400, "max_tokens_exceeded")
     assert "131,072" in response.text
-    assert 0 < len(tokenized) < 20
+    assert 0 < len(tokenized) < 20 * 6  # of 256 questions in six orders each
 
 
 def test_a_question_that_a_calibration_was_not_fitted_on_abstains_and_says_why(model):
