@@ -60,7 +60,7 @@ def read_hits(source: StrPath, encoding: str | None) -> Iterator[TableHit]:
 
 def _cells(line: str) -> list[str]:
     if "\t" in line:
-        return [cell.strip() for cell in line.split("\t")]
+        return [re.sub(r'^"([^"]*)"$', r"\1", cell.strip()) for cell in line.split("\t")]
     if "," not in line and ";" not in line:
         return line.split()
     delimiter = max(",;", key=line.count)  # `-outfmt 10`, or saved by a spreadsheet

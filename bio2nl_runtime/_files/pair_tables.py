@@ -177,6 +177,8 @@ def _row(record: Record, read_label: _ReadLabel, keep: Sequence[str]) -> Example
 
 def _read(record: Record, read_label: _ReadLabel, kept: dict[str, Json]) -> ExampleRow:
     example = record.error or _example(record, read_label)
+    if record.error and record.cells and kept.keys() - {"label"}:  # they may have shifted
+        example = InputError(f"{example}; its cells are {list(record.cells.values())}")
     if isinstance(example, InputError):
         ids = {key: record.fields.get(key) for key in _IDS}
         known = {key: value for key, value in ids.items() if type(value) in (str, int)}

@@ -63,8 +63,8 @@ def cleaned(text: str) -> str:
 
 
 def is_name(text: str) -> bool:
-    """Whether it is an id or a mutation such as `V11A`, and neither bare residues nor prose."""
-    if re.fullmatch(r"[A-Za-z.*-]{4,}|nan|N/A", text):
+    """Whether it is neither bare residues nor prose: an id, `V11A`, or a short untidy peptide."""
+    if re.fullmatch(r"[A-Za-z.*-]{4,}|nan|N/A|\s*[AC-IK-NP-TV-Y][AC-IK-NP-TV-Y\s*.]*", text):
         return not (text.isalpha() and text.isupper())
     words = text.split(maxsplit=20)
     return bool(words) and all(re.search(r"[\d|_]", word) for word in words)

@@ -273,6 +273,12 @@ def test_their_columns_and_labels_are_mapped_and_kept(tmp_path, capsys):
     ]
 
 
+def test_a_kept_cell_that_has_shifted_is_not_lost(tmp_path, capsys):
+    (tmp_path / "in.csv").write_text("sentence1,sentence2,note\na,b,c\nyes, no,b,mine\n")
+    words = ["--pairs", tmp_path / "in.csv", "--keep", "note", "--format", "jsonl"]
+    assert "'mine'" in rows_of(run(capsys, "predict", *flags(), *words)[1])[1]["error"]
+
+
 def test_no_output_replaces_a_file_of_the_model(release, capsys):
     for name in ("model_catalog.json", "config.json", CLASSIFIER, LANGUAGE_MODEL):
         file = release / name

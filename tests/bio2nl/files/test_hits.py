@@ -63,11 +63,12 @@ def predict(capsys, queries, database, hits, *words):
     [
         TABLE,
         TABLE.replace("\t", ","),
+        TABLE.replace("P00001", '"P00001"'),
         "\ufeff" + TABLE.replace("\n", "\r\n\r\n"),
         "\t".join(["query", "target", *NAMES]) + "\n" + TABLE,
         f"# BLASTP\n# Fields: query acc.ver, subject acc.ver, {', '.join(NAMES)}\n{TABLE}# done\n",
     ],
-    ids=["plain", "commas", "Windows", "header", "comments"],
+    ids=["plain", "commas", "quotes", "Windows", "header", "comments"],
 )
 def test_only_the_hits_are_paired_and_they_keep_their_columns(files, table):
     pairs = pairs_of(*files(table))

@@ -84,4 +84,5 @@ def test_proteins_and_prose_are_left_alone(text):
 
 def test_names():
     assert all(map(is_name, ["V11A", "V11A K12R", "p.Val11Ala", "g1.t1", "query", "None", "nan"]))
+    assert all(map(is_name, ["mktay", "M K T", "MK*"]))
     assert not any(map(is_name, ["K", "MKVLA", "The river runs.", "In 2026 it rose"]))
