@@ -16,7 +16,6 @@ from _pinrun.kernels.ops.norm import Norm
 
 _STORAGES = (torch.float32, torch.bfloat16, torch.int8)
 _MAX_WORKSPACE = 1 << 22  # floats, for the kernel's packed inputs
-_ELEMENTS_AT_ONCE = 1 << 20  # packing takes a few copies of these, not of the whole weight
 
 
 class NativeLinear:
@@ -37,7 +36,7 @@ class NativeLinear:
         self._activation = list(ACTIVATIONS).index(activation)
         self.outputs, self.inputs = weights[0].shape
         storage = _storage(engine, weights)
-        panels, *int8_tables = _pack(self._library, weights, storage)
+        panels, *int8_tables = pack(self._library, weights, storage)
         columns = len(panels) * 2 * self._library.lanes
         if bias is not None:
             bias = F.pad(bias.to("cpu", torch.float32), (0, columns - self.outputs))
@@ -79,58 +78,25 @@ def _storage(engine: Engine, weights: Sequence[Tensor]) -> torch.dtype:
     return torch.bfloat16 if all(w.dtype == torch.bfloat16 for w in weights) else engine.dtype
 
 
-def _pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> list[Tensor]:
+def pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> list[Tensor]:
     """The panels; and for int8, their scales and sums of quantised values."""
-    (outputs, inputs), lanes = weights[0].shape, library.lanes
-    per_panel = 2 * lanes // len(weights)  # the rows that a weight gives to a panel
-    count, shapes = -(-outputs // per_panel), [(inputs, storage)]
+    (outputs, inputs), columns = weights[0].shape, 2 * library.lanes
+    shapes = [(inputs, storage)]
     if storage == torch.int8:
-        blocks = -(-inputs // BLOCK)
-        shapes = [
-            (-(-inputs // GROUP_SPAN) * GROUP_SPAN // 4, torch.int32),
-            (blocks, torch.float32),
-            (blocks, torch.int32),
-        ]
-    packed = [lasting(count, steps, 2 * lanes, dtype=dtype) for steps, dtype in shapes]
-
-    stride = max(1, _ELEMENTS_AT_ONCE // (2 * lanes * inputs))
-    # Not in the heap, where glibc cannot reuse one aligned block for the next of the same size.
-    staging = lasting(min(stride, count), 2 * lanes, inputs, dtype=torch.float32)
-    for first in range(0, count, stride):
-        target = packed[0][first : first + stride]
-        rows = staging[: len(target)]
-        for weight, share in zip(weights, rows.chunk(len(weights), 1), strict=True):
-            _fill_panels(weight[first * per_panel : (first + stride) * per_panel], share)
-        if storage == torch.float32:
-            target.copy_(rows.mT)
-        elif storage == torch.bfloat16:
-            halves = torch.unflatten(rows, 1, (2, lanes)).permute(0, 3, 2, 1)
-            target.view(halves.shape).copy_(halves)
-        else:
-            quants, *rest = quantize(library, rows.flatten(0, 1))
-            if padding := -inputs % GROUP_SPAN:
-                quants = F.pad(quants, (0, padding))
-            words = quants.view(torch.int32)
-            for whole, part in zip(packed, [words, *rest], strict=True):
-                whole[first : first + stride] = torch.unflatten(part, 0, (-1, 2 * lanes)).mT
+        steps, blocks = -(-inputs // GROUP_SPAN) * GROUP_SPAN // 4, -(-inputs // BLOCK)
+        shapes = [(steps, torch.int32), (blocks, torch.float32), (blocks, torch.int32)]
+    panels = -(-outputs * len(weights) // columns)
+    packed = [lasting(panels, steps, columns, dtype=dtype) for steps, dtype in shapes]
+    from_bfloat16 = torch.bfloat16 == storage or all(w.dtype == torch.bfloat16 for w in weights)
+    dtype = torch.bfloat16 if from_bfloat16 else torch.float32
+    sources = [
+        checked(weight.to("cpu", dtype).contiguous(), outputs, inputs, dtype=dtype)
+        for weight in weights
+    ]
+    library.run(
+        "pack",
+        *[*sources, None][:2],
+        *[*map(Checked, packed), None, None][:3],
+        *(_STORAGES.index(storage), inputs, outputs, from_bfloat16),
+    )
     return packed
-
-
-def _fill_panels(rows: Tensor, panels: Tensor) -> None:
-    """Fill [panels, rows per panel, inputs] in order, and with zeros where the rows run out."""
-    _, per_panel, inputs = panels.shape
-    full, rest = divmod(len(rows), per_panel)
-    panels[:full] = rows[: full * per_panel].reshape(full, per_panel, inputs)
-    panels[full:] = 0
-    panels[full:, :rest] = rows[full * per_panel :]
-
-
-def quantize(library: Library, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`int8.quantize` for weights, as plain rows; and each block's sum of quantised values."""
-    rows, width = weight.shape
-    quants = lasting(rows, width, dtype=torch.int8)
-    scales = floats(rows, -(-width // BLOCK))
-    quant_sums = torch.empty_like(scales, dtype=torch.int32)
-    source = checked(weight.float().contiguous(), rows, width)
-    library.run("quantize", source, *map(Checked, (quants, scales, quant_sums)), rows, width)
-    return quants, scales, quant_sums

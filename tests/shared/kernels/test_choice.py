@@ -96,7 +96,7 @@ def test_missing_kernels_are_announced(monkeypatch, tmp_path, system, advice):
 
 
 @built
-@pytest.mark.parametrize("kernel", ["matmul", "quantize", "norm", "rotary", "attend", "delta"])
+@pytest.mark.parametrize("kernel", ["matmul", "pack", "norm", "rotary", "attend", "delta"])
 def test_a_wrong_kernel_is_caught_and_not_used(monkeypatch, kernel):
     run = choice.Library.run
 

@@ -18,7 +18,7 @@ from _pinrun.kernels.ops.attention import Attention
 from _pinrun.kernels.ops.delta import DeltaLayer, DeltaRule
 from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.linear import gated_linear, linear, normed
-from _pinrun.kernels.ops.linear_native import quantize
+from _pinrun.kernels.ops.linear_native import pack
 from _pinrun.kernels.ops.norm import Norm
 from _pinrun.kernels.ops.rotary import Rotary
 from tests.engines import CPU, make_engine
@@ -255,7 +255,9 @@ def test_delta_rule(engine, groups, key_heads, group, key_size, value_size, seed
 @given(heights, widths, seeds)
 def test_int8_quantises_as_its_torch_form_and_as_hadamard(library, rows, width, seed):
     weight = normal(seed)(rows, width) ** 3
-    quants, scales, quant_sums = quantize(library, weight)
+    packed = (part.mT.flatten(0, 1)[:rows] for part in pack(library, [weight], torch.int8))
+    words, scales, quant_sums = packed
+    quants = words.contiguous().view(torch.int8)[:, :width]
     torch_quants, torch_scales = int8.quantize(weight, is_weight=True)
     assert_close(scales, wide(torch_scales))
     assert_close(quants.int() - torch_quants.flatten(1)[:, :width], 0, 1)  # a tie may go either way

@@ -43,7 +43,7 @@ Status pinrun_matmul(const Matmul *p) {
     Index row_blocks = ceil_div(p->rows, ROW_BLOCK);
     Plan plan = {
         .row_block = round_up(ceil_div(p->rows, row_blocks), TILE_ROWS),
-        .depth = m->storage == INT8 ? round_up(ceil_div(m->inputs, 4), K_UNROLL) : m->inputs,
+        .depth = panel_depth(m->storage, m->inputs),
         .panels = ceil_div(m->outputs, panel_outputs(m)),
     };
     /* With few rows the matmul is memory-bound, and two panels to a task stream fastest. */

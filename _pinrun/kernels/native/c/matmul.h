@@ -1,4 +1,4 @@
-/* A linear layer whose weights linear_native.py has packed into panels of PANEL outputs. */
+/* A linear layer whose weights pack.c has packed into panels of PANEL outputs. */
 #pragma once
 
 #include "norm.h"

@@ -10,6 +10,11 @@ enum { K_CHUNK = LANES == 16 ? 128 : 256 };
 /* The k steps that are multiplied at once. For int8 that is one quantisation block. */
 INLINE Index chunk_steps(Storage storage) { return storage == INT8 ? BLOCK / 4 : K_CHUNK; }
 
+/* The k steps of a panel. */
+INLINE Index panel_depth(Storage storage, Index inputs) {
+    return storage == INT8 ? round_up(ceil_div(inputs, 4), K_UNROLL) : inputs;
+}
+
 INLINE Index panel_outputs(const Matrix *m) { return m->gated ? LANES : PANEL; }
 
 /* For the rows that are packed together. Threads meet after packing and after multiplying. */

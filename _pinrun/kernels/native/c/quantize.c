@@ -1,7 +1,6 @@
 #include "quantize.h"
 
 #include "activations.h"
-#include "threads.h"
 
 enum { GROUP_SPAN = 32 }; /* alternate pairs of these values share one int16 accumulator */
 enum { QUARTER = BLOCK / 4 };
@@ -134,27 +133,10 @@ float quantize_inputs(const float *x, Index count, uint8_t bytes[BLOCK]) {
     return quantize_block(x, count, false, bytes);
 }
 
-typedef struct {
-    const float *weights; /* [rows, width] */
-    int8_t *quants;       /* [rows, width] */
-    float *scales;        /* [rows, blocks] */
-    int32_t *quant_sums;  /* [rows, blocks] */
-    Index rows, width, threads;
-} Quantization;
-
-static void quantize_row(const void *job, Index row, void *scratch) {
-    const Quantization *q = job;
-    for (Index start = 0, block = row * ceil_div(q->width, BLOCK); start < q->width;
-         start += BLOCK) {
-        Index at = row * q->width + start, count = minimum(BLOCK, q->width - start);
-        q->scales[block] = quantize_block(q->weights + at, count, true, scratch);
-        memcpy(q->quants + at, scratch, count);
-        int32_t sum = 0;
-        for (Index i = 0; i < count; i++) sum += q->quants[at + i];
-        q->quant_sums[block++] = sum;
-    }
-}
-
-EXPORT Status pinrun_quantize(const Quantization *q) {
-    return run_tasks(quantize_row, q, q->rows, BLOCK, q->threads);
+float quantize_weights(const float *x, Index count, int8_t quants[BLOCK], int32_t *quant_sum) {
+    float scale = quantize_block(x, count, true, (uint8_t *)quants);
+    int32_t sum = 0;
+    for (Index i = 0; i < BLOCK; i++) sum += quants[i];
+    *quant_sum = sum;
+    return scale;
 }
