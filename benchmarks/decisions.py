@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import attrs
@@ -44,11 +45,11 @@ from benchmarks.harness import (
     watch_memory,
 )
 from jevstyle import Choice, Decision, DecisionModel, Noul
-from jevstyle._pure.protocols.jev_style import BLOCK_SIZE
+from jevstyle._pure.protocols.jev_style_layout import BLOCK_SIZE
 
 LONGEST = 25_600
 SHORT_STATES = 64
-MOST_MEGABYTES: dict[Dtype, int] = {"float32": 4800, "int8": 2600}
+MOST_MEGABYTES: dict[Dtype, int] = {"float32": 3400, "int8": 1900}
 
 
 def model_of(arguments: argparse.Namespace, *, narrow: bool = False) -> tuple[RandomModel, Path]:
@@ -105,10 +106,9 @@ def profile(report: Report, arguments: argparse.Namespace) -> None:
                 report_profile(report, f"{tokens:,} tokens, {dtype}", run)
 
 
-def peak_of_a_decision(folder: Path, dtype: Dtype) -> tuple[float, float]:
-    seconds, model = timed(partial(jevstyle.load, folder, device="cpu", dtype=dtype))
-    decide_afresh(model, 1024)
-    return seconds, process_peak()
+def peak_of_a_decision(folder: Path, dtype: Dtype) -> float:
+    decide_afresh(jevstyle.load(folder, device="cpu", dtype=dtype), 1024)
+    return process_peak()
 
 
 def memory(report: Report, arguments: argparse.Namespace) -> None:
@@ -116,9 +116,7 @@ def memory(report: Report, arguments: argparse.Namespace) -> None:
     size, folder = model_of(arguments)
     work = f"a 1,024-token decision, {size}"
     for dtype, bound in MOST_MEGABYTES.items():
-        seconds, peak = isolated(peak_of_a_decision, folder, dtype)
-        report.figure(work, f"{OURS} {dtype}, verified load", seconds, "s")
-        name = f"{OURS} {dtype}, peak memory"
+        peak, name = isolated(peak_of_a_decision, folder, dtype), f"{OURS} {dtype}, peak memory"
         if size == RandomModel(ALL_LAYERS):
             report.target(work, name, peak, at_most=bound, unit="MB")
         else:
@@ -186,7 +184,7 @@ def longest(report: Report, arguments: argparse.Namespace) -> None:
 def growing(report: Report, arguments: argparse.Namespace) -> None:
     """An agent's log gains a line. On the narrow model, whose attention weighs no less."""
     model = open_ours(arguments, model_of(arguments, narrow=True)[1], "float32")
-    question, tokenizer = Noul("Is this urgent?"), model._engine.tokenizer
+    question, tokenizer = Noul("Is this urgent?"), model._engine.settings.protocol.tokenizer
     lines = (f"Step {step}: my parcel is late.\n" for step in itertools.count())
     log = ""
     while len(tokenizer.encode(log)) < 20_000:
@@ -230,24 +228,25 @@ def scaling(report: Report, arguments: argparse.Namespace) -> None:
             report.figure(work, f"working memory, {label}", used.growth, "MB")
 
 
+def seconds_to_load(folder: Path, dtype: Dtype) -> float:
+    return timed(partial(jevstyle.load, folder, device="cpu", dtype=dtype))[0]
+
+
 def load(report: Report, arguments: argparse.Namespace) -> None:
+    """A verified load in a new process, torch's import included, against hashing on one core."""
     size, folder = model_of(arguments)
-
-    def opening(*, verify: bool) -> None:
-        open_ours(arguments, folder, "float32", verify=verify).close()
-
-    opening(verify=False)
-    contestants: dict[str, Callable[[], object]] = {
-        "verified": partial(opening, verify=True),
-        "unverified": partial(opening, verify=False),
-        "hashing": lambda: [describe(folder, file.name) for file in folder.iterdir()],
-    }
-    seconds = race(contestants, rounds=min(2, arguments.rounds), warm_up=False)
     work = f"decision model load, {size}"
-    for name, taken in seconds.items():
-        report.figure(work, name, taken, "s")
-    ratio = seconds["verified"] / (seconds["hashing"] + seconds["unverified"])
-    report.target(work, "against hashing plus an unverified load", ratio, at_most=1.5)
+    hashing, loading = [], {dtype: list[float]() for dtype in MOST_MEGABYTES}
+    for _ in range(arguments.rounds):
+        hashing.append(timed(lambda: [describe(folder, file.name) for file in folder.iterdir()])[0])
+        for dtype, times in loading.items():
+            times.append(isolated(seconds_to_load, folder, dtype))
+    report.figure(work, "hashing", median(hashing), "s")
+    for dtype, times in loading.items():
+        report.figure(work, f"{OURS} {dtype}, verified load", median(times), "s")
+        if size == RandomModel(ALL_LAYERS):
+            ratio = median(times) / median(hashing)
+            report.target(work, f"{dtype}, against hashing", ratio, at_most=2)
 
 
 def agreement(report: Report, arguments: argparse.Namespace) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from jevstyle._pure.pretokenized import read_pieces
 from torch import Tensor
 
 import jevstyle
@@ -18,9 +17,11 @@ from benchmarks.decisions_workload import (
     QUESTION_TOKENS,
     USED_IDS,
     RandomModel,
+    jev_style_of,
     pieces,
     stored_tensors,
 )
+from jevstyle._pure.protocols.jev_style import read_pieces
 
 
 class Transformers:
@@ -40,10 +41,7 @@ class Transformers:
         }
         model.load_state_dict(tensors, assign=True)
         self._demo = jevstyle.load("demo", device="cpu")  # it lays out text as these models do
-        slot_ids, table = (
-            self._demo._engine.settings.release.slot_ids,
-            tensors["embed_tokens.weight"],
-        )
+        slot_ids, table = jev_style_of(self._demo).config.slot_ids, tensors["embed_tokens.weight"]
         self._verdict = table[slot_ids["yes"]].float() - table[slot_ids["no"]].float()
         self._model, self._device = model, device
 
@@ -51,7 +49,7 @@ class Transformers:
     def decide(self, tokens: int) -> list[float]:
         """The scores of `decide_afresh`."""
         prefix, (question,) = read_pieces(pieces(self._demo, tokens - QUESTION_TOKENS), USED_IDS)
-        (head,) = self._demo._engine.renderer.layout(question).heads
+        (head,) = jev_style_of(self._demo).renderer.layout(question).heads
         ids = torch.tensor([prefix + head.blocks[0]], device=self._device)
         in_head = torch.arange(ids.shape[1], device=self._device) >= len(prefix)
         mask = (in_head <= in_head[:, None])[None, None]

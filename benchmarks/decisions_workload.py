@@ -19,6 +19,7 @@ from _pinrun.options import Dtype
 from _pinrun.strict_json import Fields, Json
 from benchmarks.harness import made_once
 from jevstyle._network.qwen35.config import FULL, Qwen35Config, read
+from jevstyle._pure.protocols.jev_style import JevStyle
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -189,6 +190,12 @@ def our_dtypes(arguments: argparse.Namespace) -> list[Dtype]:
     return ["float32", "int8", "bfloat16"] if has_bfloat16(device) else ["float32", "int8"]
 
 
+def jev_style_of(model: jevstyle.DecisionModel) -> JevStyle:
+    protocol = model._engine.settings.protocol
+    assert isinstance(protocol, JevStyle)
+    return protocol
+
+
 def decide_afresh(model: jevstyle.DecisionModel, tokens: int) -> list[float]:
     """One question on a state that the model has forgotten."""
     model._engine.scorer._cache.clear()
@@ -208,7 +215,8 @@ def pieces(
     question_tokens: int = QUESTION_TOKENS,
 ) -> list[Piece]:
     """Input for `score_pieces`: three-way choices, each of exactly `question_tokens` tokens."""
-    framing = sum(len(model._engine.tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
+    tokenizer = jev_style_of(model).tokenizer
+    framing = sum(len(tokenizer.encode(text)) for text in ("- ", " ->", "\n"))
     prefix = token_ids(state_tokens, seed)
     return [
         {

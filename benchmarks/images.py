@@ -19,7 +19,14 @@ import numpy as np
 from PIL import Image
 
 from _pinrun.strict_json import Fields, Json
-from benchmarks.decisions_workload import ALL_LAYERS, DEMO, PREFIX, USED_IDS, RandomModel
+from benchmarks.decisions_workload import (
+    ALL_LAYERS,
+    DEMO,
+    PREFIX,
+    USED_IDS,
+    RandomModel,
+    jev_style_of,
+)
 from benchmarks.harness import Report, add_models_flag, isolated, made_once, run_sections, timed
 from jevstyle import Choice, Decision, JevStyleDecision
 from jevstyle._api.model import engine_of
@@ -120,27 +127,31 @@ class Transformers:
     def look(self, image: bytes) -> "tuple[Tensor, Tensor]":
         """The image's embeddings, and its grid of patches."""
         found = self._processor(Image.open(io.BytesIO(image)), return_tensors="pt").to(self._device)
-        squares = self._model.visual(found.pixel_values, found.image_grid_thw).pooler_output
-        squares[0, 0].item()  # waits for an accelerator
-        return squares, found.image_grid_thw
+        embeddings = self._model.visual(found.pixel_values, found.image_grid_thw).pooler_output
+        embeddings[0, 0].item()  # waits for an accelerator
+        return embeddings, found.image_grid_thw
 
     def score(
-        self, job: Job, question: int, verdict_ids: list[int], squares: "Tensor", grid: "Tensor"
+        self, job: Job, question: int, verdict_ids: list[int], embeddings: "Tensor", grid: "Tensor"
     ) -> list[float]:
         import torch
 
-        model, head = self._model, job.rendered[question].layouts[0].heads[0]
+        model, prompt = self._model, job.rendered[question].renderings[0].prompts[0]
+        prefix, (head,) = (
+            [token for block in prompt.prefix for token in block.tokens],
+            prompt.suffix,
+        )
         table = model.language_model.embed_tokens
-        ids = torch.tensor([job.prefix + head.blocks[0]], device=self._device)
+        ids = torch.tensor([[*prefix, *head.tokens]], device=self._device)
         in_image = ids == model.config.image_token_id
-        in_head = torch.arange(ids.shape[1], device=self._device) >= len(job.prefix)
+        in_head = torch.arange(ids.shape[1], device=self._device) >= len(prefix)
         mask = (in_head <= in_head[:, None])[None, None]
         hidden = model.language_model(
-            inputs_embeds=table(ids).masked_scatter(in_image[..., None], squares),
+            inputs_embeds=table(ids).masked_scatter(in_image[..., None], embeddings),
             position_ids=model.get_rope_index(ids, in_image.int(), image_grid_thw=grid)[0],
             attention_mask={"full_attention": mask, "linear_attention": None},
             use_cache=False,
-        ).last_hidden_state[0, [len(job.prefix) + slot for slot in head.slots]]
+        ).last_hidden_state[0, [len(prefix) + slot for slot in head.wanted]]
         yes, no = table.weight[verdict_ids]
         scores: list[float] = (hidden @ (yes - no)).tolist()
         return scores
@@ -156,10 +167,10 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     model = JevStyleDecision(folder, arguments.device)
     peer, image = Transformers(size, folder, arguments.device), photo(side, 0)
     job = engine_of(model).prepare(STATE, QUESTIONS, images=[image])
-    verdict_ids = [model._engine.settings.release.slot_ids[word] for word in ("yes", "no")]
+    verdict_ids = [jev_style_of(model).config.slot_ids[word] for word in ("yes", "no")]
 
-    def ours(picture: bytes, questions: int) -> tuple[float, list[Decision]]:
-        return timed(partial(model.score_many, STATE, QUESTIONS[:questions], images=[picture]))
+    def ours(image_bytes: bytes, questions: int) -> tuple[float, list[Decision]]:
+        return timed(partial(model.score_many, STATE, QUESTIONS[:questions], images=[image_bytes]))
 
     ours(photo(64, 0), 1)
     ones, looks, calls, scores = [], [], [], []
