@@ -170,7 +170,8 @@ class PaddedBatch:
         )
         self.queries = self._stacked(queries, [own[-1:] for own in queries])
         self.query_rows = rows[self.queries]
-        self.keys = self._stacked(keys, [own[:1] * [1, 0, 0] for own in keys])  # seen by no row
+        unseen = [np.array([[own[0, 0], 0, 0]]) for own in keys]
+        self.keys = self._stacked(keys, unseen)
 
     def tiles(self, length: int) -> Iterator[QueryTile]:
         """Attention goes a tile at a time, so that no mask or score is quadratic in a block."""
@@ -193,11 +194,10 @@ class PaddedBatch:
 
 def attention_mask(query_rows: Any, keys: Any, tile: QueryTile) -> Any:
     """[entries, 1, queries, keys], from a `PaddedBatch`'s tables as any framework's arrays."""
-    first = tile.columns.start
-    rows = query_rows[:, None, slice(first, first + 1) if tile.uniform else tile.columns, None]
-    return (keys[:, None, None, : tile.keys, 1] <= rows) & (
-        rows < keys[:, None, None, : tile.keys, 2]
-    )
+    columns = slice(tile.columns.start, tile.columns.start + 1) if tile.uniform else tile.columns
+    rows = query_rows[:, None, columns, None]
+    first, stop = (keys[:, None, None, : tile.keys, bound] for bound in (1, 2))
+    return (first <= rows) & (rows < stop)
 
 
 def _entries(batch: PackedBatch) -> Iterator[list[list[Span]]]:
@@ -216,21 +216,24 @@ def _entries(batch: PackedBatch) -> Iterator[list[list[Span]]]:
 
 def _keys(groups: list[list[Span]], *, causal: bool) -> Indices:
     """An entry's share of `PaddedBatch.keys`: the pasts, then its own tokens."""
-    pasts: list[tuple[range, int, int]] = []
-    own = []
+
+    def table(keys: range, first: int | None, stop: int) -> Indices:
+        rows = np.arange(keys.start, keys.stop)
+        return np.stack(np.broadcast_arrays(rows, rows if first is None else first, stop), 1)
+
+    pasts, own, previous = [], [], dict[range, Indices]()
     for spans in groups:
         start, stop = spans[0].rows.start, spans[-1].rows.stop
-        inherited = {rows: first for rows, first, end in pasts if end == start}
-        pasts = [each for each in pasts if each[2] != start or each[0] not in spans[0].past]
-        pasts += [(rows, inherited.get(rows, start), stop) for rows in spans[0].past]
-        own += [(s.rows, s.rows.start, stop if s.is_prefix else s.rows.stop) for s in spans]
-    ranges = pasts + own
-    rows = joined([np.arange(rows.start, rows.stop) for rows, _, _ in ranges])
-    seen_by = np.repeat([each[1:] for each in ranges], [len(each[0]) for each in ranges], 0)
-    if causal:
-        first_own = sum(len(each[0]) for each in pasts)
-        seen_by[first_own:, 0] = rows[first_own:]
-    return np.column_stack([rows, seen_by])
+        for block in spans[0].past:
+            if block not in previous:
+                previous[block] = table(block, start, stop)
+                pasts.append(previous[block])
+            previous[block][:, 2] = stop  # the group before may have it too
+        previous = {block: previous[block] for block in spans[0].past}
+        for span in spans:
+            first = None if causal else span.rows.start
+            own.append(table(span.rows, first, stop if span.is_prefix else span.rows.stop))
+    return np.concatenate(pasts + own)
 
 
 def joined(parts: Sequence[ArrayLike]) -> Indices:

@@ -1,9 +1,10 @@
 """Which safetensors file holds which tensor, held to the expected shapes before any is read."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -36,9 +37,13 @@ class StoredTensor:
     def numpy_dtype(self) -> np.dtype[np.generic]:
         return np.dtype(_NUMPY_DTYPES[self.dtype])
 
-    def read(self) -> NDArray[np.generic]:
-        """A copy in memory: a mapping would follow writes made after the file was verified."""
-        array = np.empty(self.shape, self.numpy_dtype)
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.numpy_dtype.itemsize
+
+    def read(self, buffer: NDArray[Any] | None = None) -> NDArray[Any]:
+        """A copy, in `buffer` if given. A mapping would follow writes made after verification."""
+        array: NDArray[Any] = np.ndarray(self.shape, self.numpy_dtype, buffer)
         with open_regular(self.file) as handle, file_access("read", self.file):
             handle.seek(self.offset)
             if handle.readinto(array.data) != array.nbytes:

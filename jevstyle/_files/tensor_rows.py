@@ -27,7 +27,7 @@ class TensorRows:
         self._tensor = tensor
         rows, columns = tensor.shape
         self._row_bytes = size = columns * tensor.numpy_dtype.itemsize
-        self._in_memory = tensor.read() if rows * size <= MAX_BYTES_IN_MEMORY else None
+        self._in_memory = tensor.read() if tensor.nbytes <= MAX_BYTES_IN_MEMORY else None
         if self._in_memory is None:
             self._handle = open_regular(tensor.file)  # so the file may be moved or deleted
             weakref.finalize(self, self._handle.close)

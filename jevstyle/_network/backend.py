@@ -70,6 +70,10 @@ class SequenceGroup(batch.SequenceGroup, Generic[ArrayT]):
     cache_prefix: bool = False
 
     @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.prefix, *self.suffixes)
+
+    @property
     def past_rope_delta(self) -> int:
         return sum(block.rope_delta for block in self.past)
 

@@ -132,9 +132,10 @@ def read_layer_count(fields: Fields) -> int:
 
 
 def read_head_dim(fields: Fields, default: int) -> int:
-    if not fields.has("head_dim") and 0 < default <= _MAX_HEAD_DIM:
+    if not fields.has("head_dim") and default in range(2, _MAX_HEAD_DIM, 2):
         return default
-    return _at_most(fields, "head_dim", _MAX_HEAD_DIM)
+    head_dim = _at_most(fields, "head_dim", _MAX_HEAD_DIM)
+    return fields.refuse("head_dim", "even") if head_dim % 2 else head_dim
 
 
 def _at_most(fields: Fields, key: str, limit: int) -> int:

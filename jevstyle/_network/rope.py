@@ -40,7 +40,7 @@ def read_inv_freq(config: Fields, head_dim: int, *, default_share: float = 1) ->
     return tuple(_scaled(inv_freq, rope, config).astype(np.float32).tolist())
 
 
-def _scaled(inv_freq: NDArray[np.float32], rope: Fields, config: Fields) -> NDArray[np.floating]:
+def _scaled(inv_freq: NDArray[np.floating], rope: Fields, config: Fields) -> NDArray[np.floating]:
     key = "rope_type" if rope.has("rope_type") else "type"
     kind = rope.choice(key, "default", "linear", "llama3") if rope.has(key) else "default"
     if kind == "default":

@@ -18,6 +18,18 @@ from tests.support import DATA
 YES, NO, VOCAB = 3, 5, 50
 TORCH_PREFIX, MLX_PREFIX = "model.language_model.", "language_model.model."
 BACKENDS = ("torch", "mlx")
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": VOCAB,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "rms_norm_eps": 1e-5,
+    "max_position_embeddings": 32768,
+    "tie_word_embeddings": True,
+}
 
 Head = namedtuple("Head", "blocks slots")  # blocks that follow a state, and the tokens to score
 
@@ -110,7 +122,7 @@ def is_shifted(name):
 class Model:
     def __init__(self, folder, pattern="LFL", **changes):
         self.folder = folder
-        self.config = config(pattern, **changes)
+        self.config = LLAMA | changes if pattern == "llama" else config(pattern, **changes)
         generator = torch.Generator().manual_seed(0)
         self.tensors = {}
         for name, shape in architecture(self.config).tensor_shapes().items():

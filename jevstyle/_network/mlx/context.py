@@ -14,6 +14,7 @@ from jevstyle._network.config import ModelConfig
 from jevstyle._network.kv_cache import KVCache
 
 QUERY_TILE = 512  # this bounds the masks, and the scores where MLX has no fused attention
+_MAX_LAZY_TILES = 4  # MLX holds the masks of all the tiles that it evaluates together
 
 _T = TypeVar("_T")
 
@@ -35,16 +36,18 @@ class Attention:
     def __call__(self, queries: mx.array, keys: mx.array, values: mx.array) -> mx.array:
         queries = queries[self._query_rows].swapaxes(1, 2)
         keys, values = (x[self._key_rows].swapaxes(1, 2) for x in (keys, values))
-        outputs = [
-            mx.fast.scaled_dot_product_attention(
+        outputs = []
+        for tile in self._tiles:
+            output = mx.fast.scaled_dot_product_attention(
                 queries[:, :, tile.columns],
                 keys[:, :, : tile.keys],
                 values[:, :, : tile.keys],
                 scale=queries.shape[3] ** -0.5,
                 mask=None if tile.unmasked else attention_mask(self._query_rows, self._keys, tile),
             )
-            for tile in self._tiles
-        ]
+            if len(self._tiles) > _MAX_LAZY_TILES:
+                mx.eval(output)
+            outputs.append(output)
         return mx.concatenate(outputs, 2).swapaxes(1, 2).flatten(0, 1)[self._homes]
 
 

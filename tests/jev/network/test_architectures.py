@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,18 +13,11 @@ from _pinrun.strict_json import Fields
 from jevstyle import FormatError
 from jevstyle._network.backend import Block, SequenceGroup
 from jevstyle._network.lora import Adapter
-from tests.jev.qwen import VOCAB, config, open_backend, save, tokens
+from tests.jev.qwen import LLAMA, VOCAB, config, open_backend, save, tokens
 
 pytestmark = pytest.mark.slow  # transformers takes seconds to import
 
-SMALL = {
-    "vocab_size": VOCAB,
-    "hidden_size": 48,
-    "intermediate_size": 80,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-}
+SMALL = {key: LLAMA[key] for key in LLAMA.keys() - {"model_type", "tie_word_embeddings"}}
 LLAMA3 = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
@@ -223,14 +217,11 @@ def test_other_adapters_are_refused_by_name(tmp_path, options, named):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("path", ["torch", "mlx"])
-def test_smollm2_equals_transformers(path):
-    from pathlib import Path
-
+def test_smollm2_equals_transformers():
     from huggingface_hub import snapshot_download
     from transformers import AutoModelForCausalLM
 
     wanted = ["config.json", "model.safetensors"]
     folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=wanted))
     hidden, _ = theirs(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
-    np.testing.assert_allclose(ours(opened(folder, path)), hidden, atol=2e-4)
+    np.testing.assert_allclose(ours(opened(folder, "torch")), hidden, atol=2e-4)

@@ -14,6 +14,7 @@ from jevstyle._network.architectures import read_config
 from jevstyle._network.checkpoint import stored_shapes
 from jevstyle._network.config import Quantization
 from jevstyle._network.qwen35.config import FULL, LINEAR, DeltaConfig
+from tests.jev.qwen import LLAMA
 from tests.support import DATA, modules_loaded_by, published
 
 CONFIG = json.loads((DATA / "jev/torch/config.json").read_text())
@@ -99,6 +100,46 @@ def test_what_we_cannot_run_is_refused_by_name(change, named):
         read(CONFIG | change)
 
 
+SLIDING = {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model_type": "qwen3_moe"}, "model_type"),
+        ({"model_type": "gemma2"}, "model_type"),
+        ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"mlp_bias": True}, "mlp_bias"),
+        ({"rope_interleaved": True}, "rope_interleaved"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling.type"),
+        ({"rope_parameters": {"rope_type": "llama3", "factor": 8}}, "original_max_position"),
+        ({"head_dim": 10**9}, "head_dim"),
+        ({"head_dim": 7}, "head_dim"),
+        (SLIDING | {"sliding_window": 99}, "sliding_window"),
+        (SLIDING, "sliding_window"),
+        ({"layer_types": ["full_attention", "chunked_attention"]}, "layer_types"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "quant_method"),
+    ],
+)
+def test_a_llama_that_we_cannot_run_is_refused_by_name(change, named):
+    with pytest.raises(FormatError, match=f"config.json: .*{named}"):
+        read(LLAMA | change)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"sliding_window": LLAMA["max_position_embeddings"]},
+        {"sliding_window": 99, "max_window_layers": 2},
+        {"sliding_window": 99, "use_sliding_window": False},
+        {"sliding_window": None},
+    ],
+)
+def test_a_window_that_never_hides_a_token_is_accepted(window):
+    assert read(LLAMA | SLIDING | window) == read(LLAMA | {"model_type": "qwen2"})
+
+
 def test_groups_that_do_not_tile_a_row_are_refused():
     architecture = read(CONFIG | {"quantization": {"bits": 8, "group_size": 128}})
     with pytest.raises(FormatError, match="groups of 128 does not fit embed_tokens"):
@@ -112,10 +153,13 @@ JSON = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from([*CONFIG, "text_config", "quantization"]), JSON, max_size=2))
-def test_any_config_is_a_model_or_a_format_error(change):
+KEYS = [*CONFIG, *SLIDING, "text_config", "quantization", "rope_scaling", "rope_theta"]
+
+
+@given(st.sampled_from([CONFIG, LLAMA]), st.dictionaries(st.sampled_from(KEYS), JSON, max_size=2))
+def test_any_config_is_a_model_or_a_format_error(config, change):
     with suppress(FormatError):
-        assert read(CONFIG | change).parameters > 0
+        assert read(config | change).parameters > 0
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ static void read_block(const Packing *p, Index panel, Index column, Index start,
         memset(block, 0, count * sizeof(float));
     } else if (p->from_bfloat16) {
         const uint16_t *restrict from = (const uint16_t *)weight + row * p->inputs + start;
+        for (Index i = 0; i < BLOCK; i += 32) __builtin_prefetch(from + BLOCK + i, 0, 2);
         for (Index i = 0; i < count; i++) {
             uint32_t bits = (uint32_t)from[i] << 16;
             memcpy(block + i, &bits, sizeof bits);
