@@ -9,6 +9,7 @@ nav:
       - images.md
       - evaluation.md
       - calibration.md
+      - choosing.md
       - models.md
       - agents.md
       - mcp.md

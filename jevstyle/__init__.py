@@ -1,4 +1,4 @@
-"""Typed decisions with calibrated probabilities, from the Jev-Style models.
+"""Typed decisions with calibrated probabilities, from decision models and instruct models.
 
 A model reads a state and a question, and gives each option a probability. It writes no text.
 

@@ -1,10 +1,13 @@
 """What leaving out each part of a state did to an answer."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import attrs
 import numpy as np
 
+from _pinrun.errors import InputTypeError
+from _pinrun.strict_json import Json
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.omissions import Omission
 
@@ -26,6 +29,10 @@ class Influence:
     effect: float
     without: Decision
 
+    def to_dict(self) -> dict[str, Json]:
+        """The four fields, ready for JSON."""
+        return attrs.asdict(self, recurse=False) | {"without": self.without.to_dict()}
+
 
 @attrs.frozen(kw_only=True)
 class Explanation:
@@ -39,6 +46,13 @@ class Explanation:
 
     decision: Decision
     parts: tuple[Influence, ...]
+
+    def to_dict(self) -> dict[str, Json]:
+        """The decision and the parts, ready for JSON."""
+        return {"decision": self.decision.to_dict(), "parts": [p.to_dict() for p in self.parts]}
+
+    def __bool__(self) -> NoReturn:
+        raise InputTypeError("an explanation is neither true nor false; test its .decision.value")
 
     def __str__(self) -> str:
         lines = [f"{self.decision.answer} ({self.decision.top_probability:.3f})"]

@@ -71,6 +71,7 @@ def _jevstyle(folder):
     careful = jevstyle.load("demo", order_free=True, calibration=calibration)
     yield "Calibration", calibration
     yield "Decision", careful.decide("My parcel is late.", TEAM)
+    yield "Explanation", model.explain("Hello. My parcel is late.", TEAM)
     yield "last_timing", careful.last_timing
     yield "LoadReport", careful.load_report
     yield "jevstyle.Evaluation", jevstyle.evaluate(careful, labels[:20], flips=True)

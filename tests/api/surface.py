@@ -1,6 +1,6 @@
 """The public surface as one fact a line, worded so that only a breaking change removes a line.
 
-`python -m tests.api.surface` adds new facts to the snapshot. It never removes one.
+`python -m tests.api.surface` rewrites the snapshot. A line that goes is a break for CHANGELOG.md.
 """
 
 import argparse
@@ -154,11 +154,11 @@ def surface(folder):
     return facts
 
 
-def promised():
+def snapshot():
     return set(SNAPSHOT.read_text("utf-8").splitlines())
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        lines = sorted(promised() | surface(Path(scratch)))
+        lines = sorted(surface(Path(scratch)))
     SNAPSHOT.write_text("".join(f"{line}\n" for line in lines), "utf-8", newline="\n")

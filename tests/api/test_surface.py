@@ -1,9 +1,10 @@
 import importlib
 import inspect
 
+import attrs
 import pytest
 
-from tests.api.surface import PACKAGES, promised, signature_facts, surface
+from tests.api.surface import PACKAGES, signature_facts, snapshot, surface
 from tests.support import modules_loaded_by
 
 ERRORS = "PinrunError InputError FormatError VerificationError FileAccessError UnavailableError"
@@ -11,9 +12,7 @@ ERRORS = "PinrunError InputError FormatError VerificationError FileAccessError U
 
 @pytest.mark.slow  # and tied to the pinned Python, whose spelling of annotations it records
 def test_the_snapshot_is_the_public_surface(tmp_path):
-    found = surface(tmp_path)
-    assert sorted(promised() - found) == [], "a breaking change; see docs/promises.md"
-    assert sorted(found - promised()) == [], "new promises; run python -m tests.api.surface"
+    assert surface(tmp_path) == snapshot(), "run python -m tests.api.surface, and read its diff"
 
 
 def test_only_breaking_changes_lose_a_fact():
@@ -43,8 +42,15 @@ def test_a_package_shows_only_its_documented_exports(name):
     )
 
 
+@pytest.mark.parametrize("name", PACKAGES)
+def test_every_value_and_result_has_to_dict(name):
+    exported = vars(importlib.import_module(name)).values()
+    values = [each for each in exported if inspect.isclass(each) and attrs.has(each)]
+    assert values and [each.__name__ for each in values if not hasattr(each, "to_dict")] == []
+
+
 def test_importing_the_packages_loads_no_framework():
     loaded = modules_loaded_by(f"import {', '.join(PACKAGES)}")
     assert loaded.isdisjoint(
-        {"torch", "mlx", "transformers", "ray", "huggingface_hub", "starlette"}
+        {"torch", "mlx", "transformers", "ray", "huggingface_hub", "starlette", "scipy", "openpyxl", "sklearn"}
     )

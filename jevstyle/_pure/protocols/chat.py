@@ -5,7 +5,7 @@ few prefilled words, so a row costs the same however many options there are.
 
 A small model favours some answers whatever the state, such as the first option or "yes". That bias
 is measured on probes, which are fixed texts in the state's place, and never on other rows.
-docs/models.md has the measurements behind each choice.
+docs/choosing.md has the measurements behind each choice.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -108,7 +108,7 @@ class Chat(DecisionProtocol):
         if isinstance(question, Choice):
             names, texts, prefill = question.names, question.texts, "Topic:"
         else:
-            names, texts, prefill = level_labels(question), question.levels, "Answer:"
+            names, texts, prefill = level_labels(question), question.levels, "Rating:"
         meanings = (text for name, text in zip(names, texts, strict=True) if text != name)
         tokens = [self._name_tokens(name) for name in names]
         return _Question(

@@ -51,7 +51,7 @@ def test_the_prompts_are_in_the_models_own_template_with_thinking_off(model):
         "Topic:",
     )
     assert text_of(model, {"a": 1}, Score("How bad?", ["low", "high"])) == chatml(
-        f"{TASK}low, high.", 'How bad?\n\n{"a": 1}', "Answer:"
+        f"{TASK}low, high.", 'How bad?\n\n{"a": 1}', "Rating:"
     )
     assert text_of(model, "Late.", Noul("Is it?", true="it is")) == chatml(
         f"{TASK}yes, no.\nyes: it is", 'Text: "Late."\n\nIs it?', "Answer:"
