@@ -1,14 +1,17 @@
 """What int8 costs in accuracy, on real weights: `python -m benchmarks.accuracy [SECTION ...]`."""
 
 import argparse
+import csv
+import random
 import shutil
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest import mock
 
 import numpy as np
 import torch
@@ -16,12 +19,15 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+import jevstyle
 from _pinrun.files.hub import Repository
 from _pinrun.kernels.device.choice import choose_engine
-from _pinrun.kernels.ops.linear import linear
+from _pinrun.kernels.device.engine import Engine
+from _pinrun.kernels.ops.linear import Linear, linear
 from _pinrun.options import Dtype
-from benchmarks.harness import Report, add_models_flag, made_once, run_sections
+from benchmarks.harness import Report, add_models_flag, isolated, made_once, run_sections
 from bio2nl_runtime import PairClassifier, PairLayout, read_fasta
+from jevstyle._network.torch import weights
 
 GPT2 = Repository("openai-community/gpt2", "main")
 MODELS = {"SmolLM2-135M-Instruct": "HuggingFaceTB/SmolLM2-135M-Instruct", "GPT-2": GPT2.name}
@@ -35,10 +41,10 @@ LayerMaker: TypeAlias = Callable[[Tensor, Tensor | None], Layer]
 
 
 def in_groups(x: Tensor) -> Tensor:
-    """Rounded as Q8_0 rounds: 32 neighbours share a float16 step."""
+    """Rounded as Q8_0 rounds: 32 neighbours share a float16 scale."""
     groups = x.reshape(-1, 32)
-    steps = groups.abs().amax(-1, keepdim=True) / 127
-    return ((groups / steps).nan_to_num().round() * steps.half()).view(x.shape)
+    scales = groups.abs().amax(-1, keepdim=True) / 127
+    return ((groups / scales).nan_to_num().round() * scales.half()).view(x.shape)
 
 
 def grouped_linear(weight: Tensor, bias: Tensor | None) -> Layer:
@@ -103,6 +109,49 @@ def english(report: Report, arguments: argparse.Namespace) -> None:
         report.target(work, "KL of int8 against groups of 32", ratio, at_most=2)
 
 
+def q8_0_layer(build: Callable[..., Linear], engine: Engine, *parts: Any) -> Linear:
+    """`linear` or `gated_linear` in float32, with Q8_0's rounding of its weights and inputs."""
+    layer = build(
+        engine, *(in_groups(x.float()) if getattr(x, "ndim", 0) == 2 else x for x in parts)
+    )
+    return lambda x, /, **epilogue: layer(in_groups(x), **epilogue)
+
+
+def log_probabilities(model: str, form: str, texts: list[str], topics: list[str]) -> Any:
+    with ExitStack() as stack:
+        for name in ("linear", "gated_linear") if form == GROUPS else ():
+            layer = partial(q8_0_layer, getattr(weights, name))
+            stack.enter_context(mock.patch.object(weights, name, layer))
+        loaded = jevstyle.load(model, device="cpu", dtype="int8" if form == "int8" else "float32")
+    question = jevstyle.Choice("What is this request about?", topics)
+    decisions = loaded.decide_batch(texts, {"topic": question})
+    return np.log([list(each["topic"].probabilities.values()) for each in decisions])
+
+
+def decisions(report: Report, arguments: argparse.Namespace) -> None:
+    """An instruct model routes CLINC150's test requests to their ten topics."""
+    if not arguments.clinc150:
+        print("The decisions are left out: name CLINC150's table with --clinc150.")
+        return
+    with arguments.clinc150.open(encoding="utf-8", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == "test"]
+    topics = sorted({row["topic"] for row in rows})
+    texts = [row["text"] for row in random.Random(0).sample(rows, arguments.rows)]
+    exact, ours, grouped = (
+        torch.from_numpy(isolated(log_probabilities, arguments.model, form, texts, topics))
+        for form in ("float32", "int8", GROUPS)
+    )
+    work = f"{arguments.model.rpartition('/')[2]}, {len(texts)} requests"
+    same = [100 * (exact.argmax(1) == x.argmax(1)).double().mean().item() for x in (ours, grouped)]
+    divergences = [mean_divergence(exact, x) for x in (ours, grouped)]
+    report.target(work, "int8, same answer", same[0], at_least=97, unit="%")
+    report.figure(work, f"{GROUPS}, same answer", same[1], "%")
+    for form, divergence in zip(("int8", GROUPS), divergences, strict=True):
+        report.figure(work, f"{form}, mean KL", divergence, "nats")
+    ratio = divergences[0] / divergences[1]
+    report.target(work, "KL of int8 against groups of 32", ratio, at_most=2)
+
+
 def proteins(report: Report, arguments: argparse.Namespace) -> None:
     """The real GPT-2 reads each protein after the one before it, and scores the next token."""
     if not arguments.fasta:
@@ -157,5 +206,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, default=PUBLIC_DOMAIN_TEXT, help="English, in UTF-8")
     parser.add_argument("--fasta", type=Path, help="proteins, as in Debian's mmseqs2-examples")
+    parser.add_argument("--clinc150", type=Path, metavar="CSV", help="with text, topic and split")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    parser.add_argument("--rows", type=int, default=300)
     add_models_flag(parser)
-    run_sections("accuracy", {"english": english, "proteins": proteins}, parser)
+    sections = {"english": english, "decisions": decisions, "proteins": proteins}
+    run_sections("accuracy", sections, parser)
