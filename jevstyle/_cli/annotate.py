@@ -4,16 +4,17 @@ import argparse
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from _pinrun.command import BAD_USAGE, positive_int, tell
 from _pinrun.errors import InputError
+from _pinrun.files.atomic import is_stream
 from _pinrun.rows.flags import add_table_arguments, table_options
-from _pinrun.rows.output import check_output
+from _pinrun.rows.output import check_output, is_standard_output
 from _pinrun.rows.records import read_table
-from _pinrun.rows.results import Results, open_results
+from _pinrun.rows.results import Results, Row, open_results
 from _pinrun.rows.saving import TableFile, storable
 from _pinrun.rows.schema import Record
 from _pinrun.rows.sources import Watch, is_pipe
@@ -24,9 +25,11 @@ from jevstyle._api.model import DecisionModel
 from jevstyle._cli import runs
 from jevstyle._cli.options import add_model_arguments, open_model
 from jevstyle._files.questions import read_questions
+from jevstyle._pure.errors import NonFiniteScoreError
 from jevstyle._pure.questions.tags import Tags
-from jevstyle._tasks.annotator import Annotator, draw_sample
-from jevstyle._tasks.answers import Answerer
+from jevstyle._tasks.annotator import Annotator, check_shortcut, draw_sample
+from jevstyle._tasks.answers import Answerer, Cells
+from jevstyle._tasks.shortcut import Shortcut
 
 if TYPE_CHECKING:
     from _pinrun.rows.workbook_writer import WorkbookFile
@@ -49,6 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--probabilities", action="store_true", help="add a column for every option")
     add("--sample", type=positive_int, metavar="N", help="only N rows, at random, for labelling")
+    add(
+        "--max-disagreement",
+        type=float,
+        metavar="SHARE",
+        help="ask about fewer rows; at most this share of answers may differ, such as 0.02",
+    )
     add("--seed", type=int, default=0, metavar="N", help="seeds the random draws (0)")
     add_table_arguments(parser, example="state=subject,body")
     add_model_arguments(parser)
@@ -66,7 +75,14 @@ def run(arguments: argparse.Namespace) -> int:
 def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
     source, out = arguments.table, arguments.out
     questions = read_questions(arguments.questions)
-    annotator = Annotator(questions, arguments.columns, probabilities=arguments.probabilities)
+    annotator = Annotator(
+        questions,
+        arguments.columns,
+        probabilities=arguments.probabilities,
+        max_disagreement=arguments.max_disagreement,
+    )
+    if annotator.max_disagreement is not None:
+        check_shortcut(source, arguments.sample, arguments.seed)
     inputs = [arguments.questions, arguments.calibration]
     check_output(out, [source, *inputs])
     is_for_excel = Path(out or "").suffix.lower() in _WORKBOOKS
@@ -87,23 +103,40 @@ def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
     elif table:
         save = partial(table.save, new=answerer.types, header=first.header)
     needs_cells = table is not None and table.needs_cells
+    open_out = partial(
+        open_results,
+        out,
+        job=_job(model, annotator, arguments) if out else None,
+        settings=runs.settings_of(model) if out else None,
+        sources=[source],
+        inputs=[*inputs, *runs.files_of(model)],
+    )
+
+    def as_row(record: Record, cells: Cells) -> Row:
+        return _own_cells(record) | cells if needs_cells else cells
+
+    if annotator.max_disagreement is not None:
+        shortcut = Shortcut(answerer, annotator)
+
+        def rows() -> Iterator[Row]:
+            return starmap(as_row, shortcut.stream(read()))
+
+        with open_out(save=lambda _, file: save(rows, file), error_column="") as results:
+            watch.check()
+            _take_shortcut(shortcut, arguments, read(), rows, results)
+        if failed := shortcut.errors.total():
+            tell(f"{failed:,} of {shortcut.rows:,} rows failed; each has an error row in the output")
+        return runs.NON_FINITE if shortcut.errors[NonFiniteScoreError.__name__] else 0
+
     with (
-        open_results(
-            out,
-            job=_job(model, annotator, arguments) if out else None,
-            settings=runs.settings_of(model) if out else None,
-            sources=[source],
-            inputs=[*inputs, *runs.files_of(model)],
-            save=save,
-            error_column=annotator.error_column,
-        ) as results,
+        open_out(save=save, error_column=annotator.error_column) as results,
         runs.progress_bar(results, source, out, read) as bar,
     ):
         watch.check()
         records = read()
         _skip_resumed(results, records, answerer, out)
         for record, cells in answerer.stream(records):
-            results.write(_own_cells(record) | cells if needs_cells else cells)
+            results.write(as_row(record, cells))
             bar.update()
     answerer.warn_of_drift()
     if book and arguments.sample is not None:
@@ -158,6 +191,23 @@ def _open_workbook(
     return stack.enter_context(new_workbook(arguments.out, read, labels))
 
 
+def _take_shortcut(
+    shortcut: Shortcut,
+    arguments: argparse.Namespace,
+    records: Iterable[Record],
+    rows: Callable[[], Iterator[Row]],
+    results: Results,
+) -> None:
+    """No row is final before the audit, so a file's journal holds the model's answers instead."""
+    run = partial(shortcut.run, records, seed=arguments.seed, hide_progress=None)
+    if is_standard_output(arguments.out) or is_stream(Path(arguments.out)):
+        tell(run())
+        for row in rows():
+            results.write(row)
+    else:
+        tell(run(resumed=results.resumed, keep=results.write))
+
+
 def _job(model: DecisionModel, annotator: Annotator, arguments: argparse.Namespace) -> Json:
     asked = [[name, repr(q), repr(q.values)] for name, q in annotator.form.questions.items()]
     job: dict[str, Json] = {**runs.job_of(model, arguments), "questions": asked}
@@ -165,6 +215,8 @@ def _job(model: DecisionModel, annotator: Annotator, arguments: argparse.Namespa
         job["probabilities"] = True
     if arguments.sample is not None:
         job["sample"] = [arguments.sample, arguments.seed]
+    if arguments.max_disagreement is not None:
+        job["shortcut"] = True  # the model's answers hold for any share and seed
     return job
 
 

@@ -1,6 +1,10 @@
 """The same questions for every row of a table, with the answers beside the user's own columns."""
 
-from collections.abc import Iterable, Mapping
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from io import IOBase
 from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
@@ -9,12 +13,14 @@ from _pinrun.checks import StrPath, require_bool, warn
 from _pinrun.rows.frames import as_frame, with_columns
 from _pinrun.rows.records import Frame, Table, known_length, read_table
 from _pinrun.rows.schema import Columns, Record
+from _pinrun.rows.sources import Watch
 from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
 from jevstyle._pure.questions.questionnaire import Questions
-from jevstyle._tasks.annotator import Annotator, draw_sample
-from jevstyle._tasks.answers import Answerer
+from jevstyle._tasks.annotator import Annotator, check_shortcut, draw_sample
+from jevstyle._tasks.answers import Answerer, Cells
 from jevstyle._tasks.rows import require_model
+from jevstyle._tasks.shortcut import Shortcut
 
 _FrameT = TypeVar("_FrameT", bound=Frame)
 
@@ -28,6 +34,7 @@ def annotate(
     columns: Columns | None = None,
     probabilities: bool = False,
     sample: int | None = None,
+    max_disagreement: float | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> _FrameT: ...
@@ -43,6 +50,7 @@ def annotate(
     quoting: Quoting = "auto",
     probabilities: bool = False,
     sample: int | None = None,
+    max_disagreement: float | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> list[dict[str, object]]: ...
@@ -57,6 +65,7 @@ def annotate(
     quoting: Quoting = "auto",
     probabilities: bool = False,
     sample: int | None = None,
+    max_disagreement: float | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Frame | list[dict[str, object]]:
@@ -79,8 +88,12 @@ def annotate(
             (`"none"`). By default its rows show which.
         probabilities: Add `NAME_p_OPTION` for every option, and a score's `NAME_expected`.
         sample: Answer and return only this many rows, drawn at random, in the order drawn.
-        seed: Decides which rows those are.
-        progress: Show a progress bar on standard error.
+        max_disagreement: Take the shortcut: ask the model about some rows, and let a classifier
+            that learns from it answer the others. With 95% confidence, at most this share of each
+            question's answers differ from the model's. Adds `NAME_source`, and needs the
+            `shortcut` extra.
+        seed: Decides which rows are drawn, for either.
+        progress: Show a progress bar on standard error, and what the shortcut saved.
 
     Examples:
         >>> import jevstyle
@@ -92,19 +105,38 @@ def annotate(
         [('I was charged twice.', 'billing'), ('My parcel is late.', 'shipping')]
     """
     require_model(model)
-    annotator = Annotator(questions, columns, probabilities=probabilities)
+    annotator = Annotator(
+        questions, columns, probabilities=probabilities, max_disagreement=max_disagreement
+    )
+    if max_disagreement is not None:
+        check_shortcut(table, sample, seed)
+        table = (
+            list(table) if isinstance(table, Iterator) and not isinstance(table, IOBase) else table
+        )
     answerer = Answerer(model, annotator)
     hidden = not require_bool("progress", progress)
     if (frame := as_frame(table)) is not None:
         annotator.refuse_taken(frame.columns, answerer.types)
         table = frame.to_native()  # a lazy frame is computed once
-    read = read_table(table, annotator.schema, sheet=sheet, encoding=encoding, quoting=quoting)
-    records: Iterable[Record] = annotator.with_state(read, "the table")
+    read = partial(
+        read_table, table, annotator.schema, sheet=sheet, encoding=encoding, quoting=quoting
+    )
+    records: Iterable[Record] = annotator.with_state(read(), "the table")
     if sample is not None:
         records = draw_sample(records, sample, seed)
         frame = None if frame is None else frame[[record.index for record in records], :]
-    total = known_length(table if sample is None else records)
-    answered = tqdm(answerer.stream(records), total=total, unit=" rows", disable=hidden)
+    answered: Iterable[tuple[Record, Cells]]
+    if max_disagreement is None:
+        total = known_length(table if sample is None else records)
+        answered = tqdm(answerer.stream(records), total=total, unit=" rows", disable=hidden)
+    else:
+        watch = Watch([table] if isinstance(table, str | os.PathLike) else [])
+        shortcut = Shortcut(answerer, annotator)
+        summary = shortcut.run(records, seed=seed, hide_progress=hidden)
+        watch.check()
+        answered = shortcut.stream(read())
+        if progress:
+            tqdm.write(summary, file=sys.stderr)
     rows: list[dict[str, object]] = [
         {**(record.cells if frame is None else {}), **cells} for record, cells in answered
     ]
@@ -113,5 +145,6 @@ def annotate(
             f"{len(errors):,} of {len(rows):,} rows failed; see the column "
             f"{annotator.error_column!r}. The first: {errors[0]}"
         )
-    answerer.warn_of_drift()
+    if max_disagreement is None:
+        answerer.warn_of_drift()
     return rows if frame is None else cast(Frame, with_columns(frame, rows, answerer.types))

@@ -1,14 +1,17 @@
 """What `annotate` knows before it has a model: which rows it reads, and which columns it adds."""
 
 import heapq
+import os
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import tee
 
-from _pinrun.checks import fold, require_bool, require_int, short_repr
-from _pinrun.errors import InputError
+from _pinrun.checks import fold, require_bool, require_float, require_int, short_repr
+from _pinrun.errors import InputError, needs_extra
 from _pinrun.rows.schema import UNPARSED, Columns, Record, Schema, require_columns
+from _pinrun.rows.sources import is_pipe
+from _pinrun.rows.text_files import source_name
 from _pinrun.strict_json import Json
 from jevstyle._pure.questions.columns import AnswerColumns
 from jevstyle._pure.questions.questionnaire import as_questionnaire
@@ -22,11 +25,21 @@ class Annotator:
         label_columns: Where `fit` and `evaluate`, given the same `columns`, look for its labels.
     """
 
-    def __init__(self, questions: object, columns: Columns | None, *, probabilities: bool) -> None:
+    def __init__(
+        self,
+        questions: object,
+        columns: Columns | None,
+        *,
+        probabilities: bool,
+        max_disagreement: float | None = None,
+    ) -> None:
         self.form = as_questionnaire(questions)
         require_bool("probabilities", probabilities)
+        if max_disagreement is not None:
+            max_disagreement = require_float("max_disagreement", max_disagreement, above=0, below=1)
+        self.max_disagreement = max_disagreement
         self.answer_columns = {
-            name: AnswerColumns(name, question, probabilities)
+            name: AnswerColumns(name, question, probabilities, max_disagreement is not None)
             for name, question in self.form.fields.items()
         }
         # The fields of `evaluate` and `fit` are allowed, so that one mapping serves all.
@@ -93,6 +106,23 @@ def state_of(record: Record) -> Json | InputError:
     state = record.fields["state"]
     is_blank = isinstance(state, str) and not state.strip()
     return InputError(f"{record.where}: the state is blank") if is_blank else state
+
+
+def check_shortcut(table: object, sample: int | None, seed: int) -> None:
+    """Refuse what `max_disagreement` cannot go with, before any long work."""
+    require_int("seed", seed)
+    if sample is not None:
+        raise InputError(
+            "--sample and --max-disagreement (sample= and max_disagreement=) do not go together: "
+            "a sample is for labelling, and the model answers all of it"
+        )
+    if isinstance(table, str | os.PathLike) and is_pipe(table):
+        raise InputError(
+            "--max-disagreement (max_disagreement=) reads the table more than once, "
+            f"which {source_name(table)} does not allow; save it as a file"
+        )
+    with needs_extra("shortcut"):
+        import sklearn  # noqa: F401
 
 
 def draw_sample(records: Iterable[Record], size: int, seed: int) -> list[Record]:

@@ -37,11 +37,13 @@ class Answerer:
 
     def __init__(self, model: DecisionModel, annotator: Annotator) -> None:
         self._model, self._annotator, self._form = model, annotator, annotator.form
+        self._room = model.max_len  # the tokens that every question leaves for a state
         for name, question in self._form.questions.items():
             try:
-                engine_of(model).prepare("", [question])
+                tokens = engine_of(model).prepare("", [question]).tokens
             except InputError as error:
                 raise type(error)(f"question {short_repr(name)}: {error}") from None
+            self._room = min(self._room, model.max_len - tokens)
             warn_if_it_abstains(model.calibration, name, question)
         abstaining = [
             name
@@ -54,7 +56,7 @@ class Answerer:
 
     def answer(self, records: Sequence[Record]) -> list[Cells]:
         """The new cells of each record. A bad one has its error there, and no answers."""
-        keys = list(map(_key, records))
+        keys = list(map(state_key, records))
         known = self._cache.find(key for key in keys if isinstance(key, bytes))
         new = {
             key: record.fields["state"]
@@ -78,9 +80,19 @@ class Answerer:
             self._annotator.refuse_taken(names, self.types)
             yield from zip(batch, self.answer(batch), strict=True)
 
+    def fits(self, record: Record) -> bool:
+        """Whether a good record is within the model's budget. No token is shorter than a byte."""
+        state = record.fields["state"]
+        try:
+            if len(state_text(state).encode()) > self._room:
+                engine_of(self._model).prepare(state, self._form.questions.values())
+        except InputError:
+            return False
+        return True
+
     def remember(self, record: Record, row: Mapping[str, Json]) -> None:
         """Take in a row of an interrupted run. It does not show which tag abstained."""
-        if row[self._annotator.error_column] or not isinstance(key := _key(record), bytes):
+        if row[self._annotator.error_column] or not isinstance(key := state_key(record), bytes):
             return
         accepted = {
             name: not row[columns.abstained]
@@ -111,7 +123,7 @@ class Answerer:
         return {name: cells.get(name) for name in self.types}, accepted
 
 
-def _key(record: Record) -> bytes | InputError:
+def state_key(record: Record) -> bytes | InputError:
     """A digest of what the model would read."""
     if isinstance(state := state_of(record), InputError):
         return state
@@ -121,13 +133,24 @@ def _key(record: Record) -> bytes | InputError:
         return error.with_traceback(None)
 
 
-class _AnswerCache:
-    """SQLite's temporary database: 2 MB in memory, and the rest in a file that has no name."""
+class TemporaryDatabase:
+    """One table of SQLite's: 2 MB in memory, and the rest in a file that has no name."""
 
-    def __init__(self) -> None:
+    def __init__(self, table: str) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
-        self._run("CREATE TABLE answers (key BLOB PRIMARY KEY, answer TEXT)")
+        self.run(f"CREATE TABLE {table}")
+
+    def run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        try:
+            return self._database.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise FileAccessError(f"cannot write to the temporary folder: {error}") from None
+
+
+class _AnswerCache:
+    def __init__(self) -> None:
+        self._run = TemporaryDatabase("answers (key BLOB PRIMARY KEY, answer TEXT)").run
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, _Answer]:
         query = "SELECT answer FROM answers WHERE key = ?"
@@ -135,9 +158,3 @@ class _AnswerCache:
 
     def put(self, key: bytes, answer: _Answer) -> None:
         self._run("INSERT OR IGNORE INTO answers VALUES (?, ?)", key, json.dumps(answer))
-
-    def _run(self, statement: str, *values: object) -> sqlite3.Cursor:
-        try:
-            return self._database.execute(statement, values)
-        except sqlite3.OperationalError as error:
-            raise FileAccessError(f"cannot write to the temporary folder: {error}") from None

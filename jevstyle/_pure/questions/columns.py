@@ -1,7 +1,7 @@
 """The columns in which a table shows the answer to one named question."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -13,11 +13,12 @@ from jevstyle._pure.questions.types import Noul, Question, Score, level_labels
 
 @attrs.frozen
 class AnswerColumns:
-    """With `probabilities`, each option has a column too."""
+    """With `probabilities`, each option has a column too. The shortcut sets `has_source`."""
 
     name: str
     question: Question | Tags
     probabilities: bool
+    has_source: bool = False
 
     @property
     def abstained(self) -> str:
@@ -31,6 +32,12 @@ class AnswerColumns:
             return tuple(self.question.cell(i == n for i in range(count)) for n in range(count + 1))
         return ("yes", "no") if isinstance(self.question, Noul) else self._options
 
+    @property
+    def sizes(self) -> list[int]:
+        """The number of options of each part: the question itself, or each of its tags."""
+        count = len(self.question.names)
+        return [2] * count if isinstance(self.question, Tags) else [count]
+
     def types(self, *, may_abstain: bool) -> dict[str, type]:
         """The columns, in order."""
         types: dict[str, type] = {
@@ -39,6 +46,8 @@ class AnswerColumns:
         }
         if may_abstain:
             types[self.abstained] = bool
+        if self.has_source:
+            types[f"{self.name}_source"] = str
         return types | dict.fromkeys(self._extra_columns, float)
 
     def cells(self, decisions: Sequence[Decision]) -> dict[str, Json]:
@@ -58,8 +67,31 @@ class AnswerColumns:
             f"{self.name}_answer": answer,
             f"{self.name}_probability": math.prod(each.top_probability for each in decisions),
             self.abstained: _abstained(decisions),
+            f"{self.name}_source": "model",
         }
         return cells | dict(zip(self._extra_columns, extra, strict=self.probabilities))
+
+    def positions(self, cells: Mapping[str, Json]) -> list[int]:
+        """Which option of each part the cells have as their answer."""
+        answer = cells[f"{self.name}_answer"]
+        if isinstance(self.question, Tags):
+            return list(map(int, self.question.read(answer) or ()))
+        return [self._answers.index(answer)]
+
+    def guessed(self, positions: Sequence[int]) -> dict[str, Json]:
+        """The only cells that the shortcut fills: it has no probability, and accepts nothing."""
+        answer: Json
+        if isinstance(self.question, Tags):
+            answer = self.question.cell(map(bool, positions))
+        else:
+            answer = self._answers[positions[0]]
+        return {f"{self.name}_answer": answer, f"{self.name}_source": "shortcut"}
+
+    @property
+    def _answers(self) -> tuple[str | bool, ...]:
+        if isinstance(self.question, Score):
+            return level_labels(self.question)
+        return (False, True) if isinstance(self.question, Noul) else self.question.names
 
     @property
     def _options(self) -> tuple[str, ...]:
