@@ -160,7 +160,7 @@ def model(arguments: argparse.Namespace) -> None:
     print(HEADER)
     for name, given in ("ten topics", kept["answers"]), ("banking or cards", is_money):
         for share in 0.02, 0.05, 0.1:
-            replay(name, kept["texts"], given, arguments.seeds, share)
+            replay(name, kept["texts"].tolist(), given.tolist(), arguments.seeds, share)
 
 
 def memory(arguments: argparse.Namespace) -> None:

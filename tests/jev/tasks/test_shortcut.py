@@ -17,6 +17,7 @@ from jevstyle._cli import annotate as command
 from jevstyle._cli import main
 from jevstyle._tasks import text_classifier
 from jevstyle._tasks.active_learning import ActiveLearning
+from jevstyle._tasks.answers import Answerer
 from jevstyle.testing import scripted
 
 TEAMS = {"billing": "invoice", "shipping": "parcel", "sales": "discount"}
@@ -127,11 +128,11 @@ def test_bad_and_overlong_rows_keep_their_errors():
     assert any(row["q_source"] == "shortcut" for row in rows)
 
 
-def test_drift_is_reported_once():
-    model, _ = counting(lambda state: {team(state): 0.6}, threshold=0.9)
-    with pytest.warns(UserWarning, match="0% of the answers were accepted") as warned:
-        annotate(model, [{"state": t} for t in tickets(300)], {"q": TEAM}, max_disagreement=0.1)
-    assert len(warned) == 1
+def test_drift_is_judged_on_the_first_draws_which_alone_are_a_fair_sample(monkeypatch):
+    (model, asked), judged = counting(team), []
+    monkeypatch.setattr(Answerer, "warn_of_drift", lambda self: judged.append(len(asked)))
+    annotate(model, [{"state": text} for text in tickets(100)], {"q": TEAM}, max_disagreement=0.1)
+    assert judged == [64]
 
 
 def test_progress_ends_with_what_was_saved(capsys):
