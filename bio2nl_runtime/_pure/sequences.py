@@ -5,8 +5,8 @@ import re
 from _pinrun.checks import short_repr
 from _pinrun.errors import InputError
 
-# The two ends of a long text tell enough.
-_SAMPLE = 300
+# The start of a long text tells enough.
+_SAMPLE = 600
 _FEWEST_RESIDUES = 10
 _LONGER_THAN_WORDS = 25
 # Roughly the log of how much commoner each letter is in proteins than in English.
@@ -18,7 +18,7 @@ _LOG_ODDS = {
     for letter in letters
 }  # fmt: skip
 
-_HEADER = re.compile(r"\s*>[^\r\n]*[\r\n]+(?=\s*[A-Za-z]{3})")
+_HEADER = re.compile(r"\s*>[^\r\n]*+[\r\n]++(?=\s*[A-Za-z]{3})")
 _SEQUENCE_CHARACTERS = re.compile(r"[A-Za-z\s\d*.>-]+")
 _RESIDUE_NAMES = "Ala Arg Asn Asp Cys Gln Glu Gly His Ile Leu Lys Met Phe Pro Ser Thr Trp Tyr Val"
 _THREE_LETTER_CODES = re.compile(f"(?:(?:{_RESIDUE_NAMES.replace(' ', '|')})[ -]?){{5}}", re.I)
@@ -83,6 +83,7 @@ def is_sequence(text: str) -> bool:
         return False
     if _share(letters, "ACGTUN") >= 0.9:
         return letters.isupper() or len(letters) >= 12  # longer than "accountant"
+    # No common residue is B, J, O, U or Z. In a short text that is too little evidence.
     if max(sizes) >= _LONGER_THAN_WORDS or len(letters) >= 2 * _LONGER_THAN_WORDS:
         return _share(letters, "BJOUZ") < (0.07 if max(sizes) >= _LONGER_THAN_WORDS else 0.01)
     odds = sum(_LOG_ODDS[letter] for letter in letters.upper())
@@ -97,8 +98,7 @@ def is_nucleotides(text: str) -> bool:
 
 def _blocks(text: str) -> list[str]:
     """The runs of letters, gaps aside; none if the text has a character that no sequence has."""
-    if len(text) > 2 * _SAMPLE:
-        text = text[: 2 * _SAMPLE]
+    text = text[:_SAMPLE]
     if not _SEQUENCE_CHARACTERS.fullmatch(text):
         return []
     return re.findall("[A-Za-z]+", re.sub("[*.-]", "", text))
