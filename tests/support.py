@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -53,6 +55,23 @@ def modules_loaded_by(code):
     """The top-level modules that a fresh interpreter holds after running `code`."""
     report = f"{code}\nimport sys; print(*{{name.partition('.')[0] for name in sys.modules}})"
     return set(subprocess.check_output([sys.executable, "-c", report], text=True).split())
+
+
+def after_a_tick(file, change):
+    """Repeat a change until the file system's coarse clock shows it."""
+
+    def changed_at():
+        with file.open("rb") as handle:  # on Windows, a path's ctime is when it was created
+            return os.fstat(handle.fileno()).st_ctime_ns
+
+    before = changed_at()
+    for _ in range(500):
+        change()
+        if changed_at() != before:
+            return
+        time.sleep(0.002)
+    assert os.name == "nt"
+    pytest.skip("on Windows, Python has the time of a change only from 3.12 on")
 
 
 def tamperings(file):

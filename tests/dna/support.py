@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dnaexport import DnaExporter
-from tests.support import DATA
+from tests.support import DATA, after_a_tick
 
 CHECKPOINT = DATA / "dna" / "checkpoint.pt"
 TOKENIZER = DATA / "dna" / "tokenizer.json"
@@ -30,10 +30,13 @@ def contents(folder):
 def overwrite(file, data, *, keep_time=False):
     """Write in place, so that it shows however coarse the clock of the file system is."""
     before = file.stat()
-    while file.stat().st_ctime_ns == before.st_ctime_ns:
+
+    def write():
         with file.open("r+b") as handle:
             handle.write(data)
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns if keep_time else 0))
+
+    after_a_tick(file, write)
 
 
 def vector_state():

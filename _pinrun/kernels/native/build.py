@@ -68,9 +68,9 @@ def _is_windows(target: str) -> bool:
 def _system_flags(target: str) -> list[str]:
     if target == "x86_64-w64-mingw32":
         # On Windows, GCC spills AVX vectors to a stack that it has not aligned (GCC bug 54412).
-        return ["-static", "-Wa,-muse-unaligned-vector-move"]
+        return ["-static-libgcc", "-Wa,-muse-unaligned-vector-move"]
     if _is_windows(target):
-        return ["-static"]  # so that it needs none of the compiler's DLLs
+        return ["-static-libgcc"]  # so that it needs none of the compiler's DLLs
     oldest = [f"-mmacosx-version-min={_OLDEST_MACOS}.0"] if "apple" in target else []
     return [*oldest, "-fPIC", "-fvisibility=hidden", "-lm"]
 

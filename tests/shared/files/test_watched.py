@@ -2,7 +2,6 @@ import hashlib
 import os
 import shutil
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from _pinrun.errors import FileAccessError, FormatError, VerificationError
 from _pinrun.files.watched import WatchedFile, using
 from tests.shared.files.samples import ABC, LFS_POINTER
-from tests.support import tamperings
+from tests.support import after_a_tick, tamperings
 
 
 @pytest.fixture
@@ -34,20 +33,6 @@ def by_name(watched):
 
 
 READERS = pytest.mark.parametrize("read", [whole, through_handle, by_name])
-
-
-def touched(file):
-    with file.open("rb") as handle:
-        status = os.fstat(handle.fileno())
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_mode
-
-
-def after_a_tick(file, change):
-    """Repeat a change until the file system's coarse clock shows it."""
-    before = touched(file)
-    while touched(file) == before:
-        time.sleep(0.002)
-        change()
 
 
 def overwrite(file):
