@@ -125,7 +125,7 @@ def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
             watch.check()
             _take_shortcut(shortcut, arguments, read(), rows, results)
         if failed := shortcut.errors.total():
-            tell(f"{failed:,} of {shortcut.rows:,} rows failed; each has an error row in the output")
+            tell(f"{failed:,} of {shortcut.rows:,} rows failed; see {annotator.error_column!r}")
         return runs.NON_FINITE if shortcut.errors[NonFiniteScoreError.__name__] else 0
 
     with (

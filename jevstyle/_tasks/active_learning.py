@@ -20,7 +20,8 @@ Learn: TypeAlias = Callable[[Integers, Labels, Sequence[int]], Iterable[NDArray[
 
 _BATCH = 64
 _GROWTH = 0.08  # of the asked states, between two fits
-_MIN_SAVING = 0.25  # a learner that cannot spare this share of the states has learned too little
+# Too little was learned if fewer states can be spared, or if more of the drawn guesses are wrong.
+_MIN_SAVING, _MAX_WRONG = 0.25, 0.25
 _DRAWN_WHILE_LEARNING, _DRAWN_WHILE_AUDITING = 0.1, 0.85
 _TILT = 0.4  # draws in proportion to risk, for each one in proportion to rows alone
 _LOG_ODDS_PER_MARGIN = 6  # as an SVM's guesses bear out on CLINC150 and BANKING77
@@ -53,9 +54,10 @@ class ActiveLearning:
         self._generator = np.random.default_rng(seed)
         self._is_auditing = False
         # By question: each guess's chance of being wrong, going by its margin; and to correct
-        # that, the errors that recent random draws had, and were expected to have.
+        # that, the recent random draws, the errors that they had, and those that were expected.
         self._risks = np.zeros((len(sizes), len(weights)), np.float32)
-        self._found, self._expected = np.zeros((2, len(sizes)))
+        self._recent = np.zeros((3, len(sizes)))
+        self._drawn, self._found, self._expected = self._recent
         self.labels: Labels = np.zeros((len(weights), len(self._sizes)), np.int16)
         self.asked: Integers = np.zeros(0, np.int64)
 
@@ -63,10 +65,11 @@ class ActiveLearning:
         self._ask(draw(self._weights.astype(float), _BATCH, self._generator)[0])
         while is_open := [n for n, audit in enumerate(self._audits) if not audit.passed]:
             if len(self.asked) + _BATCH > (1 - _MIN_SAVING) * len(self._weights):
-                self._ask(self._unasked())
-                return
+                break
             self._guess(learn(self.asked, self.labels[self.asked], self._sizes))
             self._round(is_open)
+        if is_open or (self._found > _MAX_WRONG * self._drawn).any():
+            self._ask(self._unasked())
 
     def _round(self, questions: Sequence[int]) -> None:
         """Ask mostly the riskiest states; or mostly at random, if the audit is likely to pass."""
@@ -95,8 +98,7 @@ class ActiveLearning:
         chosen, probabilities = draw(weights * tilts, size, self._generator)
         scales = weights[chosen] / probabilities
         bets = np.column_stack([scales, scales * tilts[chosen] / tilts.min()])
-        self._found *= 0.85  # those of earlier fits count ever less
-        self._expected *= 0.85
+        self._recent *= 0.85  # the draws under earlier fits count ever less
         for start in range(0, size, _BATCH):
             if not all(audit.passed for audit in self._audits):
                 self._ask(states[chosen[start : start + _BATCH]], bets[start : start + _BATCH])
@@ -106,8 +108,8 @@ class ActiveLearning:
             guess = self.labels[state]
             for n, (audit, parts) in enumerate(zip(self._audits, self._parts, strict=True)):
                 if bets is not None:
-                    self._found[n] += (guess[parts] != answer[parts]).any()
-                    self._expected[n] += self._risks[n, state]
+                    is_wrong = (guess[parts] != answer[parts]).any()
+                    self._recent[:, n] += 1, is_wrong, self._risks[n, state]
                     if self._is_auditing:
                         audit.bet(guess[parts], answer[parts], *bets[index])
                 audit.count(answer[parts], self._weights[state])

@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from io import IOBase
 from typing import TypeVar, cast, overload
 
 from tqdm import tqdm
@@ -110,9 +109,6 @@ def annotate(
     )
     if max_disagreement is not None:
         check_shortcut(table, sample, seed)
-        table = (
-            list(table) if isinstance(table, Iterator) and not isinstance(table, IOBase) else table
-        )
     answerer = Answerer(model, annotator)
     hidden = not require_bool("progress", progress)
     if (frame := as_frame(table)) is not None:
@@ -131,10 +127,12 @@ def annotate(
         answered = tqdm(answerer.stream(records), total=total, unit=" rows", disable=hidden)
     else:
         watch = Watch([table] if isinstance(table, str | os.PathLike) else [])
+        if frame is None and not isinstance(table, str | os.PathLike | list):
+            records = list(records)  # it may not give them a second time
         shortcut = Shortcut(answerer, annotator)
         summary = shortcut.run(records, seed=seed, hide_progress=hidden)
         watch.check()
-        answered = shortcut.stream(read())
+        answered = shortcut.stream(records if isinstance(records, list) else read())
         if progress:
             tqdm.write(summary, file=sys.stderr)
     rows: list[dict[str, object]] = [

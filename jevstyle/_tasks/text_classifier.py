@@ -38,7 +38,7 @@ class TextClassifier:
         with file_access("write to", "the temporary folder"):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-            for chunk in batches((text[:_MAX_WORD_TEXT] for text in texts), _CHUNK_ROWS):
+            for chunk in batches((text.strip()[:_MAX_WORD_TEXT] for text in texts), _CHUNK_ROWS):
                 heads = [text[:_MAX_PART_TEXT] for text in chunk]
                 found = sparse.hstack([words.transform(chunk), parts.transform(heads)], "csr")
                 frequencies += np.bincount(found.indices, minlength=2 * _COLUMNS)

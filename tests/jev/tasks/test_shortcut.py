@@ -10,6 +10,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+from tqdm import tqdm
 
 from benchmarks.shortcut import TRAPS, is_broken
 from jevstyle import Choice, InputError, Score, UnavailableError, annotate
@@ -47,7 +48,7 @@ def counting(answer, **options):
 
 def run(texts, answer, question=TEAM, *, share=0.1, **options):
     model, asked = counting(answer)
-    table = ({"state": text} for text in texts)
+    table = tqdm(({"state": text} for text in texts), disable=True)  # can be read only once
     return annotate(model, table, {"q": question}, max_disagreement=share, **options), asked
 
 
@@ -104,6 +105,14 @@ def test_where_nothing_can_be_learned_every_row_is_asked(count):
     assert [(row["q_answer"], row["q_source"]) for row in rows] == [
         (answer, "model") for answer in answers.values()
     ]
+
+
+def test_coin_flips_are_asked_even_where_a_repeated_row_leaves_them_the_budget():
+    lots = random.Random(1)
+    answers = {text: lots.random() < 0.5 for text in tickets(500)}
+    letters = [text for value in (True, False) for text in [*answers] if answers[text] == value]
+    rows, _ = run([*answers, *[letters[0], letters[-1]] * 500], answers.get, "Heads?", share=0.3)
+    assert {row["q_source"] for row in rows} == {"model"}
 
 
 def test_a_rare_answer_at_the_end_of_the_table_survives_inside_the_budget():
