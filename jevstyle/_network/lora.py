@@ -19,7 +19,7 @@ _HARMLESS = frozenset(
     lora_dropout fan_in_fan_out megatron_core qalora_group_size runtime_config ensure_weight_tying
     """.split()  # noqa: SIM905
 )
-_FACTOR = re.compile(r"base_model\.model\.(?:\w+\.)*?(layers\.\d+\..+)\.lora_[AB]\.weight")
+_FACTOR = re.compile(r"base_model\.model\.(?:model\.|language_model\.)*(.+)\.lora_[AB]\.weight")
 
 
 class Adapter:
@@ -45,7 +45,8 @@ class Adapter:
         names = {}
         for key in found:
             module = match[1] if (match := _FACTOR.fullmatch(key)) else ""
-            if len(shape := base.get(f"{module}.weight", ())) != 2:
+            shape = base.get(f"{module}.weight", ())
+            if len(shape) != 2 or not module.startswith("layers."):
                 raise FormatError(
                     f"{self.file}: {key} is no LoRA factor of a linear layer in the decoder's "
                     "layers; merge the adapter with peft's merge_and_unload"

@@ -59,7 +59,7 @@ def head(*lengths, seed=1):
 
 
 def read(backend, past, block):
-    """The memory of one block."""
+    """The KV cache of one block."""
     return backend.run([SequenceGroup(Block(block), past=tuple(past), cache_prefix=True)]).cached[0]
 
 

@@ -64,8 +64,8 @@ def run_on_mlx_thread(work: Callable[[], _T], *, cache_limit: int) -> _T:
         if not any(mark in str(error) for mark in _OUT_OF_MEMORY):
             raise
         raise UnavailableError(
-            f"MLX ran out of memory ({error}); try precision='8bit', a lower state_cache_bytes "
-            "or a shorter state"
+            f"MLX ran out of memory ({error}); try a lower state_cache_bytes, a shorter state or "
+            "an 8-bit model (precision='8bit')"
         ) from error
     finally:
         abandoned.set()

@@ -7,7 +7,7 @@ import attrs
 
 from _pinrun.strict_json import Fields
 from jevstyle._files.tensor_index import Shapes
-from jevstyle._network.config import ModelConfig, require_defaults
+from jevstyle._network.config import ModelConfig
 from jevstyle._network.rope import rope_parameters
 from jevstyle._pure.vision import MERGE, PATCH, ImageTokenIds
 
@@ -53,7 +53,8 @@ class VisionConfig:
         if math.isqrt(positions) ** 2 != positions:
             tower.refuse("num_position_embeddings", "a square")
         rope = rope_parameters(tower)  # Qwen's own configs leave them out
-        require_defaults(rope, rope_type="axial")
+        if rope.has("rope_type"):
+            rope.choice("rope_type", "axial", "default")  # which mean the same here
         return cls(
             depth=depth,
             hidden_size=width,

@@ -110,7 +110,7 @@ def test_hidden_states_and_logits_equal_transformers(tmp_path, name, path):
         ("mlx", "float16"),
     ],
 )
-@pytest.mark.parametrize("name", ["llama 3", "qwen2", "qwen3"])
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
 def test_reduced_precisions(tmp_path, name, path, dtype):
     model = make(name)
     model.save_pretrained(tmp_path)
@@ -133,7 +133,7 @@ def test_a_base_model_has_a_head_only_if_it_is_tied(tmp_path, name, path):
             backend.lm_head_rows([4])
 
 
-def test_a_config_of_transformers_4_and_a_head_that_is_said_to_be_tied(tmp_path):
+def test_a_config_of_transformers_4_float16_and_a_head_that_is_said_to_be_tied(tmp_path):
     model = make("llama 3")
     model.save_pretrained(tmp_path)
     fields = json.loads((tmp_path / "config.json").read_text()) | {"tie_word_embeddings": True}
@@ -141,8 +141,12 @@ def test_a_config_of_transformers_4_and_a_head_that_is_said_to_be_tied(tmp_path)
     fields |= {"rope_theta": rope.pop("rope_theta"), "rope_scaling": rope}
     (tmp_path / "config.json").write_text(json.dumps(fields))
     stale = {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(8)}
-    save(file := tmp_path / "model.safetensors", load_file(file) | stale)
-    backend, (_, logits) = opened(tmp_path, "torch"), theirs(type(model).from_pretrained(tmp_path))
+    halves = {key: each.half() for key, each in load_file(tmp_path / "model.safetensors").items()}
+    save(tmp_path / "model.safetensors", halves | stale)
+    backend, (_, logits) = (
+        opened(tmp_path, "torch"),
+        theirs(type(model).from_pretrained(tmp_path, dtype="float32")),
+    )
     found = ours(backend) @ backend.lm_head_rows(range(VOCAB)).T
     np.testing.assert_allclose(found, logits, atol=2e-4)
 

@@ -178,7 +178,7 @@ def test_one_repeated_token_under_extreme_decay(model, backend, log_rate):
 @every_path
 @masks
 @pytest.mark.parametrize("pattern", quick_if(["LFL", "FLF"], lambda p: p == "LFL"))
-def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, causal, pattern):
+def test_a_pass_of_unlike_groups_equals_the_twin_on_each(tmp_path, backend, causal, pattern):
     model = Model(tmp_path, pattern)
     opened, earlier = model.open(backend, causal=causal), [tokens(11, 20), tokens(2, 21)]
     first = read(opened, [], earlier[0])
@@ -187,7 +187,7 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
     def block(length, seed):
         return Block(tokens(length, seed), head(length).slots)
 
-    readings = [
+    groups = [
         SequenceGroup(
             Block(tokens(13, 1)), (block(5, 2), block(1, 3), block(9, 4)), cache_prefix=True
         ),
@@ -199,22 +199,22 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
         SequenceGroup(block(6, 10), past=past, cache_prefix=True),
         SequenceGroup(Block(tokens(1, 11)), (block(3, 12),)),
     ]
-    outputs = opened.run(readings)
+    outputs = opened.run(groups)
 
     def twin(state, last):
         asked = Head((last.tokens,), last.wanted)
         return model.twin([each for each in state if each], asked, causal=causal)
 
     expected = []
-    for reading, memory in zip(readings, outputs.cached, strict=True):
-        before = earlier[: len(reading.past)]
-        state = [*before, reading.prefix.tokens]
-        expected += twin(before, reading.prefix) if reading.prefix.wanted else []
-        expected += [found for suffix in reading.suffixes for found in twin(state, suffix)]
-        assert (memory is not None) == reading.cache_prefix
-        if memory:
+    for group, cached in zip(groups, outputs.cached, strict=True):
+        before = earlier[: len(group.past)]
+        state = [*before, group.prefix.tokens]
+        expected += twin(before, group.prefix) if group.prefix.wanted else []
+        expected += [found for suffix in group.suffixes for found in twin(state, suffix)]
+        assert (cached is not None) == group.cache_prefix
+        if cached:
             later = opened.run(
-                [SequenceGroup(Block(()), (block(4, 0),), past=(*reading.past, memory))]
+                [SequenceGroup(Block(()), (block(4, 0),), past=(*group.past, cached))]
             )
             assert later.hidden @ verdict(opened) == approx(twin(state, block(4, 0)), abs=FLOAT32)
     embedding = model.tensors["embed_tokens.weight"].float().numpy()
@@ -223,7 +223,7 @@ def test_a_pass_of_unlike_readings_equals_the_twin_on_each(tmp_path, backend, ca
 
 
 @backends
-def test_a_memory_is_unchanged_by_what_follows_it(model, backend):
+def test_a_cache_block_is_unchanged_by_what_follows_it(model, backend):
     opened = model.open(backend)
     past = (read(opened, [], tokens(10)),)
     asking = [SequenceGroup(Block(()), (Block(tokens(6), (2, 5)),), past=past)]
@@ -239,15 +239,15 @@ def test_a_memory_is_unchanged_by_what_follows_it(model, backend):
 
 
 @backends
-def test_a_memory_counts_its_bytes(model, backend):
+def test_a_cache_block_counts_its_bytes(model, backend):
     keys_and_values = 2 * 100 * 2 * 32 * 2
     recurrent = 2 * 32 * 32 * 4 + 3 * 192 * 4  # float32, whatever the model's dtype
     opened = model.open(backend, dtype="bfloat16")
-    memory = read(opened, [], tokens(100))
-    assert memory.nbytes == opened.footprint.nbytes(100) == keys_and_values + 2 * recurrent
+    cached = read(opened, [], tokens(100))
+    assert cached.nbytes == opened.footprint.nbytes(100) == keys_and_values + 2 * recurrent
     if backend == "torch":
-        held = sum(part.untyped_storage().nbytes() for layer in memory.layers for part in layer)
-        assert held == memory.nbytes
+        held = sum(part.untyped_storage().nbytes() for layer in cached.layers for part in layer)
+        assert held == cached.nbytes
 
 
 @pytest.mark.slow
@@ -293,13 +293,13 @@ def test_a_cpu_without_bfloat16_computes_in_float32(monkeypatch, options):
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: False)
     with JevStyleDecision("demo", "cpu", **options) as model:
         assert model.dtype == "float32"
-        memory = read(model._engine.scorer._backend, [], [1, 2, 3])
-        assert {part.dtype for layer in memory.layers for part in layer} == {torch.float32}
+        cached = read(model._engine.scorer._backend, [], [1, 2, 3])
+        assert {part.dtype for layer in cached.layers for part in layer} == {torch.float32}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @masks
-def test_the_kernels_give_a_reading_the_same_bits_in_any_pass(tmp_path, dtype, causal):
+def test_the_kernels_give_a_group_the_same_bits_in_any_pass(tmp_path, dtype, causal):
     """In int8, the least difference could move a number to the next level."""
     opened = Model(tmp_path, "LFLF").open("torch", causal=causal, dtype=dtype)
     if not opened._engine.library:

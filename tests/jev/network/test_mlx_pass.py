@@ -12,10 +12,10 @@ from tests.jev.qwen import Model, read, run, tokens
 mx = pytest.importorskip("mlx.core")
 
 
-def asking(states, questions, *, past=(), remember=False, length=6):
+def asking(states, questions, *, past=(), cache_prefix=False, length=6):
     suffixes = tuple(Block(tokens(3 + i % 2, i), (2,)) for i in range(questions))
     return [
-        SequenceGroup(Block(tokens(length, i)), suffixes, past=past, cache_prefix=remember)
+        SequenceGroup(Block(tokens(length, i)), suffixes, past=past, cache_prefix=cache_prefix)
         for i in range(states)
     ]
 
@@ -44,15 +44,15 @@ def test_a_layers_inputs_are_let_go_before_the_pass_ends(tmp_path):
         opened = Model(tmp_path, "L" * layers, linear_value_head_dim=2).open("mlx")
         mx.reset_peak_memory()
         before = mx.get_active_memory()
-        (memory,) = opened.run([SequenceGroup(Block(tokens(150)), cache_prefix=True)]).cached
-        return mx.get_peak_memory() - before - memory.nbytes
+        (cached,) = opened.run([SequenceGroup(Block(tokens(150)), cache_prefix=True)]).cached
+        return mx.get_peak_memory() - before - cached.nbytes
 
     inputs_of_a_layer = 150 * 132 * 4
     # Held to the end, they would add 16. A busy machine keeps a few more layers in flight.
     assert peak(19) - peak(3) < 8 * inputs_of_a_layer
 
 
-def test_a_nan_stays_in_its_own_reading(tmp_path):
+def test_a_nan_stays_in_its_own_group(tmp_path):
     model = Model(tmp_path, "LFLF")
     model.tensors["embed_tokens.weight"][7] = math.nan
     question = (Block((1, 2), (1,)),)

@@ -1,4 +1,4 @@
-"""Pictures in a pass: their positions, however blocks cut them, and states that share passes."""
+"""Images in a pass: their positions, however blocks cut them, and states that share passes."""
 
 import numpy as np
 import pytest
