@@ -15,11 +15,7 @@ COMPARED_TOKENS = 32
 
 def compare(checkpoint: Checkpoint, controller: Path, table: Path, ids: Sequence[int]) -> list[int]:
     """Greedy tokens from the written files, each of which the checkpoint must choose too."""
-    tokens: list[int] = []
-    with mapped_model(controller, table) as written:
-        decoder = Decoder(written)
-        while len(tokens) < COMPARED_TOKENS:  # through an end token too, or few might be compared
-            tokens.append(decoder.feed(tokens[-1:] or ids))
+    tokens = _decode(controller, table, ids)
     original = unpacked_model(checkpoint.dimensions, checkpoint.weights.__getitem__, checkpoint)
     for difference in differences(original, ids, tokens):
         if not difference.rounding:
@@ -28,4 +24,14 @@ def compare(checkpoint: Checkpoint, controller: Path, table: Path, ids: Sequence
                 "discarded. Check the drive, and that nothing is writing to the checkpoint"
             )
         warn(f"a near tie, decided by rounding: {difference}")
+    return tokens
+
+
+def _decode(controller: Path, table: Path, ids: Sequence[int]) -> list[int]:
+    """The mapping ends with this call: until then, Windows could not move or delete the files."""
+    tokens: list[int] = []
+    with mapped_model(controller, table) as written:
+        decoder = Decoder(written)
+        while len(tokens) < COMPARED_TOKENS:  # through an end token too, or few might be compared
+            tokens.append(decoder.feed(tokens[-1:] or ids))
     return tokens

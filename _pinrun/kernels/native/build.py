@@ -70,7 +70,7 @@ def _system_flags(target: str) -> list[str]:
         # On Windows, GCC spills AVX vectors to a stack that it has not aligned (GCC bug 54412).
         return ["-static-libgcc", "-Wa,-muse-unaligned-vector-move"]
     if _is_windows(target):
-        return ["-static-libgcc"]  # so that it needs none of the compiler's DLLs
+        return []
     oldest = [f"-mmacosx-version-min={_OLDEST_MACOS}.0"] if "apple" in target else []
     return [*oldest, "-fPIC", "-fvisibility=hidden", "-lm"]
 

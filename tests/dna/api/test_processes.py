@@ -13,7 +13,7 @@ import pytest
 
 import dnaexport
 from dnaexport import DnaExporter, DnaRuntime, Sampling, VerificationError
-from tests.dna.support import CASES, CHECKPOINT, TOKENIZER, contents, export_state, vector_state
+from tests.dna.support import CASES, CHECKPOINT, TOKENIZER, contents
 from tests.support import DATA
 
 
@@ -28,7 +28,7 @@ def test_a_runtime_pickles_as_its_pinned_description(folder, monkeypatch, verify
     again = pickle.loads(pickled)
     assert (again.dtype, again.note) == ("bfloat16", "mine")
     assert again.generate("a") == runtime.generate("a")
-    export_state(vector_state() | {"ca": vector_state()["ca"] * 2}, folder)
+    (folder / "ctrl_dna.bin").write_bytes((folder / "ctrl_dna.bin").read_bytes()[:-4] + bytes(4))
     with pytest.raises(VerificationError, match="ctrl_dna.bin"):
         pickle.loads(pickled)
     assert copy.copy(runtime).generate("a") == runtime.generate("a")

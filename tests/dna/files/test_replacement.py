@@ -118,7 +118,7 @@ def test_nothing_that_fat_lacks_is_used(folder, monkeypatch):
     def refuse():
         raise PermissionError("FAT has no links, owners or modes")
 
-    before_each(monkeypatch, ["symlink", "link", "chmod", "chown"], refuse)
+    before_each(monkeypatch, {"symlink", "link", "chmod", "chown"} & set(dir(os)), refuse)
     export_state(random_state(), folder, layout="drive")
     assert set(contents(folder)) == set(NEW)
 

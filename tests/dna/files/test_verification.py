@@ -152,8 +152,11 @@ def test_a_table_that_is_written_to_after_loading(folder, time):
 
 
 def test_a_runtime_outlives_the_replacement_of_its_export(folder):
-    runtime = DnaRuntime.from_directory(folder)
-    export_state(random_state(), folder)
+    runtime, before = DnaRuntime.from_directory(folder), contents(folder)
+    try:
+        export_state(random_state(), folder)
+    except FileAccessError:  # Windows moves no open file
+        assert (os.name, contents(folder)) == ("nt", before)
     assert works(runtime)
 
 
