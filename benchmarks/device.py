@@ -151,7 +151,7 @@ def main(argv: list[str] | None = None) -> int:
     outcomes, manner = [], " as an accelerator" if arguments.as_accelerator else ""
     with ExitStack() as stack:
         if arguments.as_accelerator:
-            batched = partial(Engine, few_shapes=True)
+            batched = partial(Engine, bucketed=True)
             stack.enter_context(mock.patch.object(choice, "best_engine", batched))
         for device in devices:
             try:

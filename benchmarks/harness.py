@@ -145,7 +145,7 @@ def matmul_limit(dtype: str = "float32") -> Limit:
     )
     layers = {"ours": linear(engine, weight)}
     if dtype != "int8":
-        layers["torch"] = linear(attrs.evolve(engine, products="torch"), weight)
+        layers["torch"] = linear(attrs.evolve(engine, matmul="torch"), weight)
     seconds = race({name: partial(layer, x) for name, layer in layers.items()}, rounds=5)
     best, times = layers[min(seconds, key=seconds.__getitem__)], 10
     gflop = times * 2 * len(x) * weight.numel() / 1e9

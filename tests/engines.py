@@ -19,11 +19,11 @@ def make_engine(kind, precision="float32"):
     `mixed`: the C kernels around torch's products, as on a CPU with bfloat16 instructions.
     """
     if kind == "accelerator":
-        return Engine(CPU, precision, few_shapes=True)
+        return Engine(CPU, precision, bucketed=True)
     if kind in ("native", "mixed") and chosen_variant() not in (None, "torch"):
         library = native_library() or pytest.fail("the kernels failed their self-check")
         return Engine(CPU, precision, library, "native" if kind == "native" else "torch")
-    return Engine(CPU, precision, products="widened")
+    return Engine(CPU, precision, matmul="upcast")
 
 
 @contextmanager

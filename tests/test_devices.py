@@ -59,7 +59,7 @@ class Operations(TorchDispatchMode):
 
 
 def fake_engine(precision):
-    return Engine(torch.device("meta"), precision, few_shapes=True)
+    return Engine(torch.device("meta"), precision, bucketed=True)
 
 
 @pytest.fixture(params=["float32", "bfloat16"])

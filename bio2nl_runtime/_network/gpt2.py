@@ -88,7 +88,7 @@ class Gpt2:
 
     def __init__(self, weights: Gpt2Weights, engine: Engine) -> None:
         self._engine = engine
-        self.batch_tokens = 256 * 512 if engine.few_shapes else 4096
+        self.batch_tokens = 256 * 512 if engine.bucketed else 4096
         self.wte = Embedding(engine.exact(), weights.backbone["wte.weight"])
         self.wpe = Embedding(engine.exact(), weights.backbone["wpe.weight"])
         self.h = [Gpt2Block(weights, layer, engine) for layer in range(weights.config.layers)]

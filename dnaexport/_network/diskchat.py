@@ -101,5 +101,5 @@ class DiskChat:
         start = 0
         while start < length:
             size = min(PREFILL_CHUNK, length - start)
-            size = 1 << (size.bit_length() - 1) if self.engine.few_shapes else size
+            size = 1 << (size.bit_length() - 1) if self.engine.bucketed else size
             yield start, (start := start + size)

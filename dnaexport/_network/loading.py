@@ -22,7 +22,7 @@ from dnaexport._pure.formats import Dimensions
 def engine_for(device: Device, dtype: str) -> Engine:
     """Decoding is many small matmuls, which only our own kernels can join into one call."""
     engine = choose_engine(device, dtype)
-    return attrs.evolve(engine, products="native") if engine.library else engine
+    return attrs.evolve(engine, matmul="native") if engine.library else engine
 
 
 def load_model(

@@ -10,7 +10,7 @@ import torch
 from _pinrun.checks import require_choice
 from _pinrun.errors import InputError, UnavailableError
 from _pinrun.kernels.device import hardware, selfcheck
-from _pinrun.kernels.device.engine import Engine, Precision, Products
+from _pinrun.kernels.device.engine import Engine, Matmul, Precision
 from _pinrun.kernels.native import variants
 from _pinrun.kernels.native.build import VARIANTS
 from _pinrun.kernels.native.library import Library
@@ -35,7 +35,7 @@ def choose_engine(device: Device | None, dtype: object) -> Engine:
 
 def best_engine(device: torch.device, precision: Precision) -> Engine:
     if device.type != "cpu":
-        return Engine(device, precision, few_shapes=True)
+        return Engine(device, precision, bucketed=True)
     library = native_library()
     if precision == "int8" and library is None:
         precision = "float32"  # on torch's operators, int8 would be several times slower
@@ -47,7 +47,7 @@ def with_checked_attention(engine: Engine, *, heads: int, kv_heads: int, head_di
 
     An accelerator picks its fused kernel by head size, and some of MPS's have been wrong.
     """
-    if not engine.few_shapes or selfcheck.attention_agrees(engine, heads, kv_heads, head_dim):
+    if not engine.bucketed or selfcheck.attention_agrees(engine, heads, kv_heads, head_dim):
         return engine
     fault = f"torch gives wrong attention on '{engine.device}' for heads of {head_dim} dimensions"
     unfused = attrs.evolve(engine, fused_attention=False)
@@ -58,7 +58,7 @@ def with_checked_attention(engine: Engine, *, heads: int, kv_heads: int, head_di
     return unfused
 
 
-def _cpu_matmul(cpu: torch.device, precision: Precision, library: Library | None) -> Products:
+def _cpu_matmul(cpu: torch.device, precision: Precision, library: Library | None) -> Matmul:
     if precision == "bfloat16" and hardware.has_bfloat16(cpu):
         return "onednn" if _onednn_works(precision) else "torch"
     if precision == "float32" and sys.platform == "darwin":
@@ -68,14 +68,14 @@ def _cpu_matmul(cpu: torch.device, precision: Precision, library: Library | None
     if precision == "float32":
         # On AMD processors, it is two to three times as fast as torch's BLAS.
         return "onednn" if hardware.is_x86() and _onednn_works(precision) else "torch"
-    return "widened"
+    return "upcast"
 
 
 @cache
 def _onednn_works(precision: Precision) -> bool:
     """Its operators are private to torch, so they are tried before they are trusted."""
     try:
-        return selfcheck.matmul_agrees(Engine(torch.device("cpu"), precision, products="onednn"))
+        return selfcheck.matmul_agrees(Engine(torch.device("cpu"), precision, matmul="onednn"))
     except (AttributeError, RuntimeError, TypeError):
         return False
 

@@ -20,7 +20,7 @@ from _pinrun.kernels.native.memory import recycling
 from _pinrun.kernels.native.openmp import thread_limit
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
-Products: TypeAlias = Literal["native", "onednn", "torch", "widened"]
+Matmul: TypeAlias = Literal["native", "onednn", "torch", "upcast"]
 
 _TF32_IS_ON = (
     "torch is set to use TF32, so pinrun takes a float32 model's matmuls in float64, which is slow "
@@ -42,8 +42,8 @@ class Engine:
     Attributes:
         precision: That of the matrices. The residual stream and the norms are always float32.
         library: The C kernels. Without them, every operation takes its torch form.
-        products: What multiplies by weights. `widened` is torch in float32, whatever is stored.
-        few_shapes: Round sizes up, because the device compiles or plans for each new shape.
+        matmul: What multiplies by weights. `upcast` is torch in float32, whatever is stored.
+        bucketed: Round sizes up, because the device compiles or plans for each new shape.
         fused_attention: Whether the torch form of attention may take the device's fused kernel.
         allows_tf32: For the float32 parts of a bfloat16 model, whose other parts round more.
     """
@@ -51,8 +51,8 @@ class Engine:
     device: torch.device
     precision: Precision = "float32"
     library: Library | None = None
-    products: Products = "torch"
-    few_shapes: bool = False
+    matmul: Matmul = "torch"
+    bucketed: bool = False
     fused_attention: bool = True
     allows_tf32: bool = False
 
@@ -63,13 +63,13 @@ class Engine:
 
     def exact(self) -> "Engine":
         """The same in float32, for a small matrix whose errors would cost more than it saves."""
-        products: Products = "native" if self.library else "torch"
+        matmul: Matmul = "native" if self.library else "torch"
         allows_tf32 = self.allows_tf32 or self.precision == "bfloat16"
-        return attrs.evolve(self, precision="float32", products=products, allows_tf32=allows_tf32)
+        return attrs.evolve(self, precision="float32", matmul=matmul, allows_tf32=allows_tf32)
 
     def product_dtype(self) -> torch.dtype:
         """The type in which torch's own matmuls must be taken just now."""
-        if self.precision == "bfloat16" and self.products != "widened":
+        if self.precision == "bfloat16" and self.matmul != "upcast":
             return torch.bfloat16
         backend = {"cpu": torch.backends.mkldnn, "cuda": torch.backends.cuda}.get(self.device.type)
         too_coarse = ["bf16"] if self.allows_tf32 else ["bf16", "tf32"]
@@ -81,8 +81,8 @@ class Engine:
         return torch.float32
 
     def rounded(self, size: int) -> int:
-        """With `few_shapes`, the next of four sizes between one power of two and the next."""
-        step = 1 << max(0, size.bit_length() - 3) if self.few_shapes else 1
+        """With `bucketed`, the next of four sizes between one power of two and the next."""
+        step = 1 << max(0, size.bit_length() - 3) if self.bucketed else 1
         return -(-size // step) * step
 
     @contextmanager

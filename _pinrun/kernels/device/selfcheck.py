@@ -117,7 +117,7 @@ _TOLERANCES = {"float32": 1e-4, "int8": 5e-3, "bfloat16": 5e-2}
 
 def _agrees(operation: Callable[[Engine], Tensor], engine: Engine) -> bool:
     reference = attrs.evolve(
-        engine, device=torch.device("cpu"), library=None, products="widened", fused_attention=False
+        engine, device=torch.device("cpu"), library=None, matmul="upcast", fused_attention=False
     )
     with engine.running():
         gap = (operation(engine) - operation(reference)).abs().max()

@@ -22,17 +22,17 @@ def linear(
     engine: Engine, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none"
 ) -> Linear:
     """A layer for a weight of shape [outputs, inputs], of any float type and on any device."""
-    if engine.products == "native":
+    if engine.matmul == "native":
         return NativeLinear(engine, [weight], bias, activation)
     if engine.precision == "int8":
         return Int8Linear(engine, weight, bias, activation)
-    form = OneDnnLinear if engine.products == "onednn" else TorchLinear
+    form = OneDnnLinear if engine.matmul == "onednn" else TorchLinear
     return form(engine, weight, bias, activation)
 
 
 def gated_linear(engine: Engine, gate: Tensor, up: Tensor) -> Linear:
     """SwiGLU: `silu(x @ gate.T) * (x @ up.T)`."""
-    if engine.products == "native":
+    if engine.matmul == "native":
         return NativeLinear(engine, [gate, up], None, "silu")
     return Gated(linear(engine, gate, activation="silu"), linear(engine, up))
 

@@ -31,7 +31,7 @@ def no_setting(monkeypatch):
 
 @built
 @pytest.mark.parametrize(
-    ("features", "precision", "products"),
+    ("features", "precision", "matmul"),
     [
         ({"avx512_f": True, "avx512_bf16": False}, "float32", "native"),
         ({"avx512_bf16": True}, "bfloat16", "onednn"),
@@ -39,13 +39,13 @@ def no_setting(monkeypatch):
     ],
 )
 def test_auto_takes_bfloat16_only_where_the_hardware_has_it(
-    monkeypatch, features, precision, products
+    monkeypatch, features, precision, matmul
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
     monkeypatch.setattr(choice, "_onednn_works", lambda precision: True)
     assert choose_engine("cpu", "auto").precision == precision
-    assert choose_engine("cpu", "bfloat16").products == products
-    assert choose_engine(None, "int8").products == "native"
+    assert choose_engine("cpu", "bfloat16").matmul == matmul
+    assert choose_engine(None, "int8").matmul == "native"
 
 
 def test_auto_is_float32_if_torch_cannot_say(monkeypatch):
@@ -64,7 +64,7 @@ def test_onednn_is_left_if_its_private_operators_go_or_change(monkeypatch, repla
 
 @pytest.mark.skipif(not hardware.is_x86(), reason="needs x86")
 def test_onednn_meets_few_shapes(monkeypatch):
-    layer, seen = linear(Engine(CPU, products="onednn"), torch.eye(4)), set()
+    layer, seen = linear(Engine(CPU, matmul="onednn"), torch.eye(4)), set()
     operator = torch.ops.mkldnn._linear_pointwise
     monkeypatch.setattr(operator, "default", lambda x, *_: seen.add(len(x)) or x)
     for rows in range(1, 1200, 7):
@@ -140,7 +140,7 @@ def spoil(monkeypatch):
 )
 def test_an_accelerators_wrong_attention_is_caught_and_not_used(spoil, precision, fault):
     spoil(fault)
-    engine = Engine(CPU, precision, few_shapes=True)
+    engine = Engine(CPU, precision, bucketed=True)
     assert with_checked_attention(engine, heads=2, kv_heads=1, head_dim=32) is engine
     with pytest.warns(RuntimeWarning, match="wrong attention on 'cpu' for heads of 64"):
         assert not with_checked_attention(engine, heads=2, kv_heads=1, head_dim=64).fused_attention
@@ -149,7 +149,7 @@ def test_an_accelerators_wrong_attention_is_caught_and_not_used(spoil, precision
 def test_a_device_with_no_right_attention_is_refused(monkeypatch):
     monkeypatch.setattr(selfcheck, "attention_agrees", lambda *sizes: False)
     with pytest.raises(UnavailableError, match="use device='cpu'"):
-        with_checked_attention(Engine(CPU, few_shapes=True), heads=2, kv_heads=1, head_dim=64)
+        with_checked_attention(Engine(CPU, bucketed=True), heads=2, kv_heads=1, head_dim=64)
 
 
 @built

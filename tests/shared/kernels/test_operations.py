@@ -29,7 +29,7 @@ from tests.shared.kernels.plain import wide
 @pytest.fixture(scope="session")
 def engine(form):
     if form == "onednn":
-        return Engine(CPU, products=form) if hardware.is_x86() else pytest.skip("needs x86")
+        return Engine(CPU, matmul=form) if hardware.is_x86() else pytest.skip("needs x86")
     return make_engine(form) if isinstance(form, str) else Engine(CPU, "float32", form, "native")
 
 
