@@ -52,6 +52,47 @@ def wording(question: Question, *, any_order: bool) -> tuple[object, ...]:
     return question.qtype, question.instructions, frozenset(options) if any_order else options
 
 
+def head_inputs(hidden: ArrayLike) -> Floats:
+    """A row's hidden states, end to end. Those of many options are first averaged in runs."""
+    states = np.asarray(hidden)
+    runs = np.array_split(states, min(states.shape[-2], _MAX_RUNS), axis=-2)
+    return np.concatenate([run.mean(axis=-2, dtype=np.float64) for run in runs], axis=-1)
+
+
+@attrs.frozen(eq=False)
+class Correction:
+    """What is learned, as arrays. Testing it and applying it share this arithmetic."""
+
+    temperature: float
+    scale: float
+    bias: Floats
+    weights: NDArray[np.float32] | None = None
+    protected: tuple[int, ...] = ()
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether the scores stay the model's own."""
+        return self.scale == 1 and self.weights is None and not self.bias.any()
+
+    def apply(self, scores: Floats, hidden: ArrayLike | None) -> Floats:
+        """New scores, by reading and option, from hidden states by state and width.
+
+        Both may have an axis of rows in front.
+        """
+        new = self.scale * scores + self.bias
+        if self.weights is not None:
+            inputs = head_inputs(np.asarray(hidden))
+            if inputs.shape[-1] != self.weights.shape[1]:
+                raise FormatError(
+                    "the calibration's head is not of this model's size; fit it again"
+                )
+            new += (inputs @ self.weights.T)[..., None, :]
+        if not self.protected:
+            return new
+        own_answer = scores.mean(axis=-2, keepdims=True).argmax(axis=-1, keepdims=True)
+        return np.where(np.isin(own_answer, self.protected), scores, new)
+
+
 @attrs.frozen(kw_only=True)
 class FittedQuestion:
     """What `fit` or `calibrate` learned about one question.
@@ -130,7 +171,7 @@ class FittedQuestion:
         return kept | {"options": list(self.question.names)}
 
     @cached_property
-    def _correction(self) -> "Correction":
+    def _correction(self) -> Correction:
         names = self.question.names
         weights = np.frombuffer(self._weights, WEIGHT).reshape(len(names), -1)
         return Correction(
@@ -187,47 +228,6 @@ def _estimate(fields: Fields) -> Estimate:
 def in_order(hidden: NDArray[np.float32], order: list[int]) -> NDArray[np.float32]:
     """A protocol has a hidden state for each option, or one for the whole question."""
     return hidden if len(hidden) == 1 else hidden[order]
-
-
-def head_inputs(hidden: ArrayLike) -> Floats:
-    """A row's hidden states, end to end. Those of many options are first averaged in runs."""
-    states = np.asarray(hidden)
-    runs = np.array_split(states, min(states.shape[-2], _MAX_RUNS), axis=-2)
-    return np.concatenate([run.mean(axis=-2, dtype=np.float64) for run in runs], axis=-1)
-
-
-@attrs.frozen(eq=False)
-class Correction:
-    """What is learned, as arrays. Testing it and applying it share this arithmetic."""
-
-    temperature: float
-    scale: float
-    bias: Floats
-    weights: NDArray[np.float32] | None = None
-    protected: tuple[int, ...] = ()
-
-    @property
-    def changes_nothing(self) -> bool:
-        """Whether the scores stay the model's own."""
-        return self.scale == 1 and self.weights is None and not self.bias.any()
-
-    def apply(self, scores: Floats, hidden: ArrayLike | None) -> Floats:
-        """New scores, by reading and option, from hidden states by state and width.
-
-        Both may have an axis of rows in front.
-        """
-        new = self.scale * scores + self.bias
-        if self.weights is not None:
-            inputs = head_inputs(np.asarray(hidden))
-            if inputs.shape[-1] != self.weights.shape[1]:
-                raise FormatError(
-                    "the calibration's head is not of this model's size; fit it again"
-                )
-            new += (inputs @ self.weights.T)[..., None, :]
-        if not self.protected:
-            return new
-        own_answer = scores.mean(axis=-2, keepdims=True).argmax(axis=-1, keepdims=True)
-        return np.where(np.isin(own_answer, self.protected), scores, new)
 
 
 def corrected(

@@ -2,6 +2,7 @@
 
 import pickle
 
+import attrs
 import pytest
 
 import jevstyle
@@ -31,3 +32,10 @@ def test_their_private_fields_are_those_of_the_files_that_they_came_from(stored)
     assert values["Prediction"] == evaluation.predictions[1]
     assert values["Calibration"] == calibration
     assert values["FittedQuestion"] == calibration.fitted["team"]
+
+
+def test_the_other_values_of_release_267632e_load_whole(stored):
+    others = pickle.loads((DATA / "pickles/jevstyle-267632e.pickle").read_bytes())
+    assert_holds(others["values"], others["fields"])
+    public = {name for name in jevstyle.__all__ if attrs.has(getattr(jevstyle, name))}
+    assert public <= stored["values"].keys() | others["values"].keys()
