@@ -52,5 +52,15 @@ def test_every_value_and_result_has_to_dict(name):
 def test_importing_the_packages_loads_no_framework():
     loaded = modules_loaded_by(f"import {', '.join(PACKAGES)}")
     assert loaded.isdisjoint(
-        {"torch", "mlx", "transformers", "ray", "huggingface_hub", "starlette", "scipy", "openpyxl", "sklearn"}
+        {
+            "torch",
+            "mlx",
+            "transformers",
+            "ray",
+            "huggingface_hub",
+            "starlette",
+            "scipy",
+            "openpyxl",
+            "sklearn",
+        }
     )

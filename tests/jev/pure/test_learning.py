@@ -139,7 +139,7 @@ def test_an_option_with_no_labels_keeps_exactly_the_rows_that_it_had():
     assert recall(probabilities(fitted, later), later, 2) == recall(later.scores, later, 2)
 
 
-@pytest.mark.parametrize("signal", [0, 2, 4])
+@pytest.mark.parametrize("signal", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 4))])
 def test_a_rare_option_is_not_given_up_for_accuracy(signal):
     def commands(rows, seed):
         drawn = world(rows, seed)
