@@ -9,6 +9,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from _pinrun.stats.metrics import Floats
@@ -24,7 +25,7 @@ def _rows(margins: Floats, labels: object) -> Sample:
     return Sample(scores, None, np.asarray(labels, np.int64), own, own, 1.0)
 
 
-def _ordinary(generator: Generator, count: int, floor: Floats | float = 0.0) -> Sample:
+def _ordinary(generator: Generator, count: int, floor: ArrayLike = 0.0) -> Sample:
     """Wrong on 11% of the rows, mostly the unsure ones; and on a share `floor` however sure."""
     margins = generator.uniform(0, 8, count)
     return _rows(margins, generator.random(count) < np.maximum(expit(-margins / 1.25), floor))

@@ -13,7 +13,7 @@ from jevstyle._pure.calibration.fitted import WEIGHT, Correction, head_inputs
 from jevstyle._pure.calibration.temperature import label_smoothing, log_softmax, targets
 
 # Strongest first, so that each fit starts from the one before.
-PENALTIES = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+PENALTIES = (2e-3, 4e-4, 8e-5, 1.6e-5, 3.2e-6)
 
 _MAX_COMPONENTS = 256
 _MAX_BASIS_ROWS = 1024

@@ -230,3 +230,23 @@ def test_the_flags_are_the_options(commands, tmp_path, monkeypatch):
     assert main(["calibrate", "run", "--out", "file"]) == 2
     with pytest.raises(InputError, match="needs a budget"):
         commands.calibrate()
+
+
+@pytest.mark.slow
+def test_a_sample_workbook_goes_straight_to_fit_even_half_filled_in(tmp_path, monkeypatch):
+    openpyxl = pytest.importorskip("openpyxl")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rows.csv").write_text("body\n" + "".join(f"Ticket {n}\n" for n in range(30)))
+    asked = {"risk": RISK.to_dict(), "about": {"type": "tags", "criteria": {"a": None, "b": None}}}
+    (tmp_path / "asked").write_text(json.dumps(asked))
+    flags = ["--questions", "asked", "--column", "state=body", "--model", "demo"]
+    assert main(["annotate", "rows.csv", *flags, "--sample", "20", "--out", "sample.xlsx"]) == 0
+    book = openpyxl.load_workbook("sample.xlsx")
+    header, *sampled = book.active.iter_rows()
+    names = [cell.value for cell in header]
+    for row in sampled[:10]:
+        row[names.index("risk")].value, row[names.index("about")].value = "safe", "b, a"
+    book.save("sample.xlsx")
+    assert main(["fit", "sample.xlsx", *flags, "--sheet", book.active.title, "--out", "file"]) == 0
+    fitted = jevstyle.Calibration.load("file").fitted
+    assert {x: fitted[x].labels for x in fitted} == {"risk": 10, "about.a": 10, "about.b": 10}
