@@ -1,6 +1,7 @@
 """Real instruct models on real requests: accuracy with and without labels, and rows a second."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from statistics import mean
 
@@ -97,7 +98,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     def name_of(model: DecisionModel) -> str:
         return f"{OURS} int8, {model.name.split('-')[1]}"
 
-    contestants = {
+    contestants: dict[str, tuple[list[str], Callable[[], object]]] = {
         name_of(first): (texts, partial(first.decide_batch, texts, questions)),
         "transformers, batches of 16": (texts, partial(same.hidden, 16)),
         "transformers, batches of 48": (texts, partial(same.hidden, 48)),

@@ -75,7 +75,10 @@ def _choice(rows: Rows) -> Choice[str]:
 
 
 def _shuffled(file: Path, delimiter: str = ",") -> list[dict[str, str]]:
-    quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
     with file.open(encoding="utf-8-sig", newline="") as handle:
-        rows = list(csv.DictReader(handle, delimiter=delimiter, quoting=quoting))
+        rows = list(
+            csv.DictReader(
+                handle, delimiter=delimiter, quotechar=None if delimiter == "\t" else '"'
+            )
+        )
     return random.Random(0).sample(rows, len(rows))

@@ -11,6 +11,7 @@ from _pinrun.files.pinned import Demo
 from jevstyle._files import demo_pins
 from jevstyle._files.folder import Folder
 from jevstyle._files.layout import (
+    BACKENDS,
     DEMO,
     NAMES,
     PRECISIONS,
@@ -26,9 +27,9 @@ from jevstyle._pure.protocols.base import ProtocolName
 from jevstyle._pure.protocols.table import PROTOCOLS
 
 _BUILDS = {
-    build.repository.name: (layout, build)
+    builds[layout].repository.name: (layout, builds[layout])
     for builds in RELEASES.values()
-    for layout, build in builds.items()
+    for layout in BACKENDS
 }
 
 
