@@ -192,7 +192,7 @@ def main() -> None:
         command = commands.add_parser(work.__name__)
         command.set_defaults(work=work)
         add[work] = command.add_argument
-    add[promise]("--runs", type=int, default=400)
+    add[promise]("--runs", type=int, default=100)
     add[saving]("--clinc150", type=Path)
     add[saving]("--banking77", type=Path, nargs="+")
     add[model]("name")
