@@ -201,8 +201,8 @@ def main() -> None:
     for work in promise, saving:
         add[work]("--share", type=float, default=0.02)
     for work in saving, model:
-        add[work]("--seeds", type=int, default=5)
-    for work, rows in (promise, 20_000), (model, 22_500), (memory, 1_000_000):
+        add[work]("--seeds", type=int, default=3)
+    for work, rows in (promise, 20_000), (model, 3000), (memory, 1_000_000):
         add[work]("--rows", type=int, default=rows)
     arguments = parser.parse_args()
     arguments.work(arguments)

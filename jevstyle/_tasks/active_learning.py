@@ -78,9 +78,10 @@ class ActiveLearning:
         risks = (correction[:, None] * self._risks[:, left])[questions]
         disagreement = (risks @ self._weights[left]).max() / self._weights.sum()
         # An audit takes about 1 / (max_disagreement * spare^2) draws. The more was asked already,
-        # the longer an audit is worth, since further learning gains ever less.
+        # the longer an audit is worth, since further learning gains ever less. A loose budget
+        # shortens it little, since each option must be audited too.
         spare = max(0, 1 - disagreement / self._max_disagreement)
-        is_ready = self._max_disagreement * spare**2 * len(self.asked) > 3
+        is_ready = min(self._max_disagreement, 0.025) * spare**2 * len(self.asked) > 3
         self._is_auditing |= is_ready
 
         size = max(_BATCH, int(_GROWTH * len(self.asked)))
