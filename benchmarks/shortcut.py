@@ -11,7 +11,6 @@ CLINC150's file has the columns `text` and `topic`, and BANKING77's have `text` 
 import argparse
 import csv
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -165,6 +164,8 @@ def model(arguments: argparse.Namespace) -> None:
 
 def memory(arguments: argparse.Namespace) -> None:
     """The whole command, with the demo model, on its tickets with a number added to each."""
+    import resource  # which Windows lacks
+
     lines = (files("jevstyle") / "_demo/tickets.jsonl").read_text("utf-8").splitlines()
     tickets = [json.loads(line)["state"] for line in lines]
     teams = dict.fromkeys(["billing", "shipping", "technical", "account", "returns", "sales"])
