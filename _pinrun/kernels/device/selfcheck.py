@@ -78,7 +78,8 @@ def _model_attention(heads: int, kv_heads: int, head_dim: int, engine: Engine) -
         queries = _random(batch.rows, heads, head_dim) * (48 / head_dim**0.5)
         pairs = _random(batch.rows + batch.past_rows, 2, kv_heads, head_dim).to(engine.device)
         attention = Attention(batch, causal=causal, only_wanted=only_wanted)
-        output = attention(attention.narrowed(queries.to(engine.device)), *pairs.unbind(1))
+        keys, values = pairs.unbind(1)
+        output = attention(attention.narrowed(queries.to(engine.device)), keys, values)
         results.append(output[: len(batch.wanted) if only_wanted else batch.tokens].cpu().float())
     return torch.cat(results)
 

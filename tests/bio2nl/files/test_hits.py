@@ -43,7 +43,7 @@ EXAMPLES = Path("/usr/share/doc/mmseqs2/example-data")
 def files(tmp_path):
     def files(table, database=DATABASE):
         for name, content in {"q.fasta": QUERIES, "db.fasta": database, "hits.m8": table}.items():
-            (tmp_path / name).write_text(content)
+            (tmp_path / name).write_bytes(content.encode())
         return tmp_path / "q.fasta", tmp_path / "db.fasta", tmp_path / "hits.m8"
 
     return files
