@@ -29,7 +29,7 @@ from jevstyle._pure.prompts import (
 )
 from jevstyle._pure.protocols.base import DecisionProtocol, ModelFiles, RenderOptions, State
 from jevstyle._pure.protocols.chat_template import read_frame
-from jevstyle._pure.questions.types import Choice, Noul, Question, Score, level_labels
+from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
 _TASK = "You answer a question about the user's text with one of these options: {}."
 
@@ -108,7 +108,7 @@ class Chat(DecisionProtocol):
         if isinstance(question, Choice):
             names, texts, prefill = question.names, question.texts, "Topic:"
         else:
-            names, texts, prefill = level_labels(question), question.levels, "Rating:"
+            names, texts, prefill = _level_names(question), question.levels, "Rating:"
         meanings = (text for name, text in zip(names, texts, strict=True) if text != name)
         tokens = [self._name_tokens(name) for name in names]
         return _Question(
@@ -140,12 +140,22 @@ class Chat(DecisionProtocol):
         return chunked(self._frame.with_system(system).opening(message))
 
     def _name_tokens(self, name: str) -> Tokens:
-        """A name as words, after the prefill's colon. Before a digit, the space is a token."""
-        tokens, space = self._encode(" " + name.replace("_", " ")), self._encode(" ")
+        """A name as words, after the prefill's colon. Before a digit, the space is a token.
+
+        It is tokenized with the colon, since SentencePiece starts every text with a space.
+        """
+        colon = len(self._encode(":"))
+        tokens, space = (self._encode(f": {text}")[colon:] for text in (name.replace("_", " "), ""))
         return (tuple(token for token in tokens if token not in space) or tokens)[:_NAME_TOKENS]
 
     def _encode(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text))
+
+
+def _level_names(question: Score) -> tuple[str, ...]:
+    """The `low` of `low: it can wait`. It is cut from the text, which is all that a file keeps."""
+    names = tuple(level.partition(": ")[0] for level in question.levels)
+    return names if len(set(names)) == len(names) else question.levels
 
 
 def _option_scores(lengths: Sequence[int], found: Activations) -> list[float]:

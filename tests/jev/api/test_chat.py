@@ -147,6 +147,37 @@ def test_one_option_an_empty_state_and_a_state_past_one_block(model):
         model.decide("7" * 4090, TEAM)
 
 
+def test_a_score_reads_the_same_in_every_form_whichever_was_asked_first(folder):
+    levels = [{"label": "low", "description": "it can wait"}, "high"]
+    request = {"type": "score", "instructions": "How bad?", "criteria": levels}
+    expected = chatml(f"{TASK}low, high.\nlow: it can wait", "How bad?\n\nLate.", "Rating:")
+    for question in (request, Score("How bad?", ["low: it can wait", "high"])):
+        assert text_of(model := jevstyle.load(folder, device="cpu"), "Late.", question) == expected
+    alike = Score("How bad?", ["risk: low", "risk: high"])
+    assert f"{TASK}risk: low, risk: high.<" in text_of(model, "Late.", alike)
+
+
+def test_a_tokenizer_that_starts_each_text_with_a_space_gives_the_answers_own_tokens(tmp_path):
+    """As those of Llama 2 and TinyLlama do: " Yes" alone is two tokens, and " " is neither."""
+    folder = write_instruct_model(tmp_path / "tiny")
+    merges = [("▁", "Y"), ("▁", "y"), ("▁", "N"), ("▁", "n"), ("▁", "▁")]
+    pieces = ["▁", "\n", *map(chr, range(33, 127)), *map("".join, merges)]
+    steps = [
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+    ]
+    tokenizer = {
+        "added_tokens": [],
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "model": {"type": "BPE", "vocab": {p: i for i, p in enumerate(pieces)}, "merges": merges},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    engine = engine_of(jevstyle.load(folder, device="cpu"))
+    noul, choice = engine.prepare("s", [Noul("Is it?"), Choice("Which?", ["Y", "7"])]).renderings
+    assert [pieces[token] for token in noul.rows] == ["▁Y", "▁y", "▁N", "▁n"]
+    assert [pieces[token] for token in choice.rows] == ["▁Y", "7"]
+
+
 def test_what_is_for_jev_style_alone_is_refused_by_name(model):
     with pytest.raises(InputError, match="chat.* reads text only"):
         model.decide("s", "Is it?", images=["any.png"])
