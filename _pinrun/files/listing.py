@@ -22,7 +22,8 @@ _FORMAT = "pinrun-hub-listing"
 
 @attrs.frozen
 class Listing:
-    """
+    """A repository's files at one commit.
+
     Attributes:
         large: The files in Git LFS, whose SHA-256 the hub knows.
         small: The others, each with its Git object id.
@@ -48,13 +49,20 @@ class Listing:
         try:
             content = _ask_the_hub(name, revision)
         except Exception as error:  # its HTTP library, and so its errors, vary with its version
-            if kept.exists() and getattr(error, "response", None) is None:  # no answer at all
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if kept.exists() and (status is None or status == 429 or status >= 500):  # no refusal
                 return cls._read(kept, name)
             cause = " ".join(str(error).split())
             raise FileAccessError(
                 f"cannot find {name} at {revision} on the hub: {cause}"
             ) from error
-        listing = cls._from(Fields(content, f"the hub's listing of {name}"), name)
+        fields = Fields(content, f"the hub's listing of {name}")
+        if any(file.text("sha256").startswith("*") for file in fields.children("large")):
+            raise FileAccessError(
+                f"{name} is gated, so the hub hides its digests; accept its terms on its page, "
+                "and log in with `hf auth login`"
+            )
+        listing = cls._from(fields, name)
         for file in {kept, _kept_file(download, listing.commit)}:
             with suppress(OSError, PinrunError):  # a read-only cache may hold all that is needed
                 file.parent.mkdir(parents=True, exist_ok=True)

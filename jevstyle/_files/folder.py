@@ -74,9 +74,9 @@ class Folder:
         self.files = files
         self.layout: BackendName = layout
         self.prefix = prefix
-        self._adapter = self._adapter_paths()
-        self.config = files.fields(f"{prefix}config.json")
         repository = files.origin.repository.name if isinstance(files.origin, Download) else None
+        self._adapter = self._adapter_paths(repository)
+        self.config = files.fields(f"{prefix}config.json")
         kind = (
             PROTOCOLS[protocol] if protocol else detect(_ProtocolFiles(files, prefix), repository)
         )
@@ -156,15 +156,15 @@ class Folder:
                 "tokenizers split some scripts differently, so use the release's own"
             )
 
-    def _adapter_paths(self) -> list[str]:
+    def _adapter_paths(self, repository: str | None) -> list[str]:
         """A LoRA adapter's config and weights. Either alone would be ignored, so it is an error."""
         paths = [self.prefix + name for name in (_ADAPTER_CONFIG, *_ADAPTER_WEIGHTS)]
         if not any(map(self.files.holds, paths)):
             return []
         if not self.files.has(f"{self.prefix}config.json"):
             raise FormatError(
-                f"{self.files.root} holds an adapter without its base model; put the base "
-                "model's files beside it"
+                f"{repository or self.files.root} holds an adapter without its base model; "
+                "put the base model's files beside it"
             )
         return paths[:2]
 

@@ -58,17 +58,18 @@ def layout_of(folder: Path) -> BackendName | None:
         if not folder.is_dir():
             raise MissingFileError(f"{folder} is not a folder; name a model's folder")
         is_precision_folder = folder.name in PRECISIONS and not (folder / READOUT).exists()
-        if is_precision_folder or _has_precision_folders(folder):
-            return "mlx"
+        is_mlx = is_precision_folder or _has_precision_folders(folder)
     with suppress(PinrunError):
         config = Fields.parse(read_document(folder / "config.json"), "config.json")
         is_flat = config.text("model_type") == "qwen3_5" and not config.has("text_config")
         quantized = config.has("quantization") or config.has("quantization_config")
         if (folder / READOUT).exists():
-            return "mlx" if is_flat or quantized else "torch"
-        if (is_flat or quantized) and (folder.parent / READOUT).exists():
+            return "mlx" if is_mlx or is_flat or quantized else "torch"
+        if (is_mlx or is_flat or quantized) and (folder.parent / READOUT).exists():
             return "mlx"
-    return None
+        if not config.text("model_type").startswith("qwen3_5"):
+            return None  # any model's folder may be called bf16
+    return "mlx" if is_mlx else None
 
 
 def root_and_prefix(

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import pickle
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -76,6 +78,44 @@ def test_without_a_hub_the_last_listing_serves_and_nothing_else_does(monkeypatch
     jevstyle.download(NAME, backend="torch")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert load().load_report.revision == commit
+
+
+def test_a_gated_repository_says_how_to_get_access(hub, commit):
+    tree = f"/api/models/{NAME}/tree/{commit}"
+    listed = json.loads(hub.files[tree][1])
+    for entry in filter(lambda entry: "lfs" in entry, listed):
+        entry["lfs"]["oid"] = "*" * 64
+    hub.files[tree] = commit, json.dumps(listed).encode()
+    with pytest.raises(FileAccessError, match=f"{NAME} is gated.*hf auth login"):
+        load()
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_the_last_listing_serves_while_the_hub_is_down_or_busy(monkeypatch, commit, status):
+    def fail(*arguments, **options):
+        error = OSError(f"status {status}")
+        error.response = SimpleNamespace(status_code=status)
+        raise error
+
+    jevstyle.download(NAME, backend="torch")
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", fail)
+    with pytest.raises(FileAccessError, match="401") if status == 401 else nullcontext():
+        assert jevstyle.download(NAME, backend="torch").name == commit
+
+
+def test_an_adapter_alone_is_refused_before_anything_is_fetched(hub, folder):
+    (folder / "config.json").rename(folder / "adapter_config.json")
+    hub.publish(NAME, "main", folder)
+    with pytest.raises(FormatError, match=f"{NAME} holds an adapter without its base model"):
+        load()
+    assert not [path for _, path in hub.requests if "/resolve/" in path]
+
+
+@pytest.mark.filterwarnings("ignore:nothing vouches")
+def test_another_models_folder_may_be_called_bf16_or_hold_one_so_called(folder):
+    (folder / "8bit").mkdir()
+    assert load(folder).protocol == "chat"
+    assert load(folder.rename(folder.with_name("bf16"))).protocol == "chat"
 
 
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(monkeypatch, hub, folder):
