@@ -37,22 +37,34 @@ typedef struct {
     Index key_stride, value_stride;
 } Chunk;
 
-/* Convolution and SiLU of `size` channels of a row, padded with zeros to whole vectors. */
-static void convolve(const Delta *d, Index row, Index channel, Index size, float *to) {
+/* Convolve SLICE channels of a row, of which `count` exist. The others come out as zeros. */
+INLINE void convolve_slice(const Delta *d, Index row, Index channel, Index count, Vector *to) {
     Index channels = 2 * d->key_heads * d->key_dim + d->value_heads * d->value_dim;
-    memset(to, 0, round_up(size, LANES) * sizeof(float));
+    Vector sums[SLICE_VECTORS] = {0};
+    for (Index i = 0; row + 2 < d->rows && i < count; i += 16) {
+        __builtin_prefetch(d->inputs + (row + 2) * channels + channel + i, 0, 2);
+    }
     for (Index tap = 0; tap < d->conv_width; tap++) {
         Index source = d->windows[row * d->conv_width + tap];
         const float *x = source < d->rows ? d->inputs + source * channels + channel
                                           : d->conv_state + (source - d->rows) * channels + channel;
-        const float *conv_weight = d->conv_weight + tap * channels + channel;
-        for (Index i = 0; i < size; i += LANES) {
-            if (source + 2 < d->rows) __builtin_prefetch(x + i + 2 * channels);
-            store(to + i, load(to + i) + load_partial(x + i, size - i) *
-                                             load_partial(conv_weight + i, size - i));
+        const float *weight = d->conv_weight + tap * channels + channel;
+        UNROLLED for (int i = 0; i < SLICE; i += LANES) {
+            if (i >= count) break;
+            sums[i / LANES] += load_partial(x + i, count - i) * load_partial(weight + i, count - i);
         }
     }
-    for (Index i = 0; i < size; i += LANES) store(to + i, silu(load(to + i)));
+    UNROLLED for (int v = 0; v < SLICE_VECTORS; v++)
+        to[v] = sums[v];
+}
+
+/* Convolution and SiLU of `size` channels of a row, padded with zeros to whole slices. */
+static void convolve(const Delta *d, Index row, Index channel, Index size, float *to) {
+    Index i = 0; /* with a constant count, a whole slice compiles without bounds checks */
+    for (; i + SLICE <= size; i += SLICE)
+        convolve_slice(d, row, channel + i, SLICE, (Vector *)(to + i));
+    if (i < size) convolve_slice(d, row, channel + i, size - i, (Vector *)(to + i));
+    activate((Vector *)to, ceil_div(size, LANES), 1, SILU);
 }
 
 static float dot(const float *a, const float *b, Index size) {
@@ -76,6 +88,8 @@ static void prepare_token(const Delta *d, Index head, Index row, Chunk *chunk, I
     convolve(d, row, (d->key_heads + key_head) * size, size, key);
     convolve(d, row, 2 * d->key_heads * size + head * d->value_dim, d->value_dim,
              chunk->values + t * chunk->value_stride);
+    const float *gates = d->gated + (row * d->value_heads + head) * d->value_dim;
+    for (Index i = 0; i < d->value_dim; i += 16) __builtin_prefetch(gates + i, 1, 2);
     l2_normalize(query, size, 1 / sqrtf(size), d->l2_epsilon);
     l2_normalize(key, size, 1, d->l2_epsilon);
     chunk->q_dot_k[t] = dot(query, key, size);
@@ -85,28 +99,31 @@ static void prepare_token(const Delta *d, Index head, Index row, Chunk *chunk, I
 }
 
 /* S = decay S;  delta = beta (v - k S);  S += k' delta;  output = q S, on a slice of the columns.
- */
-static void delta_step(Vector *restrict state, Index key_dim, const Chunk *chunk, Index t,
-                       float *values) {
-    const float *query = chunk->queries + t * chunk->key_stride,
-                *key = chunk->keys + t * chunk->key_stride;
-    Vector q_state[SLICE_VECTORS] = {0}, k_state[SLICE_VECTORS] = {0}, delta[SLICE_VECTORS];
-    float decay = chunk->decay[t];
-    for (Index i = 0; i < key_dim; i++) {
-        UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-            q_state[v] += query[i] * state[i * SLICE_VECTORS + v];
-            k_state[v] += key[i] * state[i * SLICE_VECTORS + v];
+ *
+ * One pass over the state applies a token's update and takes the next token's two products. The
+ * first pass has an update that changes nothing, and the last one's products are dropped. */
+NOINLINE void run_slice(Vector *restrict state, Index key_dim, const Chunk *chunk, Index count,
+                        float *values) {
+    const float *query = chunk->queries, *key = chunk->keys, *last_key = key;
+    Vector delta[SLICE_VECTORS] = {0};
+    float decay = 1;
+    for (Index t = 0;; t++, values += chunk->value_stride) {
+        Vector q_state[SLICE_VECTORS] = {0}, k_state[SLICE_VECTORS] = {0};
+        for (Index i = 0; i < key_dim; i++) {
+            Vector *row = state + i * SLICE_VECTORS;
+            float q = query[i], k = key[i], last_k = last_key[i];
+            UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
+                row[v] = decay * row[v] + last_k * delta[v];
+                q_state[v] += q * row[v], k_state[v] += k * row[v];
+            }
         }
-    }
-    UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-        delta[v] = chunk->beta[t] * (load(values + v * LANES) - decay * k_state[v]);
-        store(values + v * LANES, decay * q_state[v] + chunk->q_dot_k[t] * delta[v]);
-    }
-    for (Index i = 0; i < key_dim; i++) {
-        float k = key[i];
+        if (t == count) return;
+        decay = chunk->decay[t], last_key = key;
         UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) {
-            state[i * SLICE_VECTORS + v] = decay * state[i * SLICE_VECTORS + v] + k * delta[v];
+            delta[v] = chunk->beta[t] * (load(values + v * LANES) - decay * k_state[v]);
+            store(values + v * LANES, decay * q_state[v] + chunk->q_dot_k[t] * delta[v]);
         }
+        if (t + 1 < count) query += chunk->key_stride, key += chunk->key_stride;
     }
 }
 
@@ -116,10 +133,8 @@ static void run_span(const Delta *d, Index head, Index first, Index end, float *
         Index count = minimum(CHUNK, end - first), size = d->value_dim;
         for (Index t = 0; t < count; t++) prepare_token(d, head, first + t, chunk, t);
         for (Index column = 0; column < size; column += SLICE) {
-            for (Index t = 0; t < count; t++) {
-                float *values = chunk->values + t * chunk->value_stride + column;
-                delta_step((Vector *)(state + column * d->key_dim), d->key_dim, chunk, t, values);
-            }
+            Vector *slice = (Vector *)(state + column * d->key_dim);
+            run_slice(slice, d->key_dim, chunk, count, chunk->values + column);
         }
         for (Index t = 0; t < count; t++) {
             float *output = chunk->values + t * chunk->value_stride;
@@ -143,14 +158,14 @@ static void copy_state(const Delta *d, float *whole, float *sliced, bool to_slic
 
 static Index scratch_floats(const Delta *d) {
     return (d->key_dim + CHUNK) * round_up(d->value_dim, SLICE) +
-           2 * CHUNK * round_up(d->key_dim, LANES);
+           2 * CHUNK * round_up(d->key_dim, SLICE);
 }
 
 static void run_group_head(const void *job, Index number, void *memory) {
     const Delta *d = job;
     SequenceGroup group = d->groups[number / d->value_heads];
     float *scratch = memset(memory, 0, scratch_floats(d) * sizeof(float));
-    Chunk chunk = {.key_stride = round_up(d->key_dim, LANES),
+    Chunk chunk = {.key_stride = round_up(d->key_dim, SLICE),
                    .value_stride = round_up(d->value_dim, SLICE)};
     chunk.queries = take_scratch(&scratch, CHUNK * chunk.key_stride);
     chunk.keys = take_scratch(&scratch, CHUNK * chunk.key_stride);
