@@ -14,8 +14,10 @@ INLINE Vector signs(int first) {
     return where(odd, splat(-1), splat(1));
 }
 
-INLINE Vector hadamard_lanes(Vector x) {
+/* Within each run of `size` lanes, or of all. */
+INLINE Vector hadamard_lanes(Vector x, Index size) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
+        if (distance >= size) break;
         Vector sign = where((iota() & distance) == 0, splat(1), splat(-1));
         x = shuffle_xor(x, distance) + sign * x;
     }
@@ -40,7 +42,7 @@ INLINE void rotate_block(const float *from, float *to) {
         Vector x[COUNT];
         UNROLLED for (int i = 0, at = first; i < COUNT; i++, at += LANES) {
             if (at % 16 == 0) __builtin_prefetch(from + at + 2 * BLOCK);
-            x[i] = hadamard_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))));
+            x[i] = hadamard_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))), LANES);
         }
         hadamard_vectors(x, COUNT);
         UNROLLED for (int i = 0; i < COUNT; i++)
@@ -62,14 +64,14 @@ static void rotate_partial_block(const float *from, float *to, Index count) {
     Index size = count & -count;
     memset(to, 0, BLOCK * sizeof(float));
     for (Index i = 0; i < count; i += LANES) {
-        store(to + i, load_partial(from + i, count - i) * (signs(i) * (1 / sqrtf(size))));
+        Vector x = load_partial(from + i, count - i) * (signs(i) * (1 / sqrtf(size)));
+        store(to + i, hadamard_lanes(x, size));
     }
-    for (Index distance = 1; distance < size; distance *= 2) {
-        for (float *low = to; low < to + count; low += 2 * distance) {
-            for (Index i = 0; i < distance; i++) {
-                float a = low[i], b = low[i + distance];
-                low[i] = a + b, low[i + distance] = a - b;
-            }
+    for (Index distance = LANES; distance < size; distance *= 2) {
+        for (Index i = 0; i < count; i += LANES) {
+            if (i & distance) continue;
+            Vector a = load(to + i), b = load(to + i + distance);
+            store(to + i, a + b), store(to + i + distance, a - b);
         }
     }
 }
