@@ -34,19 +34,24 @@ INLINE void microkernel_int16(Tile *tile, int rows, const Shorts *corrections) {
         Words integers[2 * TILE_ROWS];
     } wide;
     wide.ones = 1 + (Shorts){0};
-    UNROLLED for (int i = 0; i < 2 * rows; i++)
-        wide.integers[i] = (Words){0};
+    Words integers[2 * TILE_ROWS];
     Cursor at = cursor_at(tile, 0, INT8);
-    for (Index left = tile->steps; left; left -= K_UNROLL, advance_cursor(tile, &at, INT8)) {
+    for (Index left = tile->steps;; advance_cursor(tile, &at, INT8), corrections += 2) {
         Shorts shorts[2 * TILE_ROWS];
         sum_unrolled(tile, at, rows, corrections, shorts);
-        corrections += 2;
         __asm__ volatile("" : "+m"(wide)); /* in memory, since every register is taken */
-        UNROLLED for (int i = 0; i < 2 * rows; i++) {
-            wide.integers[i] += madd(shorts[i], wide.ones);
+        UNROLLED for (int i = 0; i < 2 * rows; i++)
+            integers[i] = madd(shorts[i], wide.ones);
+        if (left != tile->steps) { /* cheaper than adding to zeros */
+            UNROLLED for (int i = 0; i < 2 * rows; i++)
+                integers[i] += wide.integers[i];
         }
+        left -= K_UNROLL;
+        if (left <= 0) break;
+        UNROLLED for (int i = 0; i < 2 * rows; i++)
+            wide.integers[i] = integers[i];
     }
-    dequantize_sums(tile, rows, wide.integers);
+    dequantize_sums(tile, rows, integers);
     advance_rows(tile, rows);
 }
 
