@@ -26,13 +26,13 @@ from jevstyle._network.backend import Backend, CacheBlock, Footprint, Outputs, S
 from jevstyle._network.scorer import Scorer
 from jevstyle._pure.decision import Decision
 from jevstyle._pure.images.pixels import MAX_PIXELS
+from jevstyle._pure.images.tokens import ImageTokenIds
 from jevstyle._pure.job import Job, RenderedQuestion, Scores
 from jevstyle._pure.protocols.jev_style import JevStyle
 from jevstyle._pure.protocols.jev_style_config import Temperatures
 from jevstyle._pure.questions.forms import as_question
 from jevstyle._pure.questions.types import Question, Score, option_name
 from jevstyle._pure.settings import Settings
-from jevstyle._pure.vision import ImageTokenIds
 
 __all__ = ["scripted"]
 

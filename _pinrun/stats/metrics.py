@@ -144,19 +144,6 @@ def _student_t(confidence: float, degrees: float) -> float:
     return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
-def confusion_matrix(labels: ArrayLike, predicted: ArrayLike, classes: int = 2) -> Integers:
-    """Counts, with a row for each true class and a column for each predicted one."""
-    cells = np.asarray(labels, np.int64) * classes + np.asarray(predicted, np.int64)
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
-
-
-def balanced_accuracy(labels: ArrayLike, predicted: ArrayLike, classes: int = 2) -> float:
-    """The mean recall of the classes, all of which must occur."""
-    counts = confusion_matrix(labels, predicted, classes)
-    totals = counts.sum(axis=1)
-    return float(np.mean(counts.diagonal() / totals)) if totals.all() else math.nan
-
-
 def cumulative_hits(hits: ArrayLike, scores: ArrayLike) -> tuple[Floats, Integers, Integers]:
     """For each distinct score, descending: the score, the items at or above it, and their hits."""
     values = np.asarray(scores, np.float64)

@@ -183,7 +183,7 @@ class JevStyleDecisionMLX(_LoadedModel):
 
 
 def model_from(recipe: Recipe) -> DecisionModel:
-    """A model of the class that fits, where the constructors' own arguments do not reach."""
+    """For `load`, whose recipes the constructors' own arguments cannot express."""
     kind = JevStyleDecisionMLX if isinstance(recipe.runtime, OnMlx) else JevStyleDecision
     model: _LoadedModel = object.__new__(kind)
     model._load(recipe)

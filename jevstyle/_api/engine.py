@@ -110,7 +110,7 @@ class DecisionEngine:
         return decisions
 
     def answering(self, jobs: Sequence[Job]) -> Steps[list[Outcome]]:
-        """`answer`, one pass at each step. It holds no lock between steps, and may be abandoned."""
+        """`answer` as a generator that pauses between passes, where the server may drop it."""
         return self._outcomes(jobs, self.assemble)
 
     def answer_with_hidden(

@@ -9,7 +9,7 @@ from _pinrun.checks import require_list
 from jevstyle._files.images import OpenImage, open_image
 from jevstyle._pure.errors import InputBudgetError
 from jevstyle._pure.images.markers import MultimodalState, marked_text
-from jevstyle._pure.vision import ImageTokenIds
+from jevstyle._pure.images.tokens import ImageTokenIds
 
 
 def image_list(images: object) -> list[object]:
@@ -21,7 +21,7 @@ class ImageProcessor:
     """The part of a model that reads images.
 
     Attributes:
-        ids: Gives the tokens that stand for a picture. A text user's config is never asked.
+        ids: Gives an image's special tokens. It is lazy, so that text needs no `vision_config`.
         load_tower: Fetches, verifies and loads the vision tower, unless that has been done.
     """
 
@@ -46,7 +46,7 @@ class ImageProcessor:
                     f"{max_len:,}. Nothing was truncated: give fewer, or lower max_pixels.",
                     limit=max_len,
                 )
-        pictures = []
+        decoded = []
         while opened:  # each is let go before the next is decoded at its full size
-            pictures.append(opened.pop(0).decode(self.max_pixels))
-        return MultimodalState(text, tuple(pictures), self.ids())
+            decoded.append(opened.pop(0).decode(self.max_pixels))
+        return MultimodalState(text, tuple(decoded), self.ids())

@@ -23,11 +23,11 @@ from jevstyle._pure.protocols.base import RenderOptions
 from jevstyle._pure.settings import STATE_CACHE_BYTES, Settings
 
 
-def _cap(value: int | None) -> int | None:
+def _max_pixels(value: int | None) -> int | None:
     return require_int("max_pixels", value) if value else None
 
 
-def _root(value: StrPath | None) -> str | None:
+def _image_root(value: StrPath | None) -> str | None:
     return str(require_path("image_root", value).absolute()) if value else None
 
 
@@ -43,8 +43,8 @@ class ModelOptions:
     order_free: bool = False
     calibration: Calibration | None = attrs.field(default=None, converter=as_calibration)
     state_cache_bytes: int = STATE_CACHE_BYTES
-    max_pixels: int | None = attrs.field(default=MAX_PIXELS, converter=_cap)
-    image_root: str | None = attrs.field(default=None, converter=_root)
+    max_pixels: int | None = attrs.field(default=MAX_PIXELS, converter=_max_pixels)
+    image_root: str | None = attrs.field(default=None, converter=_image_root)
 
     def settings(self, folder: Folder, config: ModelConfig) -> Settings:
         protocol = folder.protocol
@@ -65,6 +65,8 @@ class ModelOptions:
 
 @attrs.frozen
 class Recipe:
+    """Which files, on which backend, with which options."""
+
     folder: Folder
     runtime: OnTorch | OnMlx
     options: ModelOptions

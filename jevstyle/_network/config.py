@@ -1,6 +1,5 @@
 """What every architecture's config says, under the names of `config.json`."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, Protocol
 
@@ -10,7 +9,7 @@ from _pinrun.errors import InputError
 from _pinrun.strict_json import Fields
 from jevstyle._files.tensor_index import Shapes
 from jevstyle._network.backend import Footprint
-from jevstyle._pure.vision import ImageTokenIds
+from jevstyle._pure.images.tokens import ImageTokenIds
 
 _MAX_LAYERS = 1024
 _MAX_HEAD_DIM = 4096
@@ -86,10 +85,6 @@ class ModelConfig(ABC):
         return []
 
     @property
-    def has_vision(self) -> bool:
-        return False
-
-    @property
     def vision(self) -> Vision:
         """Read at the first image, so that a fault in it does not stand in the way of text."""
         raise InputError(f"a model of type {self.model_type} has no vision tower")
@@ -109,11 +104,6 @@ class ModelConfig(ABC):
             }
             shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
         return shapes | {"norm.weight": (hidden,)}
-
-    @property
-    def parameters(self) -> int:
-        head = 0 if self.tie_word_embeddings else self.vocab_size * self.hidden_size
-        return head + sum(map(math.prod, self.tensor_shapes().values()))
 
 
 def require_defaults(fields: Fields, **defaults: object) -> None:

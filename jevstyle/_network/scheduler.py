@@ -17,7 +17,7 @@ CACHED_BYTES_A_PASS = 256 * 2**20
 # How many times its tokens a pass may take up when its blocks are padded to the longest.
 PADDING = 2
 
-# The same for cached tokens, which are only attended to.
+# The same bound for its KV cache, whose padding costs less: it is only attended to.
 PAST_PADDING = 8
 
 _T = TypeVar("_T")
@@ -85,7 +85,7 @@ class _Queued(Generic[ArrayT]):
 
     Attributes:
         owners: The prompt of each of its blocks; `None` for a block of a shared prefix.
-        keys: Those of the prefix's blocks that the prefix cache is to keep.
+        keys: The cache keys of those blocks of the prefix that the prefix cache is to keep.
     """
 
     group: SequenceGroup[ArrayT]
@@ -119,12 +119,12 @@ class Scheduler(Generic[ArrayT]):
             by_prefix.setdefault(prompt.prefix, []).append(prompt)
         keys = {prefix: block_keys(prefix) for prefix in by_prefix}
 
-        def place(prefix: Blocks) -> tuple[int, int]:
+        def priority(prefix: Blocks) -> tuple[int, int]:
             """Cached prefixes go before anything can evict them, and like lengths go together."""
             known = sum(block.length for block in self._cache.find(keys[prefix]))
             return length(prefix) - known, known
 
-        for prefix in sorted(by_prefix, key=place):
+        for prefix in sorted(by_prefix, key=priority):
             yield from self._schedule(prefix, keys[prefix], by_prefix[prefix])
         if self._queue:
             yield from self._forward()
@@ -133,7 +133,7 @@ class Scheduler(Generic[ArrayT]):
     def _schedule(
         self, prefix: Blocks, keys: Sequence[bytes], prompts: Sequence[Prompt]
     ) -> Steps[None]:
-        """Queue prompts that share a prefix. Its last block goes in one pass with the first few."""
+        """Queue prompts that share a prefix, whose last block joins their first batch."""
         past = self._cache.find(keys)
         keys = self._reserve(prefix, keys)
         self._cache.keep(keys, past)
@@ -145,12 +145,12 @@ class Scheduler(Generic[ArrayT]):
             past = yield from self._prefill(_Queued(SequenceGroup(block, (), past), [None], keys))
         short = sorted((each for each in prompts if len(each.suffix) == 1), key=len)
         long = [each for each in prompts if len(each.suffix) > 1]
-        runs = list(self._runs(last, short))
-        if last.tokens and (long or len(runs) > 1):
-            past = yield from self._prefill(_with_suffixes(past, last, runs.pop(0), keys))
+        batches = list(self._suffix_batches(last, short))
+        if last.tokens and (long or len(batches) > 1):
+            past = yield from self._prefill(_with_suffixes(past, last, batches.pop(0), keys))
             last = _EMPTY
-        for run in filter(None, runs):
-            yield from self._enqueue(_with_suffixes(past, last, run, keys))
+        for batch in filter(None, batches):
+            yield from self._enqueue(_with_suffixes(past, last, batch, keys))
         for prompt in long:
             yield from self._schedule_long(past, prompt)
 
@@ -171,19 +171,19 @@ class Scheduler(Generic[ArrayT]):
                 self._reserved.add(key)
         return keys
 
-    def _runs(self, prefix: Block, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
-        """Prompts whose suffixes fit in a pass. The first run shares it with the prefix's block."""
+    def _suffix_batches(self, prefix: Block, prompts: Sequence[Prompt]) -> Iterator[list[Prompt]]:
+        """Each batch's suffixes fit in a pass; those of the first fit beside the prefix's block."""
         limit = self._backend.pass_tokens
-        run: list[Prompt] = []
+        batch: list[Prompt] = []
         tokens, padded = len(prefix.tokens), _Padded()
         for prompt in prompts:
             size = length(prompt.suffix)
             if tokens and (tokens + size > limit or not padded.plus(size).fits(PADDING * limit)):
-                yield run
-                run, tokens, padded = [], 0, _Padded()
-            run.append(prompt)
+                yield batch
+                batch, tokens, padded = [], 0, _Padded()
+            batch.append(prompt)
             tokens, padded = tokens + size, padded.plus(size)
-        yield run
+        yield batch
 
     def _enqueue(self, queued: _Queued[ArrayT]) -> Steps[None]:
         group = queued.group
@@ -197,7 +197,7 @@ class Scheduler(Generic[ArrayT]):
         self._queue.append(queued)
 
     def _prefill(self, queued: _Queued[ArrayT]) -> Steps[Past[ArrayT]]:
-        """Read a group at once, and give the KV cache that ends with its prefix."""
+        """Run a group now, since what follows needs its prefix's KV cache, and return that."""
         yield from self._enqueue(_caching(queued))
         cached = (yield from self._forward())[-1]
         assert cached is not None

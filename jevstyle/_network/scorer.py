@@ -17,12 +17,12 @@ from jevstyle._pure.prompts import Activations, Hidden, Prompt, Rendering, Token
 
 _T = TypeVar("_T")
 
-_RECENT_BYTES = 64 * 2**20
+_LRU_BYTES = 64 * 2**20
 _NOTHING: Hidden = np.empty((0, 0), np.float32)
 
 
-class _Recent:
-    """The arrays that were used last, within `_RECENT_BYTES`."""
+class _LruCache:
+    """The arrays that were used last, within `_LRU_BYTES`."""
 
     def __init__(self) -> None:
         self._arrays: OrderedDict[Hashable, Hidden] = OrderedDict()
@@ -35,7 +35,7 @@ class _Recent:
     def keep(self, key: Hashable, array: Hidden) -> Hidden:
         self._arrays[key] = array
         total = sum(each.nbytes for each in self._arrays.values())
-        while total > _RECENT_BYTES:
+        while total > _LRU_BYTES:
             total -= self._arrays.popitem(last=False)[1].nbytes
         return array
 
@@ -46,7 +46,7 @@ class Scorer(Generic[ArrayT]):
     def __init__(self, backend: Backend[ArrayT], cache_bytes: int) -> None:
         self._backend: Backend[ArrayT] | None = backend
         self._cache: PrefixCache[ArrayT] = PrefixCache(cache_bytes)
-        self._lm_head_rows, self._probes = _Recent(), _Recent()
+        self._lm_head_rows, self._probes = _LruCache(), _LruCache()
         self._lock = device_lock(backend.device)
         self._calls = 0
         self._closing = False
@@ -58,10 +58,10 @@ class Scorer(Generic[ArrayT]):
         return self.finish(self.passes(renderings))
 
     def passes(self, renderings: Sequence[Rendering]) -> Steps[tuple[list[Activations], Timing]]:
-        """`run`, a pass at each step. It holds no lock between steps, and may be abandoned."""
+        """`run` as a generator. Between passes it pauses, holds no lock, and may be dropped."""
         with self._turn():
             scheduler = Scheduler(self._open_backend(), self._cache)
-            rows = {ids: self._rows(ids) for ids in {each.rows for each in renderings}}
+            rows = {ids: self._rows(ids) for ids in {each.lm_head_ids for each in renderings}}
             known = {key: self._probes.get(key) for key in {each.probes for each in renderings}}
         prompts = [prompt for each in renderings for prompt in each.prompts]
         prompts += [prompt for key, hidden in known.items() if hidden is None for prompt in key]
@@ -77,13 +77,13 @@ class Scorer(Generic[ArrayT]):
                     break
             yield
         activations = [
-            Activations(_stacked(each.prompts, found), rows[each.rows], probes[each.probes])
+            Activations(_stacked(each.prompts, found), rows[each.lm_head_ids], probes[each.probes])
             for each in renderings
         ]
         return activations, scheduler.timing
 
     def finish(self, steps: Steps[_T]) -> _T:
-        """Take `passes`, or steps that are built on it, to the end: a call that `close` awaits."""
+        """Run `passes`, or a generator that wraps it, to its end. `close` waits for this."""
         with self._turn():
             if self._closing:
                 raise UnavailableError("the model is closed")
@@ -100,7 +100,7 @@ class Scorer(Generic[ArrayT]):
 
     def close(self) -> None:
         """Refuse new calls, wait for those in progress, and release the weights and the cache."""
-        if self._left_behind():
+        if self._lost_in_fork():
             return
         with self._turn():
             self._closing = True
@@ -124,7 +124,7 @@ class Scorer(Generic[ArrayT]):
         return self._probes.keep(probes, _stacked(probes, found)) if known is None else known
 
     def _turn(self) -> AbstractContextManager[object]:
-        if self._left_behind():
+        if self._lost_in_fork():
             raise UnavailableError(
                 f"a model on {self._device} does not survive a fork; start the process with "
                 "multiprocessing's 'spawn' method instead"
@@ -136,7 +136,7 @@ class Scorer(Generic[ArrayT]):
             raise UnavailableError("the model is closed")
         return self._backend
 
-    def _left_behind(self) -> bool:
+    def _lost_in_fork(self) -> bool:
         """Whether this is a forked child, and the weights are on a device of its parent's."""
         return os.getpid() != self._process and not self._device.startswith("cpu")
 

@@ -20,8 +20,7 @@ from jevstyle._pure.decision import Decision, require_finite
 from jevstyle._pure.errors import InputBudgetError
 from jevstyle._pure.images.markers import MultimodalState
 from jevstyle._pure.images.pixels import ImageSpan
-from jevstyle._pure.prompts import Activations, Blocks, Rendering, length
-from jevstyle._pure.prompts import Hidden as Hidden
+from jevstyle._pure.prompts import Activations, Blocks, Hidden, Rendering, length
 from jevstyle._pure.protocols.base import State
 from jevstyle._pure.questions.order import Order, as_given, orders
 from jevstyle._pure.questions.types import Choice, Question

@@ -92,7 +92,7 @@ class Activations:
 
     @property
     def logits(self) -> NDArray[np.float64]:
-        """[wanted positions, rows]."""
+        """[wanted positions, `lm_head_ids`]."""
         return dot_rows(self.hidden, self.lm_head)
 
 
@@ -108,15 +108,16 @@ class Rendering:
 
     Attributes:
         prompts: Together they have one wanted position, or one for each option.
-        rows: The tokens whose rows of the output head the readout needs.
+        lm_head_ids: The tokens whose rows of the output head the readout needs.
         read: The readout: the options' scores, in the order of the question's `names`.
         state_tokens: How many of each prompt's tokens are the state's.
-        probes: Prompts that do not depend on the state. Their hidden states are kept for later.
-        blocks: For `Decision`, as are the last two.
+        probes: Prompts with fixed texts in the state's place, which show the model's bias. They
+            are run once, and their hidden states are cached.
+        blocks: Jev-Style's count, only passed on to the `Decision`, as are the last two.
     """
 
     prompts: tuple[Prompt, ...]
-    rows: Tokens
+    lm_head_ids: Tokens
     read: Callable[[Activations], Iterable[float]]
     state_tokens: int
     probes: tuple[Prompt, ...] = ()

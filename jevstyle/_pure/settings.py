@@ -15,7 +15,8 @@ STATE_CACHE_BYTES = 1_500_000_000  # the longest state of the 2B v4 takes 1.1 GB
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """
+    """How questions are rendered and scored.
+
     Attributes:
         context_length: The most tokens that the model can read.
         max_len: That, or the user's lower budget.

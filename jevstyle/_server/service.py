@@ -12,7 +12,7 @@ from _pinrun.strict_json import Json
 from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.job import Job
 from jevstyle._server.assets import IMAGES_HEADER, Part, place_assets
-from jevstyle._server.scheduler import Scheduler
+from jevstyle._server.batching import RequestBatcher
 from jevstyle._tasks.systemone import Query, Refusal, parse_query, refusing, wire_answer
 
 # Four times the longest context: a state that fills it, and 256 questions of 384 tokens each.
@@ -31,7 +31,7 @@ class Service:
     def __init__(self, model: DecisionModel, max_request_tokens: int) -> None:
         self.model = model
         self.max_request_tokens = require_int("max_request_tokens", max_request_tokens, minimum=1)
-        self._scheduler = Scheduler(model)
+        self._batcher = RequestBatcher(model)
         self._why_no_images = _why_no_images(model)
 
     @property
@@ -99,7 +99,7 @@ class Service:
 
     async def answer(self, query: Query, job: Job) -> dict[str, Json]:
         start = time.perf_counter()
-        decisions = await self._scheduler.answer(job)
+        decisions = await self._batcher.answer(job)
         milliseconds = round((time.perf_counter() - start) * 1000, 1)
         return {
             "model": self.model.name.lower(),

@@ -21,8 +21,8 @@ from jevstyle._pure.calibration.learning import (
 )
 from jevstyle._pure.calibration.sampling import NO_OPTION, Sample, Split, numbered, text_digest
 from jevstyle._pure.calibration.thresholds import RiskBound
-from jevstyle._pure.job import Hidden
 from jevstyle._pure.predictions import Run, groups_of, require_own_scores
+from jevstyle._pure.prompts import Hidden
 from jevstyle._tasks.budgets import BudgetRequest
 from jevstyle._tasks.labelled import Label, Labelled
 

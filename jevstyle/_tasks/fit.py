@@ -7,8 +7,8 @@ from _pinrun.rows.tables import Quoting
 from jevstyle._api.model import DecisionModel
 from jevstyle._files.calibration import Calibration
 from jevstyle._pure.calibration.calibration import changes_scores
-from jevstyle._pure.job import Hidden
 from jevstyle._pure.predictions import require_own_scores
+from jevstyle._pure.prompts import Hidden
 from jevstyle._pure.questions.questionnaire import Questions
 from jevstyle._tasks.budgets import BudgetRequest, MaxMiss, Option
 from jevstyle._tasks.certify import calibration_of, refuse_hopeless

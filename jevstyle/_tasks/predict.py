@@ -14,8 +14,9 @@ from jevstyle._api.model import DecisionModel, engine_of
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.calibration.calibration import changes_scores, warn_if_it_abstains
 from jevstyle._pure.decision import Decision
-from jevstyle._pure.job import Hidden, Job
+from jevstyle._pure.job import Job
 from jevstyle._pure.predictions import EXCERPT_CHARACTERS, Prediction, Run, budget_of
+from jevstyle._pure.prompts import Hidden
 from jevstyle._pure.questions.types import Choice
 from jevstyle._tasks.labelled import UNLABELLED, Labelled, NothingScoredError, Row
 from jevstyle._tasks.rows import BATCH_ROWS, answer_each

@@ -30,7 +30,7 @@ class Attention:
         padded = PaddedBatch(batch, rows, causal=causal)
         self._query_rows, self._keys = indices(padded.query_rows), indices(padded.keys)
         self._key_rows = indices(padded.keys[:, :, 0])
-        self._homes = indices(padded.places @ [padded.queries.shape[1], 1])
+        self._unpad = indices(padded.places @ [padded.queries.shape[1], 1])
         self._tiles = list(padded.tiles(QUERY_TILE))
 
     def __call__(self, queries: mx.array, keys: mx.array, values: mx.array) -> mx.array:
@@ -48,7 +48,7 @@ class Attention:
             if len(self._tiles) > _MAX_LAZY_TILES:
                 mx.eval(output)
             outputs.append(output)
-        return mx.concatenate(outputs, 2).swapaxes(1, 2).flatten(0, 1)[self._homes]
+        return mx.concatenate(outputs, 2).swapaxes(1, 2).flatten(0, 1)[self._unpad]
 
 
 class ForwardContext:

@@ -109,7 +109,7 @@ def _leave_mlx() -> None:
 
 
 def rounds_float32() -> bool:
-    """Whether float32 products lose digits, as on an M5. Only the environment can turn that off."""
+    """Whether float32 matmuls lose digits, as on an M5. Only the environment can turn that off."""
     exact = mx.full((128, 128), 1 + 2**-20)
     return not mx.array_equal(mx.matmul(exact, mx.eye(128)), exact).item()
 

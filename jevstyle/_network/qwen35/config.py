@@ -87,10 +87,6 @@ class Qwen35Config(ModelConfig):
         norms = (name for name in self.tensor_shapes() if name.endswith("norm.weight"))
         return [name for name in norms if ".linear_attn." not in name]
 
-    @property
-    def has_vision(self) -> bool:
-        return self._fields.has("vision_config")
-
     @cached_property
     def vision(self) -> VisionConfig:
         return VisionConfig.read(self._fields, self)

@@ -54,7 +54,7 @@ class Recurrences:
     cached one, followed by those that the first stage ends with.
 
     Attributes:
-        homes: Each token's place in the stages' outputs, flattened and laid end to end.
+        unpad: Each token's place in the stages' outputs, flattened and laid end to end.
         conv_rows: For each group, the rows of the convolution state after its prefix.
         states: For each group, the index of the recurrent state after its prefix.
     """
@@ -64,19 +64,19 @@ class Recurrences:
         self.conv_rows = batch.rows + np.arange(groups * lookback).reshape(groups, lookback)
         self.states = np.arange(groups)
         self.stages: list[Stage] = []
-        homes, filled = np.empty(batch.tokens, np.int64), 0
+        unpad, filled = np.empty(batch.tokens, np.int64), 0
         for is_prefix in (True, False):
             spans = [span for span in batch.spans if span.rows and span.is_prefix == is_prefix]
             if not spans:
                 continue
             windows = [joined([self.conv_rows[span.group], span.rows]) for span in spans]
             stage = Stage(windows, [self.states[span.group] for span in spans], lookback)
-            homes[joined([span.rows for span in spans])] = filled + np.flatnonzero(stage.real)
+            unpad[joined([span.rows for span in spans])] = filled + np.flatnonzero(stage.real)
             filled += stage.real.size
             self.stages.append(stage)
             if is_prefix:
                 self._advance(spans, windows, lookback)
-        self.homes = indices(homes)
+        self.unpad = indices(unpad)
 
     def _advance(self, prefixes: list[Span], windows: list[Indices], lookback: int) -> None:
         groups = [span.group for span in prefixes]
@@ -127,7 +127,7 @@ class GatedDeltaNet:
             for i in context.cached_groups
         ]
 
-        output = self.norm(mx.concatenate(outputs)[recurrences.homes]).flatten(1)
+        output = self.norm(mx.concatenate(outputs)[recurrences.unpad]).flatten(1)
         z = self.in_proj_z(context.output_rows(x))
         return self.out_proj(context.output_rows(output).astype(z.dtype) * silu(z))
 

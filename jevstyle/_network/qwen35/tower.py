@@ -15,7 +15,7 @@ from _pinrun.kernels.ops.rotary import Rotary
 from jevstyle._network.qwen35.vision import VisionConfig
 from jevstyle._network.torch.weights import Weights
 from jevstyle._pure.images.pixels import ResizedImage
-from jevstyle._pure.vision import MERGE, PATCH
+from jevstyle._pure.images.tokens import MERGE, PATCH
 
 
 def _layer_norm(weights: Weights, name: str) -> Norm:

@@ -9,7 +9,7 @@ from _pinrun.strict_json import Fields
 from jevstyle._files.tensor_index import Shapes
 from jevstyle._network.config import ModelConfig
 from jevstyle._network.rope import rope_parameters
-from jevstyle._pure.vision import MERGE, PATCH, ImageTokenIds
+from jevstyle._pure.images.tokens import MERGE, PATCH, ImageTokenIds
 
 _FRAMES = 2  # the tower was made for video, and sees an image as so many equal frames
 _MAX_DEPTH = 1024

@@ -43,6 +43,7 @@ class Weights:
         return attrs.evolve(self, prefix=f"{self.prefix}{name}.")
 
     def exact(self) -> "Weights":
+        """The same tensors, for layers that compute in float32 whatever the model's dtype."""
         return attrs.evolve(self, engine=self.engine.exact())
 
     def has(self, name: str) -> bool:

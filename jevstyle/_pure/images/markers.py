@@ -11,7 +11,7 @@ from _pinrun.errors import InputError
 from _pinrun.strict_json import require_json
 from jevstyle._pure.budget import state_text
 from jevstyle._pure.images.pixels import ResizedImage
-from jevstyle._pure.vision import ImageTokenIds
+from jevstyle._pure.images.tokens import ImageTokenIds
 
 _MARKER = re.compile(r"(<\|image_[0-9]+\|>)")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from _pinrun.errors import InputError
-from jevstyle._pure.vision import MERGE, PATCH
+from jevstyle._pure.images.tokens import MERGE, PATCH
 
 Size: TypeAlias = tuple[int, int]  # width and height
 

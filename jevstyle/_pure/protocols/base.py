@@ -104,5 +104,5 @@ class DecisionProtocol(ABC):
 
     @property
     def identity(self) -> str:
-        """A word for all that decides the scores and is in no file."""
+        """What this code adds to a model's identity, beside the digests of its files."""
         return f"{self.name}/{self.version}"

@@ -1,10 +1,10 @@
 """The chat protocol, for any instruct model: the question, then the state, then one readout.
 
-The question comes first, so all rows share it. The answer is read from one hidden state, after a
-few prefilled words, so a row costs the same however many options there are.
+The question comes first, so states share it. The answer is read from one hidden state, after a
+few prefilled words, so a state costs the same however many options there are.
 
 A small model favours some answers whatever the state, such as the first option or "yes". That bias
-is measured on probes, which are fixed texts in the state's place, and never on other rows.
+is measured on probes, which are fixed texts in the state's place, and never on users' states.
 docs/choosing.md has the measurements behind each choice.
 """
 
@@ -38,7 +38,7 @@ _SIMILARITY_WEIGHT = 8.0
 _NAME_TOKENS = 8
 
 # A small model answers a noul at chance unless the question follows the state. A longer question
-# than this would cost more than most rows, and is not repeated.
+# than this would cost more than most states, and is not repeated.
 _REPEATED_TOKENS = 32
 
 # A strong model's firm "no" to the neutral texts is an answer, not a bias.
@@ -62,7 +62,7 @@ class _Question:
     prefix: Blocks
     closing: Tokens
     probe_states: tuple[Tokens, ...]
-    rows: Tokens
+    lm_head_ids: Tokens
     read: Callable[[Activations], Iterable[float]]
     probes: tuple[Prompt, ...] = attrs.field(init=False)
 
@@ -92,7 +92,7 @@ class Chat(DecisionProtocol):
         for question in map(self._prepared, questions):
             yield Rendering(
                 prompts=(question.prompt(tokens),),
-                rows=question.rows,
+                lm_head_ids=question.lm_head_ids,
                 read=question.read,
                 state_tokens=len(tokens),
                 probes=question.probes,
@@ -115,7 +115,7 @@ class Chat(DecisionProtocol):
             prefix=self._opening(names, meanings, f"{question.instructions}\n\n"),
             closing=self._frame.closing(prefill),
             probe_states=tuple(map(self._encode, texts)),
-            rows=tuple(chain(*tokens)),
+            lm_head_ids=tuple(chain(*tokens)),
             read=partial(_option_scores, tuple(map(len, tokens))),
         )
 
@@ -131,7 +131,7 @@ class Chat(DecisionProtocol):
             prefix=self._opening(described, meanings, before),
             closing=self._encode(after) + self._frame.closing("Answer:"),
             probe_states=tuple(map(self._encode, _NEUTRAL_TEXTS)),
-            rows=tuple(self._name_tokens(word)[0] for word in ("Yes", "yes", "No", "no")),
+            lm_head_ids=tuple(self._name_tokens(word)[0] for word in ("Yes", "yes", "No", "no")),
             read=_noul_scores,
         )
 

@@ -12,11 +12,11 @@ from jevstyle._pure.protocols.base import ModelFiles
 from jevstyle._pure.protocols.labels import (
     QWEN35_SPLIT,
     LabelProtocol,
-    as_given,
     chatml,
+    parsed_if_json,
     qwen_tokenizer,
+    text_or_json,
     with_defaults,
-    written,
 )
 from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
@@ -53,20 +53,20 @@ class D3(LabelProtocol):
         return files.has(_CONFIG) and files.fields(_CONFIG).raw.get("prompt") == "d3"
 
     def encode_state(self, state: Json) -> Tokens:
-        return self._frame.opening(f"State:\n{written(state) or '(empty)'}\n\n")
+        return self._frame.opening(f"State:\n{text_or_json(state) or '(empty)'}\n\n")
 
     def encode_question(self, question: Question) -> Sequence[Tokens]:
         options = zip(self._codes, _options(question), strict=False)
         lines = [
             "Question:",
-            written(as_given(question.instructions)),
+            text_or_json(parsed_if_json(question.instructions)),
             "\nOptions:",
             *(f"{code}: {option}" for code, option in options),
             "\nReply with only the code of the best option.",
         ]
         return [(*self.tokenizer.encode("\n".join(lines)), *self._frame.closing(""))]
 
-    def rows(self, question: Question) -> Tokens:
+    def lm_head_ids(self, question: Question) -> Tokens:
         return ()  # the release has no output head
 
     def read(self, question: Question, found: Activations) -> Sequence[float]:

@@ -15,11 +15,11 @@ from jevstyle._pure.protocols.labels import (
     QWEN2_SPLIT,
     QWEN35_SPLIT,
     LabelProtocol,
-    as_given,
     letter_labels,
+    parsed_if_json,
     qwen_tokenizer,
+    text_or_json,
     with_defaults,
-    written,
 )
 from jevstyle._pure.questions.types import (
     QUESTION_TYPES,
@@ -61,10 +61,10 @@ class Decider(LabelProtocol):
 
     def encode_state(self, state: Json) -> Tokens:
         opening = self._frame.opening("") if self._frame else ()
-        return (*opening, *self.tokenizer.encode(f"Context:\n{written(_indexed(state))}"))
+        return (*opening, *self.tokenizer.encode(f"Context:\n{text_or_json(_indexed(state))}"))
 
     def encode_question(self, question: Question) -> Sequence[Tokens]:
-        text = written(as_given(question.instructions))
+        text = text_or_json(parsed_if_json(question.instructions))
         if not (levels := self._isolated_levels(question)):
             return [self._encode(text, _options(question))]
         texts = (
@@ -94,8 +94,8 @@ class Decider(LabelProtocol):
     def _apart(self, *pieces: str) -> Tokens:
         return tuple(chain.from_iterable(map(self.tokenizer.encode, pieces)))
 
-    def rows(self, question: Question) -> Tokens:
-        return super().rows(question)[: 2 if self._isolated_levels(question) else None]
+    def lm_head_ids(self, question: Question) -> Tokens:
+        return super().lm_head_ids(question)[: 2 if self._isolated_levels(question) else None]
 
     def read(self, question: Question, found: Activations) -> Sequence[float]:
         if not self._isolated_levels(question):

@@ -9,11 +9,11 @@ from jevstyle._pure.protocols.base import ModelFiles
 from jevstyle._pure.protocols.labels import (
     QWEN2_SPLIT,
     LabelProtocol,
-    as_given,
     chatml,
+    parsed_if_json,
     qwen_tokenizer,
+    text_or_json,
     with_defaults,
-    written,
 )
 from jevstyle._pure.questions.types import QUESTION_TYPES, Choice, Noul, Question, Score
 
@@ -67,13 +67,13 @@ class H2O(LabelProtocol):
         return {label: token for label, (token,) in ids.items()}
 
     def encode_state(self, state: Json) -> Tokens:
-        record = written(state, compact=True) if self._is_compact else _indented(state)
+        record = text_or_json(state, compact=True) if self._is_compact else _indented(state)
         return self._frame.opening(f"record: {record}\nquestion:")
 
     def encode_question(self, question: Question) -> Sequence[Tokens]:
         options = zip(self.labels, _options(question).items(), strict=False)
         lines = [
-            f" {_indented(as_given(question.instructions)).lstrip()}",
+            f" {_indented(parsed_if_json(question.instructions)).lstrip()}",
             "options:",
             *(f"{label}) {name}: {description}" for label, (name, description) in options),
         ]
@@ -109,7 +109,7 @@ def _least_margin(config: Fields) -> float:
 
 
 def _indented(value: Json) -> str:
-    return written(value, indent=1, ensure_ascii=True)
+    return text_or_json(value, indent=1, ensure_ascii=True)
 
 
 def _options(question: Question) -> dict[str, str]:

@@ -84,10 +84,11 @@ class JevStyle(DecisionProtocol):
         self.config.temperatures.check_category(category)
 
     def check_size(self, question: Question) -> None:
-        """The renderer does, since the 0.8B may split a question that is longer than `max_len`."""
+        """Left to the renderer, since the 0.8B may split a question longer than `max_len`."""
 
     @property
     def identity(self) -> str:
+        """Stored calibrations and pickles hold digests of these two words."""
         return "causal" if self.causal else "blocks"
 
     def _render(self, prefix: Blocks, pieces: Pieces, options: RenderOptions) -> Rendering:
@@ -99,7 +100,7 @@ class JevStyle(DecisionProtocol):
         prompts = tuple(Prompt(prefix, _suffix(head)) for head in layout.heads)
         return Rendering(
             prompts=prompts,
-            rows=(self.config.slot_ids["yes"], self.config.slot_ids["no"]),
+            lm_head_ids=(self.config.slot_ids["yes"], self.config.slot_ids["no"]),
             read=_yes_minus_no,
             state_tokens=length(prefix),
             blocks=None if self.causal else len(prefix) + len(prompts[0].suffix),
@@ -114,7 +115,7 @@ class JevStyle(DecisionProtocol):
                 tokens += self.renderer.encode(part)
             else:
                 spans.append(ImageSpan(part, len(tokens) + 1))
-                tokens += [ids.start, *[ids.filler] * part.tokens, ids.end]
+                tokens += [ids.start, *[ids.image_pad] * part.tokens, ids.end]
         return chunked([*tokens, *self.renderer.after_state], size=BLOCK_SIZE, image_spans=spans)
 
 

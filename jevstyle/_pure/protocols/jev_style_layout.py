@@ -27,7 +27,7 @@ _REMEMBERED_SIZE = 256
 
 @attrs.frozen
 class Head:
-    """The tokens that follow a state, for one question.
+    """A question's suffix. The releases call it a head, as in `head_max`; it is no attention head.
 
     Attributes:
         blocks: The tokens, cut where the protocol cuts them.

@@ -55,7 +55,7 @@ class LabelProtocol(DecisionProtocol):
     def encode_question(self, question: Question) -> Sequence[Tokens]:
         """The rest of each of the question's prompts. Most questions have one."""
 
-    def rows(self, question: Question) -> Tokens:
+    def lm_head_ids(self, question: Question) -> Tokens:
         return tuple(islice(self.labels.values(), len(question.names)))
 
     def read(self, question: Question, found: Activations) -> Sequence[float]:
@@ -72,7 +72,7 @@ class LabelProtocol(DecisionProtocol):
             suffixes = (unshared + rest for rest in self.encode_question(question))
             yield Rendering(
                 prompts=tuple(Prompt(prefix, self._blocks(s, len(s) - 1)) for s in suffixes),
-                rows=self.rows(question),
+                lm_head_ids=self.lm_head_ids(question),
                 read=partial(self.read, question),
                 state_tokens=len(start),
             )
@@ -112,7 +112,7 @@ def letter_labels(tokenizer: TextTokenizer, count: int) -> dict[str, int]:
     return labels
 
 
-def written(
+def text_or_json(
     value: Json,
     *,
     indent: int | None = None,
@@ -128,11 +128,11 @@ def written(
     return text
 
 
-def as_given(text: str) -> Json:
-    """The object or array of which a question keeps only the text; else the text itself."""
+def parsed_if_json(text: str) -> Json:
+    """A question holds JSON instructions as text. Each protocol spells that JSON its own way."""
     if text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             value: Json = json.loads(text)
-            if text in (written(value), written(value, compact=True)):
+            if text in (text_or_json(value), text_or_json(value, compact=True)):
                 return value
     return text

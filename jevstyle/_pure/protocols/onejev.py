@@ -9,11 +9,11 @@ from jevstyle._pure.protocols.base import ModelFiles
 from jevstyle._pure.protocols.labels import (
     QWEN35_SPLIT,
     LabelProtocol,
-    as_given,
     chatml,
     letter_labels,
+    parsed_if_json,
     qwen_tokenizer,
-    written,
+    text_or_json,
 )
 from jevstyle._pure.questions.types import Choice, Noul, Question, Score
 
@@ -51,7 +51,7 @@ class OneJev(LabelProtocol):
         return files.fields("config.json").has(_OVERRIDES)
 
     def encode_state(self, state: Json) -> Tokens:
-        return self._frame.opening(f"<state>\n{written(state, indent=2)}\n</state>\n\n")
+        return self._frame.opening(f"<state>\n{text_or_json(state, indent=2)}\n</state>\n\n")
 
     def encode_question(self, question: Question) -> Sequence[Tokens]:
         options = dict(zip(self.labels, _options(question), strict=False))
@@ -87,4 +87,4 @@ def _options(question: Question) -> list[str]:
 
 
 def _entry(text: str) -> str:
-    return written(as_given(text), indent=2).strip()
+    return text_or_json(parsed_if_json(text), indent=2).strip()

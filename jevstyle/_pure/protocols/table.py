@@ -1,7 +1,7 @@
 """The protocols by name, and telling which one a model follows."""
 
 from _pinrun.errors import InputError
-from jevstyle._pure.protocols.base import DecisionProtocol, ModelFiles
+from jevstyle._pure.protocols.base import DecisionProtocol, ModelFiles, ProtocolName
 from jevstyle._pure.protocols.chat import Chat
 from jevstyle._pure.protocols.d3 import D3
 from jevstyle._pure.protocols.decider import Decider
@@ -9,22 +9,16 @@ from jevstyle._pure.protocols.h2o import H2O
 from jevstyle._pure.protocols.jev_style import JevStyle
 from jevstyle._pure.protocols.onejev import OneJev
 
-_ALL: tuple[type[DecisionProtocol], ...] = (
-    JevStyle,
-    OneJev,
-    H2O,
-    D3,
-    Decider,
-    Chat,
-)
-PROTOCOLS = {protocol.name: protocol for protocol in _ALL}
+PROTOCOLS: dict[ProtocolName, type[DecisionProtocol]] = {
+    protocol.name: protocol for protocol in (JevStyle, OneJev, H2O, D3, Decider, Chat)
+}
 
 
 def detect(files: ModelFiles, repository: str | None) -> type[DecisionProtocol]:
     """The protocol that the files name; else `chat`, unless the model could be a fine-tune."""
     name = (repository or "").lower()
-    found = [protocol for protocol in _ALL if name in protocol.repositories]
-    found = found or [protocol for protocol in _ALL if protocol.recognises(files)]
+    found = [protocol for protocol in PROTOCOLS.values() if name in protocol.repositories]
+    found = found or [protocol for protocol in PROTOCOLS.values() if protocol.recognises(files)]
     if len(found) == 1:
         return found[0]
     config = files.name_of("config.json")

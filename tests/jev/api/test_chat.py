@@ -174,8 +174,8 @@ def test_a_tokenizer_that_starts_each_text_with_a_space_gives_the_answers_own_to
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     engine = engine_of(jevstyle.load(folder, device="cpu"))
     noul, choice = engine.prepare("s", [Noul("Is it?"), Choice("Which?", ["Y", "7"])]).renderings
-    assert [pieces[token] for token in noul.rows] == ["▁Y", "▁y", "▁N", "▁n"]
-    assert [pieces[token] for token in choice.rows] == ["▁Y", "7"]
+    assert [pieces[token] for token in noul.lm_head_ids] == ["▁Y", "▁y", "▁N", "▁n"]
+    assert [pieces[token] for token in choice.lm_head_ids] == ["▁Y", "7"]
 
 
 def test_what_is_for_jev_style_alone_is_refused_by_name(model):

@@ -31,7 +31,7 @@ def suffix(*blocks):
 
 
 def rendering(*prompts, probes=()):
-    return Rendering(prompts=prompts, rows=(1, 2), read=list, state_tokens=0, probes=probes)
+    return Rendering(prompts=prompts, lm_head_ids=(1, 2), read=list, state_tokens=0, probes=probes)
 
 
 def request(token, length, *questions):

@@ -70,7 +70,7 @@ def rendered(protocol, state, questions):
     renderings = protocol.render(as_state(state), questions, RenderOptions())
     for question, each in zip(questions, renderings, strict=True):
         ids = [[t for block in p.prefix + p.suffix for t in block.tokens] for p in each.prompts]
-        yield ids, each.rows or list(range(len(question.names)))
+        yield ids, each.lm_head_ids or list(range(len(question.names)))
 
 
 def digests(protocol, state, questions):

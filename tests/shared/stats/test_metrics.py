@@ -16,13 +16,7 @@ def test_binary_metrics_match_scikit_learn(seed):
     generator = np.random.default_rng(seed)
     labels = generator.random(200) < 0.3
     scores = (labels + generator.normal(size=200)).round(1)  # rounded, for ties
-    predicted = scores > 0.5
-    for ours, theirs, given in [
-        (metrics.balanced_accuracy, oracle.balanced_accuracy_score, predicted),
-        (metrics.confusion_matrix, oracle.confusion_matrix, predicted),
-        (metrics.auroc, oracle.roc_auc_score, scores),
-    ]:
-        np.testing.assert_allclose(ours(labels, given), theirs(labels, given))
+    assert metrics.auroc(labels, scores) == pytest.approx(oracle.roc_auc_score(labels, scores))
     wanted = oracle.roc_curve(labels, scores, drop_intermediate=False)[:2]
     np.testing.assert_allclose(metrics.roc_curve(labels, scores), wanted)
 
@@ -44,9 +38,8 @@ def test_calibration_error_by_hand():
     assert found == pytest.approx(0.5 * 0.02 + 0.5 * 0)
 
 
-def test_one_class_has_no_auroc_or_balanced_accuracy():
+def test_one_class_has_no_auroc():
     assert math.isnan(metrics.auroc([1, 1], [0.1, 0.2]))
-    assert math.isnan(metrics.balanced_accuracy([1, 1], [0, 1]))
     assert metrics.bootstrap(lambda rows: math.nan, range(2)) is None
 
 

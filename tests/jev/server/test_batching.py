@@ -13,7 +13,7 @@ from tests.jev.server.wire import PATIENCE, in_thread, receive, send, wait_for_q
 
 pytest.importorskip("anyio")
 
-from jevstyle._server.scheduler import Scheduler
+from jevstyle._server.batching import RequestBatcher
 
 LARGE = "7" * 20_000  # a token each, so ten passes
 
@@ -40,7 +40,7 @@ def running():
 def server(running, monkeypatch):
     """`passes` has the number of states in each pass begun; none ends until `release`."""
     backend, passes, released = running.model._engine.scorer._backend, [], threading.Event()
-    run, answer, arrived = backend.run, Scheduler.answer, []
+    run, answer, arrived = backend.run, RequestBatcher.answer, []
 
     def held(self, readings):
         passes.append(len(readings))
@@ -48,7 +48,7 @@ def server(running, monkeypatch):
         return run(readings)
 
     monkeypatch.setattr(type(backend), "run", held)
-    monkeypatch.setattr(Scheduler, "answer", lambda *args: arrived.append(1) or answer(*args))
+    monkeypatch.setattr(RequestBatcher, "answer", lambda *args: arrived.append(1) or answer(*args))
 
     def line_up(*states):
         connections = []

@@ -8,8 +8,8 @@ MERGE = 2  # the patches along a token's side
 
 @attrs.frozen
 class ImageTokenIds:
-    """What stands for an image in a prompt: `start`, a `filler` for each image token, `end`."""
+    """An image in a prompt is `start`, an `image_pad` for each of its tokens, and `end`."""
 
     start: int
-    filler: int
+    image_pad: int
     end: int

@@ -27,7 +27,7 @@ class _Pending:
 
 
 @attrs.frozen
-class _Batcher:
+class _Lane:
     """First come, first served. A batch is the oldest job and the waiting ones that fit beside it;
     nothing waits for a batch to fill.
     """
@@ -84,7 +84,7 @@ class _Batcher:
         return [self._outcomes([job], before_pass)[0] for job in batch]
 
 
-class Scheduler:
+class RequestBatcher:
     """Small jobs are batched apart from large ones and images, and the two alternate by pass.
 
     Large jobs run one after another, because each holds its state's KV cache until it ends.
@@ -92,7 +92,7 @@ class Scheduler:
     """
 
     def __init__(self, model: DecisionModel) -> None:
-        self._small, self._large = _Batcher(model), _Batcher(model)
+        self._small, self._large = _Lane(model), _Lane(model)
 
     async def answer(self, job: Job) -> list[Decision]:
         is_small = job.tokens <= SMALL_TOKENS and not job.image_spans
