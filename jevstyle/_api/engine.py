@@ -130,7 +130,7 @@ class DecisionEngine:
         """The keys are those of the original runtime, in which the prefix is always the state."""
         self.last_timing = {
             "state_tokens": timing.prefix_tokens,
-            "state_reused": timing.reused_tokens == timing.prefix_tokens,
+            "state_reused": 0 < timing.reused_tokens == timing.prefix_tokens,
             "reused_tokens": timing.reused_tokens,
             "state_ms": timing.prefix_seconds * 1000,
             "questions": questions,

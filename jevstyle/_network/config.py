@@ -1,5 +1,6 @@
 """What every architecture's config says, under the names of `config.json`."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, Protocol
 
@@ -104,6 +105,11 @@ class ModelConfig(ABC):
             }
             shapes |= {f"layers.{index}.{name}": shape for name, shape in layer.items()}
         return shapes | {"norm.weight": (hidden,)}
+
+    @property
+    def parameters(self) -> int:
+        head = 0 if self.tie_word_embeddings else self.vocab_size * self.hidden_size
+        return head + sum(map(math.prod, self.tensor_shapes().values()))
 
 
 def require_defaults(fields: Fields, **defaults: object) -> None:

@@ -42,7 +42,7 @@ def read_published(folder):
 )
 def test_published_configs(folder, parameters, quantized):
     architecture = read_published(folder)
-    assert sum(map(math.prod, architecture.tensor_shapes().values())) == parameters
+    assert architecture.parameters == parameters
     assert (len(architecture.tensor_shapes()), len(architecture.zero_centered_norms())) == (320, 61)
     assert architecture.layer_types == (LINEAR, LINEAR, LINEAR, FULL) * 6
     assert architecture.delta == DeltaConfig(16, 16, 128, 128, 4)

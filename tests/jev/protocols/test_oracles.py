@@ -119,6 +119,12 @@ def test_the_state_is_read_once(folders, name):
     assert model.last_timing["state_reused"]
 
 
+def test_a_state_that_sees_its_question_is_not_said_to_be_reused(folders):
+    model = load(folders["d3"])
+    model.decide("Late.", QUESTIONS[1])
+    assert (model.last_timing["state_tokens"], model.last_timing["state_reused"]) == (0, False)
+
+
 @pytest.mark.parametrize("name", ["joey", "d3"])
 def test_the_server_gives_the_model_the_states_json_and_counts_what_is_read(folders, name):
     client_of = pytest.importorskip("tests.jev.server.test_server").client_of
