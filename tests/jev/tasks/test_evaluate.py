@@ -143,7 +143,7 @@ def test_each_bad_row_is_named_and_the_rest_go_on(model, tmp_path):
         "'questions' must map": '{"state": "", "questions": []}',
     }
     lines = ["# a comment", json.dumps(GOOD), "", *bad.values(), json.dumps(GOOD)]
-    (tmp_path / "rows").write_text("\r\n".join(lines), encoding="utf-16")
+    (tmp_path / "rows").write_bytes("\r\n".join(lines).encode("utf-16"))
     with pytest.warns(UserWarning) as warned:
         found = jevstyle.evaluate(model, tmp_path / "rows")
     assert found.overall.answers == 3

@@ -42,6 +42,8 @@ def is_interrupted(work, place):
     places = itertools.count()
 
     def profile(frame, event, argument):
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # between that and its block, only the interpreter can keep a promise
         if event in ("call", "c_return") and next(places) == place:
             raise KeyboardInterrupt
 
