@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from _pinrun.checks import StrPath, require_bool, require_path, short_repr, warn
 from _pinrun.errors import FormatError, InputError, InputTypeError, MissingFileError, file_access
+from _pinrun.files.adapters import ADAPTER_FILES, refuse_adapter
 from _pinrun.files.artifacts import Artifact
 from _pinrun.files.pinned import PinnedFiles
 from _pinrun.files.shards import has_weights, weight_paths
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from bio2nl_runtime._files.gpt2_weights import Gpt2Weights
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-_ADAPTER = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 _UNREAD = ("generation_config.json", "training_args.bin", "trainer_state.json", "README.md")
 # Vocabularies are padded to a multiple of up to this, for speed.
 _MOST_SPARE_TOKENS = 128
@@ -67,12 +66,7 @@ class TransformersFolder:
         if tokenizer is not None:
             elsewhere = require_folder(tokenizer, "tokenizer")
             self._tokenizer_files = PinnedFiles(elsewhere, pins, strict=artifacts is not None)
-        # Pinned or not: transformers would apply it, so the weights alone are another model.
-        if adapter := [name for name in _ADAPTER if os.path.lexists(self.path / name)]:
-            raise FormatError(
-                f"{self.path} holds an adapter ({adapter[0]}), which is not applied; "
-                "save the result of peft's merge_and_unload() in a folder of its own"
-            )
+        refuse_adapter(self.path)
         self._weights = next((name for name in _WEIGHTS if has_weights(self._files, name)), "")
         if not self._weights:
             self._refuse_without(" or ".join(_WEIGHTS))
@@ -112,7 +106,7 @@ class TransformersFolder:
     def own_files(self) -> list[Path]:
         """The model's files, read or not, and those that would change it if they appeared."""
         weights = [*_WEIGHTS, *(f"{name}.index.json" for name in _WEIGHTS), *self._weight_paths()]
-        names = ["config.json", *weights, *_ADAPTER, *_UNREAD, *TOKENIZER_FILES]
+        names = ["config.json", *weights, *ADAPTER_FILES, *_UNREAD, *TOKENIZER_FILES]
         return [root / name for root in (self.path, self._tokenizer_files.root) for name in names]
 
     def pin(self, layout: object) -> tuple[Artifact, ...]:

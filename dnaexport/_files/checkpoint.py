@@ -15,6 +15,7 @@ from torch import Tensor
 
 from _pinrun.checks import short_repr
 from _pinrun.errors import FormatError, InputError, file_access
+from _pinrun.files.adapters import refuse_adapter
 from _pinrun.files.checkpoints import find_state_dict, is_finite, load_checkpoint
 from _pinrun.files.shapes import check_shapes
 from _pinrun.files.watched import WatchedFile, using
@@ -82,6 +83,7 @@ class Checkpoint:
 
 def read_checkpoint(file: Path, sha256: str | None) -> Checkpoint:
     """Make every check that does not depend on the tokenizer."""
+    refuse_adapter(file.parent)
     source = WatchedFile(file.absolute(), sha256)
     with source.open() as handle:
         payload = _load(handle, file)

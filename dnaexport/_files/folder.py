@@ -4,6 +4,7 @@ from pathlib import Path
 
 from _pinrun.checks import StrPath, require_bool, require_path, warn
 from _pinrun.errors import FormatError, InputError, MissingFileError, file_access
+from _pinrun.files.adapters import refuse_adapter
 from _pinrun.files.artifacts import Artifact, require_digest
 from _pinrun.files.pinned import Demo, PinnedFiles
 from _pinrun.files.watched import WatchedFile
@@ -36,6 +37,7 @@ def in_directory(
     if not require_bool("verify", verify) and manifest_sha256:
         raise InputError("manifest_sha256 cannot be checked with verify=False; drop one of them")
     folder = folder_of(directory)
+    refuse_adapter(folder)
     if is_demo := directory == DEMO:
         manifest_sha256 = manifest_sha256 or DEMO_MANIFEST_SHA256
     has_pins = verify and (manifest_sha256 or has_manifest(folder))
@@ -54,6 +56,7 @@ def from_pair(controller: Path, table: Path) -> ModelFiles:
     if controller.is_symlink() and has_manifest(controller.resolve().parent):
         controller = controller.resolve()
     folder, table_path = controller.parent, str(table.absolute())
+    refuse_adapter(folder)
     scale = SCALE if read_dimensions(controller).format == "DCR2" else None
     listed = read_manifest(folder) if has_manifest(folder) else {}
     pins = {name: listed[name] for name in (controller.name, SCALE) if name in listed}

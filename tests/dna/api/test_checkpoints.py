@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from dnaexport import DnaExporter, FormatError, VerificationError
+from dnaexport import DnaExporter, DnaRuntime, FormatError, VerificationError
 from dnaexport._files import writer
 from tests.dna.support import (
     CHECKPOINT,
@@ -71,6 +71,16 @@ def test_an_adapter_is_never_left_out(tmp_path, payload):
     torch.save(payload(), tmp_path / "c.pt")
     with pytest.raises(FormatError, match="holds an adapter"):
         DnaExporter.from_checkpoint(tmp_path / "c.pt")
+
+
+@pytest.mark.parametrize("name", ["adapter_config.json", "adapter_model.safetensors"])
+def test_nor_is_an_adapter_in_a_file_of_its_own(tmp_path, exported, name):
+    folder = shutil.copytree(exported, tmp_path / "model")
+    (folder / name).write_text("{}")
+    with pytest.raises(FormatError, match="holds an adapter"):
+        DnaExporter.from_checkpoint(shutil.copy(CHECKPOINT, folder))
+    with pytest.raises(FormatError, match="holds an adapter"):
+        DnaRuntime.from_directory(folder)
 
 
 def test_a_tokenizer_that_was_saved_with_truncation(tmp_path, exported):
