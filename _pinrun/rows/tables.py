@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
-from _pinrun.checks import warn
+from _pinrun.checks import short_repr, warn
 from _pinrun.errors import InputError
 from _pinrun.rows.table_records import TableRow
 from _pinrun.rows.text_files import MAX_ROW_CHARACTERS, Line
@@ -19,6 +19,8 @@ MAX_ROW_LINES = 100_000
 
 _QUOTED = re.compile(r' *"(?:[^"]++|"")*+"')
 _HOW_TO_QUOTE = "--quoting (or quoting=) is 'none' if quote marks are text, and otherwise 'csv'"
+_DROPPED = "quotes around a cell are dropped, but could be part of its text"
+_SPANNED = "quotes span lines that each look like a row"
 _STRAY_QUOTE = (
     'a cell opens a quote and does not end with one; inside quotes, write " as "" (in R, '
     "qmethod='double'), or give --quoting none if quote marks are text"
@@ -94,6 +96,7 @@ def split_rows(
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_CHARACTERS))
     lines = _Lines(text, delimiter)
     may_warn, width = quoting == "auto", 0
+    doubts: dict[str, list[int]] = {}
     if quoting == "auto" and delimiter != "\t":
         quoting = "csv"
     while first := lines.take():
@@ -106,9 +109,9 @@ def split_rows(
             if quoting == "auto" and look_ahead:
                 quoting, look_ahead = _evidence_ahead(lines, width), False
             if quoting == "auto" and quoted not in (None, cells):
-                doubt = "quotes around a cell are dropped, but could be part of its text"
+                doubt = _DROPPED
             elif len(span) > 1 and _are_rows(span, delimiter, width):
-                doubt = f"quotes span {len(span)} lines that each look like a row"
+                doubt = _SPANNED
                 if len(quoted or ()) != width:
                     quoted = doubt = None
             if quoting == "none" or quoted is None:
@@ -117,14 +120,17 @@ def split_rows(
             else:
                 cells = quoted
         if doubt and may_warn:
-            may_warn = False
-            warn(f"{name}, line {first.number}: {doubt}; {_HOW_TO_QUOTE}")
+            if doubt not in doubts:
+                warn(f"{name}, line {first.number}: {doubt}; {_HOW_TO_QUOTE}")
+            doubts.setdefault(doubt, []).append(first.number)
         for line in span:
             if line.is_undecodable:
                 raise InputError(f"{name}, line {line.number}: {line.fault}")
             fault = line.fault or fault
         width = width or len(cells)
         yield TableRow(first.number, cells, fault, "".join(line.text for line in span))
+    if later := doubts.get(_SPANNED, [])[1:]:
+        warn(f"{name}: {_SPANNED} in {len(later):,} more place(s), at lines {short_repr(later)}")
 
 
 def _unquoted(line: Line, delimiter: str) -> list[str]:

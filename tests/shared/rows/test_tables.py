@@ -80,7 +80,14 @@ def test_spaces_are_kept_unless_they_pad_a_quote():
 
 def test_commas_keep_their_quoting_but_joined_rows_are_named():
     rows, said = split('a,b\n1,"x\n2,y\n3,z"\n', ",")
-    assert (rows, "line 2: quotes span 3 lines" in said[0]) == ([["1", "x\n2,y\n3,z"]], True)
+    assert (rows, "line 2: quotes span lines" in said[0]) == ([["1", "x\n2,y\n3,z"]], True)
+
+
+def test_no_warning_uses_up_that_of_a_later_joined_row():
+    _, said = split("a,b\n" + '1,"x\n2,y"\n' * 3, ",")
+    assert "line 2:" in said[0] and "in 2 more place(s), at lines [4, 6]" in said[1]
+    _, said = split(HEADER + BOTH + '3\t"a 5"" disk"\tc\n' + JOINS, look_ahead=False)
+    assert "line 2: quotes around" in said[0] and "line 4: quotes span" in said[1]
 
 
 def test_stray_quotes_that_pair_into_no_row_cost_one_row():
