@@ -9,6 +9,7 @@ import shutil
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from tempfile import TemporaryFile
 from typing import IO, TypeAlias
 from xml.etree.ElementTree import Element
@@ -73,6 +74,7 @@ class Sheet:
             self._part = related(archive, self._book_part, "worksheet")[key]
             self._width, self._last_line = 0, header_line
             self._measure()
+            self._tables = dict(self._own_tables())
             self.has_macros = b"macroEnabled.main" in archive.read("[Content_Types].xml")
         if any(part.startswith("_xmlsignatures/") for part in archive.namelist()):
             warn(f"{where} is signed; its signature does not hold for the copy with new columns")
@@ -100,16 +102,17 @@ class Sheet:
                 edited[part] = parse(self._archive, part)
                 styles, amber = _add_styles(edited[part])
             widths = {name: len(name) for name in columns}
-            sheet = self._write_rows(data, columns, _measured(rows, widths), styles)
+            titles = self._titles(columns)
+            sheet = self._write_rows(data, columns, titles, _measured(rows, widths), styles)
             for dimension in find_all(sheet, "dimension"):
                 dimension.set("ref", f"A1:{get_column_letter(end)}{self._last_line}")
             self._set_widths(sheet, list(widths.values()))
             if amber is not None:
                 self._highlight(sheet, columns, highlight, amber)
             self._widen_filter(sheet, edited[self._book_part], end)
-            for part in related(self._archive, self._part, "table").values():
-                if self._widen_table(table := parse(self._archive, part), columns):
-                    edited[part] = table
+            for part in self._tables:
+                edited[part] = parse(self._archive, part)
+                self._widen_table(edited[part], titles)
             for settings in find_all(edited[self._book_part], "calcPr"):
                 settings.set("fullCalcOnLoad", "1")  # a formula may refer to the new cells
             self._pack(file, edited, sheet, data)
@@ -138,10 +141,43 @@ class Sheet:
             if right and bottom and bottom >= self._header_line:
                 self._width = max(self._width, right)
 
+    def _own_tables(self) -> Iterator[tuple[str, list[str]]]:
+        """The part and the column names of what Excel's "Format as Table" made of our rows.
+
+        It is sorted as a whole, so one that cannot grow would part rows from their answers.
+        """
+        for part in related(self._archive, self._part, "table").values():
+            table = parse(self._archive, part)
+            _, top, right, _ = range_boundaries(table.attrib["ref"])
+            if top != self._header_line:
+                continue
+            is_query = table.get("tableType", "worksheet") != "worksheet"
+            if is_query or right != self._width:
+                cause = "it comes from a query" if is_query else "cells to its right are in use"
+                raise InputError(
+                    f"{self._where}: the new columns cannot join the Excel table "
+                    f"{short_repr(table.get('displayName'))}, since {cause}, and sorting it would "
+                    "part rows from their answers; use Table Design > Convert to Range, or end "
+                    "the result's name in .csv"
+                )
+            yield part, [c.attrib["name"] for c in find_all(table, "tableColumns", "tableColumn")]
+
+    def _titles(self, columns: Iterable[str]) -> list[str]:
+        """In an Excel table, names must differ by more than case: `error.1` goes beside `Error`."""
+        taken = {name.casefold() for names in self._tables.values() for name in names}
+        titles = []
+        for name in columns:
+            numbered = (f"{name}.{n}" if n else name for n in count())
+            titles.append(next(each for each in numbered if each.casefold() not in taken))
+            if self._tables:
+                taken.add(titles[-1].casefold())
+        return titles
+
     def _write_rows(
         self,
         data: IO[bytes],
         columns: Mapping[str, type],
+        titles: Iterable[str],
         rows: Iterator[_Row],
         styles: Mapping[type, int],
     ) -> Element:
@@ -153,7 +189,7 @@ class Sheet:
             line = int(row.get("r", line + 1))
             if line == self._header_line:
                 style = [cell.get("s") for _, cell in _cells(row) if len(cell)][-1:] or [None]
-                self._fill(row, line, [(name, style[0]) for name in columns])
+                self._fill(row, line, [(title, style[0]) for title in titles])
             elif pending and pending[0] == line:
                 cells = pending[1]
                 self._fill(row, line, [(cells.get(n), styles.get(t)) for n, t in columns.items()])
@@ -234,26 +270,13 @@ class Sheet:
                 if is_its and name.get("name") == "_xlnm._FilterDatabase":
                     name.text = _widened(name.text or "", end)
 
-    def _widen_table(self, table: Element, columns: Collection[str]) -> bool:
-        """What Excel's "Format as Table" makes. It is sorted as a whole, like a filter."""
-        _, top, right, _ = range_boundaries(table.attrib["ref"])
-        if top != self._header_line:
-            return False
+    def _widen_table(self, table: Element, columns: Collection[str]) -> None:
         (listed,) = find_all(table, "tableColumns")
-        names = [name.casefold() for name in (*(c.attrib["name"] for c in listed), *columns)]
-        is_query = table.get("tableType", "worksheet") != "worksheet"
-        if right != self._width or is_query or len(set(names)) < len(names):
-            warn(
-                f"{self._where}: the new columns cannot join the Excel table "
-                f"{short_repr(table.get('displayName'))}, so sorting it would leave them behind"
-            )
-            return False
         for each in (table, *find_all(table, "autoFilter")):
             each.set("ref", _widened(each.attrib["ref"], self._width + len(columns)))
         for number, name in enumerate(columns, 1 + max(int(c.attrib["id"]) for c in listed)):
             add(listed, "tableColumn", id=number, name=escape(name))
         listed.set("count", str(len(listed)))
-        return True
 
     def _pack(
         self, file: IO[bytes], edited: Mapping[str, Element], sheet: Element, data: IO[bytes]

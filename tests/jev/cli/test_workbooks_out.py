@@ -135,16 +135,36 @@ def test_filters_and_tables_sort_the_answers_with_their_rows(run):
     assert [(c.id, c.name) for c in table.tableColumns][3:] == list(enumerate(NEW, 4))
 
 
-@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"ref": "A3:B7"}, "to its right"), ({"ref": "A3:C7", "tableType": "queryTable"}, "a query")],
+)
+def test_a_table_that_cannot_grow_is_refused_before_the_run(run, monkeypatch, options, cause):
+    monkeypatch.setattr(command, "open_model", None)
+    save_tickets(lambda sheet: sheet.add_table(Table(displayName="Tickets", **options)))
+    status, said = run("in.xlsx")
+    assert (status, cause in said, Path("out.xlsx").exists()) == (2, True, False)
+
+
+def test_a_table_grows_beside_a_column_that_differs_only_in_case(run):
+    def change(sheet):
+        sheet["D3"] = "Error"
+        sheet.add_table(Table(displayName="Tickets", ref="A3:D7"))
+
+    save_tickets(change)
+    run("in.xlsx")
+    table = march().tables["Tickets"]
+    assert (table.ref, table.column_names[-1], march()["H3"].value) == ("A3:H7", *["error.1"] * 2)
+
+
 def test_nothing_beside_the_table_is_overwritten_and_no_answer_is_hidden(run):
     def change(sheet):
-        sheet.add_table(Table(displayName="Tickets", ref="A3:C7"))
         sheet["E5"] = "ask Ana"
         sheet.merge_cells("E5:F5")
         sheet.column_dimensions.group("F", "XFD", hidden=True)
 
     save_tickets(change)
-    assert "cannot join the Excel table 'Tickets'" in run("in.xlsx")[1]
+    run("in.xlsx")
     sheet = march()
     assert (sheet["E5"].value, sheet["G3"].value) == ("ask Ana", "team_answer")
     hidden = [(each.min, each.max) for each in sheet.column_dimensions.values() if each.hidden]
