@@ -6,6 +6,7 @@ targets are set against the last, which should be the C runtime built with `-ffa
 
 import argparse
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -61,8 +62,17 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
     """A checkpoint and its export, made once and deleted at exit."""
     folder = tempfile.TemporaryDirectory(prefix="dna-bench-")
     isolated(write_checkpoint, Path(folder.name, "checkpoint.pt"))
+    write_tokenizer(Path(folder.name, TOKENIZER.name))
     export_to(Path(folder.name), "export")
     return folder
+
+
+def write_tokenizer(file: Path) -> None:
+    """The demo's, filled up to the model's size with tokens that no text has."""
+    document = json.loads(TOKENIZER.read_bytes())
+    tokens = document["model"]["vocab"]
+    tokens |= {f"<{index}>": index for index in range(len(tokens), FULL_SIZE.vocabulary)}
+    file.write_text(json.dumps(document))
 
 
 def exported() -> Path:
@@ -71,7 +81,8 @@ def exported() -> Path:
 
 def export_to(root: Path, name: str) -> None:
     shutil.rmtree(root / name, ignore_errors=True)
-    DnaExporter.from_checkpoint(root / "checkpoint.pt").export(root / name, tokenizer=TOKENIZER)
+    exporter = DnaExporter.from_checkpoint(root / "checkpoint.pt")
+    exporter.export(root / name, tokenizer=root / TOKENIZER.name)
 
 
 def model_files(folder: Path) -> tuple[Path, Path, float | None]:

@@ -11,6 +11,8 @@ from dnaexport._pure.formats import END_TOKEN
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 
+# An embedding may be padded, even to a power of two, but one that is far larger is another model's.
+_LEAST_SHARE = 0.75
 _NO_SUCH_TOKEN = "\N{REPLACEMENT CHARACTER}".encode()
 
 
@@ -20,9 +22,9 @@ class DnaTokenizer:
     def __init__(self, data: bytes, name: str, vocabulary: int) -> None:
         self.data = data
         self._raw = Tokenizer(data, name, control_tokens=True)
-        if self._raw.size > vocabulary:
+        if not _LEAST_SHARE * vocabulary <= self._raw.size <= vocabulary:
             raise FormatError(
-                f"{name} has ids up to {self._raw.size - 1}, but the model has only {vocabulary} "
+                f"{name} has ids up to {self._raw.size - 1}, but the model has {vocabulary} "
                 "tokens; use the tokenizer that it was trained with"
             )
         self._start = self._control("<s>")

@@ -126,7 +126,8 @@ def changed(key, value):
         (random_state(d=96), "rows of 24 bytes would cross"),
         (random_state(d=18), "D must be a multiple of 4"),
         (random_state(a=1, b=1024), "A must be from 2"),
-        (random_state(v=399), "ids up to 399, but the model has only 399"),
+        (random_state(v=399), "ids up to 399, but the model has 399"),
+        (random_state(v=640), "ids up to 399, but the model has 640"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
