@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
 from functools import cached_property
 from typing import Generic, cast
 
@@ -35,7 +36,7 @@ def softmax(scores: Sequence[float], temperature: float) -> tuple[float, ...]:
     return tuple(weight / total for weight in weights)
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True, repr=False, unsafe_hash=True)
 class Decision(Mapping[str, Json], Generic[Value_co]):
     """A model's answer to one question. It is also a read-only mapping of `to_dict()`.
 
@@ -219,6 +220,15 @@ class Decision(Mapping[str, Json], Generic[Value_co]):
         raise InputTypeError(
             "a Decision is neither true nor false; test its `.value`, or compare it with `is None`"
         )
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Decision):
+            compared = (field.name for field in attrs.fields(Decision) if field.eq)
+            return all(getattr(self, name) == getattr(other, name) for name in compared)
+        # `decision != "dangerous"` would always be true.
+        if isinstance(other, str | int | Enum) and other in (*self.names, *self._values):
+            raise InputTypeError(f"a Decision is never {other!r}; compare its `.value`")
+        return NotImplemented
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -186,3 +186,13 @@ def test_a_decision_is_neither_true_nor_false():
     decision = scripted({"Safe?": False}).decide("", "Safe?")
     with pytest.raises(TypeError, match=r"\.value"):
         bool(decision)
+
+
+def test_a_decision_is_not_compared_with_its_options():
+    model = scripted({"Safe?": False, "Risk?": "low"})
+    risk = model.decide("", "Risk?", ["low", "high"])
+    for decision, option in (model.decide("", "Safe?"), True), (risk, "high"):
+        with pytest.raises(TypeError, match=r"\.value"):
+            assert decision != option
+    assert len({risk, pickle.loads(pickle.dumps(risk)), model.decide("", "Safe?")}) == 2
+    assert risk not in (None, "")
