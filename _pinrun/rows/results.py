@@ -294,7 +294,7 @@ def _resume(
         except ValueError:
             break
         if stored != next(current, None):
-            tell(f"a file that row {results.done + 1:,} names may have changed since it was read")
+            tell(f"what the model reads of row {results.done + 1:,} may have changed since then")
             break
         results.count(row)
         end += len(line)

@@ -115,6 +115,9 @@ def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
     def as_row(record: Record, cells: Cells) -> Row:
         return _own_cells(record) | cells if needs_cells else cells
 
+    def spellings() -> Iterator[Json]:
+        yield from map(_spelling, read())
+
     if annotator.max_disagreement is not None:
         shortcut = Shortcut(answerer, annotator)
 
@@ -129,14 +132,14 @@ def _annotate(arguments: argparse.Namespace, stack: ExitStack) -> int:
         return runs.NON_FINITE if shortcut.errors[NonFiniteScoreError.__name__] else 0
 
     with (
-        open_out(save=save, error_column=annotator.error_column) as results,
+        open_out(save=save, error_column=annotator.error_column, digests=spellings()) as results,
         runs.progress_bar(results, source, out, read) as bar,
     ):
         watch.check()
         records = read()
         _skip_resumed(results, records, answerer, out)
         for record, cells in answerer.stream(records):
-            results.write(as_row(record, cells))
+            results.write(as_row(record, cells), _spelling(record))
             bar.update()
     answerer.warn_of_drift()
     if book and arguments.sample is not None:
@@ -230,6 +233,18 @@ def _skip_resumed(
         if record is None or any(row.get(name, cell) != cell for name, cell in own.items()):
             raise InputError(f"the rows in {out}.partial are not those of the table; delete it")
         answerer.remember(record, row)
+
+
+def _spelling(record: Record) -> Json:
+    """A mark for a state of several columns that is not its cells as they were written.
+
+    A journal of version 2 has answers about those, and no marks, so it resumes at the first.
+    """
+    state = record.fields.get("state")
+    if not isinstance(state, dict) or record.error:
+        return None
+    written = set(map(repr, record.cells.values()))
+    return None if written.issuperset(map(repr, state.values())) else "canonical"
 
 
 def _own_cells(record: Record) -> dict[str, Json]:

@@ -3,12 +3,13 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image
 
 from jevstyle._api.engine import DecisionEngine
-from jevstyle._cli import decide, main
+from jevstyle._cli import annotate, decide, main
 from jevstyle.testing import scripted
 from tests.support import DATA
 
@@ -36,6 +37,35 @@ def test_a_table_of_the_last_release_resumes(capsys):
     *kept, last = Path("o.jsonl").read_bytes().splitlines()
     assert kept == stored.read_bytes().splitlines()[1:]
     assert json.loads(last)["team_answer"] == "shipping"
+
+
+@pytest.mark.parametrize(("version", "kept"), [(2, 1), (3, 2)])
+def test_answers_about_cells_that_were_spelt_otherwise_are_not_kept(
+    monkeypatch, capsys, version, kept
+):
+    Path("t.csv").write_text("body,count\nLate.,many\nLate.,42\nLate.,7\n")
+    Path("q.json").write_text('{"late": "Is it late?"}')
+    words = [
+        "annotate",
+        "t.csv",
+        "--questions",
+        "q.json",
+        "--column",
+        "state=body,count",
+        "--out",
+        "o.jsonl",
+    ]
+    monkeypatch.setattr(annotate, "open_model", lambda _: scripted({"Is it late?": True}))
+    with monkeypatch.context() as patch:
+        patch.setattr(annotate.TableFile, "save", Mock(side_effect=KeyboardInterrupt))
+        main(words)
+    header, *rows, _ = map(json.loads, Path("o.jsonl.partial").read_text().splitlines())
+    rows = [row[0] if version == 2 and isinstance(row, list) else row for row in rows]
+    entries = [header | {"version": version}, *rows]
+    Path("o.jsonl.partial").write_text("".join(f"{json.dumps(each)}\n" for each in entries))
+    assert main(words) == 0
+    assert f"resuming after the {kept} rows" in capsys.readouterr().err
+    assert len(Path("o.jsonl").read_text().splitlines()) == 3
 
 
 @pytest.fixture
