@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain
 from typing import Protocol, TypeAlias, TypedDict
 
-from _pinrun.checks import StrPath, require_choice, require_text, short_repr
+from _pinrun.checks import StrPath, require_choice, require_text, short_repr, suggestion
 from _pinrun.errors import InputError, InputTypeError
 from _pinrun.rows.class_labels import class_names, with_names
 from _pinrun.rows.frames import arrow_file_records, as_frame, frame_records, is_arrow_file
@@ -66,7 +66,8 @@ def read_table(
         return workbook_records(path, schema, sheet)
     _refuse_option("sheet", sheet, "a workbook", table)
     if path is not None and not is_arrow_file(path):
-        return _text_records(path, schema, quoting, encoding, comments)
+        records = _text_records(path, schema, quoting, encoding, comments)
+        return _with_named_columns(records, schema, source_name(path))
     _refuse_option("encoding", encoding, "a text file", table)
     if path is not None:
         return arrow_file_records(path, schema)
@@ -80,12 +81,26 @@ def read_table(
     features = getattr(table, "features", None)  # of a `datasets.Dataset`
     names = class_names(getattr(features, "arrow_schema", None))
     rows = (with_names(row, names) if names and isinstance(row, Mapping) else row for row in table)
-    return (schema.record(row, index, f"row {index}") for index, row in enumerate(rows))
+    records = (schema.record(row, index, f"row {index}") for index, row in enumerate(rows))
+    return _with_named_columns(records, schema, "the table")
 
 
 def known_length(table: object) -> int | None:
     """The number of rows, for a progress bar, where it is known without reading them."""
     return len(table) if isinstance(table, Sized) and not isinstance(table, str) else None
+
+
+def _with_named_columns(records: Iterator[Record], schema: Schema, name: str) -> Iterator[Record]:
+    """JSON and dicts have no header, so only their end shows that no row has a named column."""
+    absent, usable = set(schema.lacking(())), None
+    for record in records:
+        if absent:
+            absent &= set(schema.lacking(map(str, record.cells)))
+            usable = usable if record.error else record
+        yield record
+    if absent and usable:
+        hint = suggestion(min(absent), list(usable.cells))
+        raise InputError(f"{name} has no column {short_repr(min(absent))}; {hint}")
 
 
 def _refuse_option(name: str, value: object, kind: str, table: object) -> None:

@@ -137,7 +137,7 @@ class Schema:
     def read_header(self, header: Sequence[str], where: str) -> dict[str, list[str]]:
         """The columns of each field. What is wrong with a header is wrong with the whole table."""
         found = self.find(header)
-        for wanted in self._lacking(header):
+        for wanted in self.lacking(header):
             hint = suggestion(wanted, header) if header else "it has none"
             raise InputError(f"{where} has no column {short_repr(wanted)}; {hint}")
         if absent := [name for name in self.required if name not in found]:
@@ -186,7 +186,7 @@ class Schema:
             is_object = len(headers) > 1
             cells = {key: plain(row[key]) for key in keys if not isinstance(row[key], BadCell)}
             if name in self.text:
-                cells = {key: self._spelt(cell, is_object, tabular) for key, cell in cells.items()}
+                cells = {k: self._spelt(cell, k, is_object, tabular) for k, cell in cells.items()}
             filled = {
                 key: value
                 for key, value in cells.items()
@@ -204,12 +204,12 @@ class Schema:
                 fields[name] = next(iter(filled.values()))
         return cast("dict[str, Json]", fields)  # each field's reader checks its type
 
-    def _spelt(self, cell: object, is_object: bool, tabular: bool) -> object:
+    def _spelt(self, cell: object, header: str, is_object: bool, tabular: bool) -> object:
         # A sheet or a frame holds the sentence "42" as a number.
         is_number = tabular and isinstance(cell, int | float)
         with suppress(NestingError):  # the field's own check refuses a cell that contains itself
             if is_object:
-                return as_member(cell)
+                return as_member(cell, header)
             if self._canonical or is_number:
                 return as_text(cell)
         return cell
@@ -237,7 +237,7 @@ class Schema:
                     f"{where}: {name!r} is given twice, as {' and '.join(map(short_repr, taken))}; "
                     f"keep one, or {how_to_map(name)}"
                 )
-        lacking = self._lacking(keys)
+        lacking = self.lacking(keys)
         unfound = [name for name in self._names if name not in found and name not in self._columns]
         expected = (*lacking, *([] if self._carry else unfound))
         used = {key for taken in found.values() for key in taken}
@@ -255,7 +255,7 @@ class Schema:
         self._latest = keys, found
         return found
 
-    def _lacking(self, keys: Iterable[str]) -> list[str]:
+    def lacking(self, keys: Iterable[str]) -> list[str]:
         """The headers that the user named and that are not there."""
         present = set(map(fold, keys))
         named = (header for headers in self._columns.values() for header in headers)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from _pinrun.checks import require_float, require_int, require_text, short_repr
+from _pinrun.checks import fold, require_float, require_int, require_text, short_repr
 from _pinrun.errors import InputError, InputTypeError, PinrunError
 from _pinrun.rows.cells import is_missing, number_in, parse_cell
 from _pinrun.rows.results import error_row
@@ -28,6 +28,11 @@ _OPTIONAL = (
     *("id", "state", "options", "qtype"),
     *("category", "temperature", "head_max", "max_len", "images"),
 )
+# What other tools call two of them. Without its options, a choice would be asked as a noul.
+_OTHER_NAMES = {
+    "options": ("choices", "criteria", "candidates", "classes", "labels", "levels", "answers"),
+    "images": ("img", "imagepath", "imagepaths", "imagefile", "imageurl"),
+}
 
 
 def row_schema(columns: Columns | None = None) -> Schema:
@@ -97,6 +102,9 @@ def _prepare(model: DecisionModel, record: Record) -> Job:
         question = question_from_text(question, "the question")
     if record.tabular and isinstance(options, str):
         options = parse_cell(options, 'the cell of options, such as ["a", "b"],')
+    if isinstance(question, str) and fields.get("qtype") != "noul":
+        _refuse_misnamed(record, "options")
+    _refuse_misnamed(record, "images")
     category = fields.get("category")
     temperature, head_max, max_len = (
         _number(fields.get(name)) for name in ("temperature", "head_max", "max_len")
@@ -110,6 +118,15 @@ def _prepare(model: DecisionModel, record: Record) -> Job:
         head_max=None if head_max is None else require_int("head_max", head_max),
         max_len=None if max_len is None else require_int("max_len", max_len),
     )
+
+
+def _refuse_misnamed(record: Record, field: str) -> None:
+    for name in () if field in record.fields else record.unused:
+        if fold(name) in _OTHER_NAMES[field] and not is_missing(record.cells[name]):
+            raise InputError(
+                f"{record.where}: the row has no {field!r}, and {short_repr(name)} is not used; "
+                f"rename it, or {how_to_map(field)}"
+            )
 
 
 def _state(record: Record) -> Json:

@@ -30,3 +30,20 @@ def test_a_missing_state_is_an_error_and_an_empty_one_is_not():
     rows = [{"question": "Is it late?", "state": state} for state in (None, float("nan"), "")]
     answers = decide_records(scripted(lambda *_: None), list(read_table(rows, row_schema())))
     assert ["'state' is missing" in row.get("error", "") for row in answers] == [True, True, False]
+
+
+@pytest.mark.filterwarnings("ignore:.*is not used")
+@pytest.mark.parametrize(
+    ("more", "fault"),
+    [
+        ({"choices": ["a", "b"]}, "no 'options'"),
+        ({"Image Path": "a.png"}, "no 'images'"),
+        ({"labels": ["a", "b"], "options": ["a", "b"]}, None),
+        ({"labels": ["a", "b"], "qtype": "noul"}, None),
+        ({"choices": None}, None),
+    ],
+)
+def test_options_and_images_under_another_name_are_not_left_out(more, fault):
+    records = list(read_table([{"question": "Which?", "state": "x", **more}], row_schema()))
+    (row,) = decide_records(scripted(lambda *_: None), records)
+    assert fault in row["error"] if fault else "error" not in row

@@ -150,3 +150,21 @@ def test_a_code_counts_only_where_no_name_does():
     for names in [("no", "unsure"), ("entailment", "neutral", "contradiction")]:
         with pytest.raises(InputError, match=names[1]):
             first(*names)
+
+
+def test_a_version_keeps_its_last_zero_and_a_large_amount_its_digits(tmp_path):
+    (file := tmp_path / "t.csv").write_text("appVersion,paid,sum\n3.10,19.90,1234567890123.25\n")
+    assert states(file, ["appVersion", "paid", "sum"]) == [
+        '{"appVersion": "3.10", "paid": 19.9, "sum": 1234567890123.25}'
+    ]
+    assert states(file, "paid") == ['"19.90"']
+
+
+@pytest.mark.filterwarnings("ignore:.*has no column")
+def test_a_named_column_must_be_in_some_row(tmp_path):
+    rows = [{"a": "x"}, {"a": "y", "b": "z"}]
+    (file := tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for table in rows, file, pd.DataFrame(rows):
+        assert len(states(table, ["a", "b"])) == 2
+        with pytest.raises(InputError, match="has no column 'c'"):
+            states(table, ["a", "c"])
