@@ -33,6 +33,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.pairs
 	$(BIN)/python -m benchmarks.decisions $(DECISIONS)
 	$(BIN)/python -m benchmarks.images
+	$(if $(ROUTING),$(BIN)/python -m benchmarks.routing $(ROUTING))
 	$(BIN)/python -m benchmarks.accuracy $(ACCURACY)
 	$(BIN)/python -m benchmarks.dna $(DNA)
 	$(BIN)/python -m benchmarks.server
