@@ -17,7 +17,7 @@ from jevstyle._pure.prompts import Hidden
 
 LABELS = 200
 SPEED_ROWS = 256
-ENTAILMENT_PAIRS = 4000  # bart-large-mnli gets only as many test rows as this allows
+ENTAILMENT_ROWS = 150  # bart-large-mnli reads a row once for each option, so it gets few of both
 
 Scored = list[tuple[Decision, Hidden]]
 
@@ -79,7 +79,9 @@ def peers(report: Report, arguments: argparse.Namespace) -> None:
             continue
         nearest = task.accuracy(minilm.nearest(embedded, names))
         report.figure(work, "MiniLM, no labels", nearest, "right")
-        few = Task(task.name, task.question, [], task.test[: ENTAILMENT_PAIRS // len(names)])
+        if len(names) > 10:
+            continue
+        few = Task(task.name, task.question, [], task.test[:ENTAILMENT_ROWS])
         right = few.accuracy(bart.choose(few.texts, names))
         report.figure(f"{task.name}, {len(few.test):,} rows", "bart-large-mnli", right, "right")
 
