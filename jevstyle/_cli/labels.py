@@ -139,5 +139,6 @@ def _flags_of_a_model_run(arguments: argparse.Namespace) -> Iterator[str]:
     defaults = {"questions": None, "flips": False, **vars(parser.parse_args([]))}
     del defaults["calibration"]
     for name, default in defaults.items():
-        if vars(arguments).get(name, default) != default:
-            yield "--column" if name == "columns" else f"--{name.replace('_', '-')}"
+        if (value := vars(arguments).get(name, default)) != default:
+            flag = "column" if name == "columns" else name.replace("_", "-")
+            yield f"--no-{flag}" if value is False else f"--{flag}"

@@ -153,7 +153,7 @@ def test_an_interrupted_run_resumes_with_no_row_lost_or_doubled(run, tmp_path, b
     rows, out = tmp_path / "rows.jsonl", tmp_path / "out.jsonl"
     rows.write_text("".join(f'{{"state": "{i}", "question": "q"}}\n' for i in range(5)))
     release = writable_copy(JEV / "torch", tmp_path / "release")
-    command = ["--model-dir", release, "--device", "cpu", "--jsonl", rows]
+    command = ["--model-dir", release, "--no-verify", "--device", "cpu", "--jsonl", rows]
     assert (run(*command, "--out", out)[0], out.exists()) == (130, False)
     assert "other input or options" in run(*command, "--out", out, "--temperature", 2)[2]
 
@@ -198,7 +198,7 @@ def test_the_output_replaces_no_file_that_was_read(run, tmp_path):
     calibration = tmp_path / "calibration.json"
     calibration.write_bytes((DATA / "formats/jevstyle-journal-v1-calibrated.json").read_bytes())
     (rows := tmp_path / "rows").write_text(ROW, "utf-8")
-    command = ["--model-dir", release, "--device", "cpu", "--calibration", calibration]
+    command = ["--model-dir", release, "--no-verify", "--device", "cpu", "--calibration", calibration]
     for out in (rows, calibration, release / "config.json"):
         before = out.read_bytes()
         status, _, err = run(*command, "--jsonl", rows, "--out", out)
@@ -248,7 +248,7 @@ def test_a_failure_is_one_line(run, words, status, message):
 
 def test_a_model_must_be_named(run):
     status, _, err = run("--question", "q")
-    assert status == 2 and "--model (0.8b-v3, 2b-v3, 2b-v4, demo)" in err
+    assert status == 2 and "--model: org/name on the hub, a folder, 0.8b-v3" in err
 
 
 def test_a_question_may_be_json_or_merely_start_with_a_brace(run):
