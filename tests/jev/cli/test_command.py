@@ -198,7 +198,15 @@ def test_the_output_replaces_no_file_that_was_read(run, tmp_path):
     calibration = tmp_path / "calibration.json"
     calibration.write_bytes((DATA / "formats/jevstyle-journal-v1-calibrated.json").read_bytes())
     (rows := tmp_path / "rows").write_text(ROW, "utf-8")
-    command = ["--model-dir", release, "--no-verify", "--device", "cpu", "--calibration", calibration]
+    command = [
+        "--model-dir",
+        release,
+        "--no-verify",
+        "--device",
+        "cpu",
+        "--calibration",
+        calibration,
+    ]
     for out in (rows, calibration, release / "config.json"):
         before = out.read_bytes()
         status, _, err = run(*command, "--jsonl", rows, "--out", out)
