@@ -28,7 +28,7 @@ docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
 # Peers that you have built or fetched join the races:
-#   make bench DECISIONS="--llama-cpp FOLDER" DNA="--runtime A --runtime B" ACCURACY="--fasta FILE"
+#   make bench DECISIONS="--ik-llama-cpp FOLDER" DNA="--runtime A --runtime B" ACCURACY="--fasta FILE"
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.pairs
 	$(BIN)/python -m benchmarks.decisions $(DECISIONS)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
@@ -27,12 +27,15 @@ from benchmarks.decisions_workload import (
 )
 from benchmarks.harness import OURS, Report, children_peak, isolated, process_peak, timed
 
+if TYPE_CHECKING:
+    from benchmarks.llama_cpp import LlamaCpp
+
 LENGTHS = (128, 1024)
 WARM_UP_TOKENS = 48
 # Those of the test vectors. They have none for int8, which `benchmarks.accuracy` judges.
 SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5}
 # Random weights quantise worse than trained ones. A wrong conversion gives about 0.
-LEAST_CORRELATION = {"Q8_0": 0.99, "Q4_K_M": 0.7}
+LEAST_CORRELATION = {"Q8": 0.99, "Q4": 0.7}
 
 
 @attrs.frozen
@@ -72,17 +75,16 @@ def enter_transformers(size: RandomModel, folder: Path, device: str, dtype: Dtyp
     return lambda tokens: Lap(*timed(partial(model.decide, tokens)))
 
 
-def enter_llama_cpp(arguments: argparse.Namespace, size: RandomModel, quantization: str) -> Runner:
+def enter_llama_cpp(peer: "LlamaCpp", size: RandomModel, quantization: str) -> Runner:
     """It skips the last MLP, which would flatter a short model, so that time is put back."""
-    from benchmarks.llama_cpp import LlamaCpp, best_settings
+    from benchmarks.llama_cpp import best_settings
 
-    peer = LlamaCpp(arguments.llama_cpp, arguments.models)
     file = peer.file(size, quantization)
     stretch = size.layers / ALL_LAYERS / size.share_without_last_mlp()
     best = {tokens: best_settings(peer, size.narrow, quantization, tokens) for tokens in LENGTHS}
     for tokens, settings in best.items():
-        print(f"llama.cpp {quantization} reads {tokens:,} tokens best with", *settings.flags())
-    return lambda tokens: Lap(stretch * min(peer.seconds(file, tokens, best[tokens]).values()))
+        print(f"{peer.name} {quantization} reads {tokens:,} tokens best with", *settings)
+    return lambda tokens: Lap(stretch * peer.seconds(file, tokens, best[tokens]))
 
 
 def laps(run: Runner) -> list[tuple[int, Lap]]:
@@ -96,6 +98,8 @@ def enter_and_run(enter: Contestant) -> list[tuple[int, Lap]]:
 
 
 def speed(report: Report, arguments: argparse.Namespace) -> None:
+    from benchmarks.llama_cpp import named_builds
+
     size = RandomModel(arguments.layers, arguments.narrow)
     folder = isolated(size.folder, arguments.models)
     contestants: dict[str, Contestant] = {}
@@ -110,10 +114,10 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
         else partial(laps, enter())
         for name, enter in contestants.items()
     }
-    if not arguments.llama_cpp:
-        print("llama.cpp is left out: name the folder of a build with --llama-cpp.")
-    for kind in LEAST_CORRELATION if arguments.llama_cpp else ():
-        turns[f"llama.cpp {kind}"] = partial(laps, enter_llama_cpp(arguments, size, kind))
+    if not arguments.ik_llama_cpp:
+        print("The fastest peer is left out: name the folder of a build with --ik-llama-cpp.")
+    for peer, kind in named_builds(arguments):
+        turns[f"{peer.name} {kind}"] = partial(laps, enter_llama_cpp(peer, size, kind))
 
     results: dict[int, dict[str, list[Lap]]] = {tokens: defaultdict(list) for tokens in LENGTHS}
     for _ in range(arguments.rounds):
@@ -140,7 +144,7 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
 
 
 def report_leads(report: Report, work: str, seconds: dict[str, float]) -> None:
-    builds = [name for name in seconds if name.startswith("llama.cpp")]
+    builds = [name for name in seconds if "llama.cpp" in name]
     for dtype, peer, bound in [
         ("float32", "transformers float32", 1.35),
         ("int8", "transformers float32", 3),
@@ -156,10 +160,8 @@ def peak_of_transformers(size: RandomModel, folder: Path) -> float:
     return process_peak()
 
 
-def peak_of_llama_cpp(arguments: argparse.Namespace, file: Path) -> float:
-    from benchmarks.llama_cpp import LlamaCpp
-
-    LlamaCpp(arguments.llama_cpp, arguments.models).read_unmapped(file, LENGTHS[-1])
+def peak_of_llama_cpp(peer: "LlamaCpp", file: Path) -> float:
+    peer.read_unmapped(file, LENGTHS[-1])
     return children_peak()
 
 
@@ -167,34 +169,33 @@ def peer_peaks(
     arguments: argparse.Namespace, size: RandomModel, folder: Path
 ) -> Iterator[tuple[str, float]]:
     """The megabytes of a whole process that loads a peer and makes the longer decision."""
-    from benchmarks.llama_cpp import LlamaCpp
+    from benchmarks.llama_cpp import named_builds
 
     yield "transformers float32", isolated(peak_of_transformers, size, folder)
-    for kind in LEAST_CORRELATION if arguments.llama_cpp else ():
-        file = LlamaCpp(arguments.llama_cpp, arguments.models).file(size, kind)
-        yield f"llama.cpp {kind}", isolated(peak_of_llama_cpp, arguments, file)
+    for peer, kind in named_builds(arguments):
+        yield f"{peer.name} {kind}", isolated(peak_of_llama_cpp, peer, peer.file(size, kind))
 
 
 def conversion(report: Report, arguments: argparse.Namespace) -> None:
-    """That llama.cpp runs the same four layers. It attends causally, so here ours does too."""
+    """That each build runs the same four layers. They attend causally, so here we do too."""
     from _pinrun.kernels.device.choice import choose_engine
-    from benchmarks.llama_cpp import LlamaCpp
+    from benchmarks.llama_cpp import named_builds
     from jevstyle._network.backend import Block, SequenceGroup
     from jevstyle._network.torch import TorchBackend
 
-    if not arguments.llama_cpp:
+    if not (builds := named_builds(arguments)):
         return
     size, ids = RandomModel(4, arguments.narrow), token_ids(64, seed=0)
-    folder, peer = size.folder(arguments.models), LlamaCpp(arguments.llama_cpp, arguments.models)
+    folder = size.folder(arguments.models)
     files, engine = sorted(folder.glob("*.safetensors")), choose_engine("cpu", "float32")
     ours = TorchBackend(size.architecture(), files, causal=True, engine=engine)
     (hidden,) = ours.run([SequenceGroup(Block(ids, [len(ids) - 1]))]).hidden
     ours.close()
     table = next(tensor for name, tensor in stored_tensors(size, folder) if "embed_tokens" in name)
     expected = table.float().numpy() @ hidden
-    for kind, bound in LEAST_CORRELATION.items():
+    for peer, kind in builds:
         found = isolated(peer.logits, peer.file(size, kind), ids)
-        work, correlation = f"llama.cpp {kind}", float(np.corrcoef(expected, found)[0, 1])
+        work, correlation = f"{peer.name} {kind}", float(np.corrcoef(expected, found)[0, 1])
         report.figure(work, "correlation of its logits with ours", correlation, "")
-        if not correlation >= bound:
+        if not correlation >= LEAST_CORRELATION[kind[:2]]:
             raise SystemExit(f"{work} does not run the same model as we do")

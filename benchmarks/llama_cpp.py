@@ -1,14 +1,16 @@
-"""The random decision model in llama.cpp: its GGUF files, its speed, and its logits."""
+"""The random decision model in llama.cpp and in its fork ik_llama.cpp: speed and logits."""
 
+import argparse
 import ctypes
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -19,18 +21,10 @@ from torch import Tensor
 from benchmarks.decisions_workload import USED_IDS, RandomModel, stored_tensors
 from benchmarks.harness import made_once
 
-QUANTIZATIONS = ("Q8_0", "Q4_K_M")
 MICRO_BATCHES = (256, 512, 1024)
 _LONG_PROMPT = 256
 
-
-@attrs.frozen
-class Settings:
-    flash_attention: tuple[str, ...]
-    micro_batch: tuple[int, ...]
-
-    def flags(self) -> list[str]:
-        return ["-fa", ",".join(self.flash_attention), "-ub", ",".join(map(str, self.micro_batch))]
+Flags: TypeAlias = tuple[object, ...]
 
 
 @attrs.frozen
@@ -40,6 +34,11 @@ class LlamaCpp:
     programs: Path
     models: Path
 
+    name: ClassVar[str] = "llama.cpp"
+    quantizations: ClassVar[tuple[str, ...]] = ("Q8_0", "Q4_K_M")
+    quantize_flags: ClassVar[Flags] = ()
+    attentions: ClassVar[tuple[Flags, ...]] = (("-fa", "on"), ("-fa", "off"))
+
     def file(self, size: RandomModel, quantization: str) -> Path:
         folder = size.folder(self.models)
 
@@ -48,30 +47,28 @@ class LlamaCpp:
             with tempfile.TemporaryDirectory(dir=target) as scratch:
                 source = Path(scratch) / "F16.gguf"
                 _write_gguf(size, folder, source)
-                for kind in QUANTIZATIONS:
-                    self._run("llama-quantize", source, target / f"{kind}.gguf", kind)
+                for kind in self.quantizations:
+                    file = target / f"{kind}.gguf"
+                    self._run("llama-quantize", *self.quantize_flags, source, file, kind)
 
-        return made_once(self.models / f"{folder.name}-gguf", write) / f"{quantization}.gguf"
+        return made_once(self.models / f"{folder.name}-{self.name}", write) / f"{quantization}.gguf"
 
-    def seconds(self, file: Path, tokens: int, settings: Settings) -> dict[Settings, float]:
-        """To read a prompt, for each combination of settings. Loading is not timed."""
-        flags = ["-p", tokens, "-n", 0, "-r", 1, "-o", "json"]
+    def seconds(self, file: Path, tokens: int, settings: Flags) -> float:
+        """To read a prompt. Neither loading nor warming up is timed."""
+        flags = ["-m", file, "-n", 0, "-t", torch.get_num_threads(), "-ngl", 0, "-o", "json"]
+        rows = json.loads(self._run("llama-bench", *flags, *self._prompts(tokens), *settings))
+        return float(min(rows[-1]["samples_ns"])) / 1e9
+
+    def _prompts(self, tokens: int) -> Flags:
         if tokens > _LONG_PROMPT:  # its own warm-up is the whole prompt, and a short one will do
-            flags = ["-p", 32, *flags, "--no-warmup"]
-        flags += ["-m", file, "-t", torch.get_num_threads(), "-ngl", 0, *settings.flags()]
-        return {
-            Settings(("on" if row["flash_attn"] else "off",), (row["n_ubatch"],)): row["avg_ns"]
-            / 1e9
-            for row in json.loads(self._run("llama-bench", *flags))
-            if row["n_prompt"] == tokens
-        }
+            return "-p", f"32,{tokens}", "-r", 1, "--no-warmup"
+        return "-p", tokens, "-r", 1
 
     def read_unmapped(self, file: Path, tokens: int) -> None:
         """In its least memory: weights that it repacks would count twice in a mapped file."""
         newer = "--load-mode" in self._run("llama-bench", "--help")
-        flags: list[object] = ["--load-mode", "none"] if newer else ["--mmap", 0]
-        flags += ["-m", file, "-p", tokens, "-n", 0, "-r", 1, "--no-warmup", "-ngl", 0]
-        self._run("llama-bench", *flags, *Settings(("on",), MICRO_BATCHES[:1]).flags())
+        unmapped = ("--load-mode", "none") if newer else ("--mmap", 0)
+        self.seconds(file, tokens, (*unmapped, *self.attentions[0], "-ub", MICRO_BATCHES[0]))
 
     def logits(self, file: Path, ids: Sequence[int]) -> NDArray[np.float32]:
         """Of the last token. Call it in a process of its own: nothing is freed."""
@@ -92,9 +89,9 @@ class LlamaCpp:
             "init_from_model", _Handle, model, call("context_default_params", _Opaque)
         )
         tokens = (ctypes.c_int32 * len(ids))(*ids)
-        batch = call("batch_get_one", _Opaque, tokens, len(ids))
+        batch = call("batch_get_one", _Opaque, tokens, len(ids), 0, 0)  # only the fork reads the 0s
         if not context or call("decode", ctypes.c_int, context, batch):
-            raise SystemExit(f"llama.cpp cannot run {file}")
+            raise SystemExit(f"{self.name} cannot run {file}")
         found = call("get_logits_ith", ctypes.POINTER(ctypes.c_float), context, -1)
         logits = np.array(found[:USED_IDS], np.float32)
         call("log_set", None, None, None)
@@ -111,6 +108,31 @@ class LlamaCpp:
         return done.stdout
 
 
+@attrs.frozen
+class IkLlamaCpp(LlamaCpp):
+    """The fork with faster CPU kernels. R8 and R4 interleave as many rows of a weight."""
+
+    name = "ik_llama.cpp"
+    quantizations = ("Q8_K_R8", "Q4_K_R4")
+    quantize_flags = ("--pure",)  # or some weights would get slower formats
+    attentions = (("-fa", 1), ("-fa", 1, "-ctk", "q8_0"))
+
+    def _prompts(self, tokens: int) -> Flags:
+        """It warms up on one token, which is too little for a short prompt."""
+        return "-p", tokens, "-r", 1 if tokens > _LONG_PROMPT else 2
+
+
+def named_builds(arguments: argparse.Namespace) -> list[tuple[LlamaCpp, str]]:
+    """Each build on the command line, with each of its quantisations."""
+    folders = [(LlamaCpp, arguments.llama_cpp), (IkLlamaCpp, arguments.ik_llama_cpp)]
+    return [
+        (fork(folder, arguments.models), quantization)
+        for fork, folder in folders
+        if folder
+        for quantization in fork.quantizations
+    ]
+
+
 class _Opaque(ctypes.Structure):
     """Room for any of the library's structs. They are only handed back, so no layout is needed."""
 
@@ -122,12 +144,12 @@ class _Handle(ctypes.c_void_p):
 
 
 @cache
-def best_settings(peer: LlamaCpp, narrow: bool, quantization: str, tokens: int) -> Settings:
+def best_settings(peer: LlamaCpp, narrow: bool, quantization: str, tokens: int) -> Flags:
     """Found on four layers, since every four are alike."""
-    sizes = tuple(size for size in MICRO_BATCHES if size <= max(tokens, MICRO_BATCHES[0]))
+    sizes = [size for size in MICRO_BATCHES if size <= max(tokens, MICRO_BATCHES[0])]
+    choices = [(*flags, "-ub", size) for flags, size in itertools.product(peer.attentions, sizes)]
     file = peer.file(RandomModel(4, narrow), quantization)
-    seconds = peer.seconds(file, tokens, Settings(("on", "off"), sizes))
-    return min(seconds, key=seconds.__getitem__)
+    return min(choices, key=partial(peer.seconds, file, tokens))
 
 
 def _write_gguf(size: RandomModel, folder: Path, file: Path) -> None:
