@@ -277,10 +277,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--backend", choices=("torch", "mlx"), default="torch")
     parser.add_argument("--device", default="cpu", help="for torch, ours and the peer's")
+    parser.add_argument("--int8-race", action="store_true", help="speed leaves out other dtypes")
     for flag in ("--llama-cpp", "--ik-llama-cpp"):
-        parser.add_argument(
-            flag, type=Path, metavar="FOLDER", help="its programs and libllama"
-        )
+        parser.add_argument(flag, type=Path, metavar="FOLDER", help="its programs and libllama")
     add_models_flag(parser)
     sections = [speed, conversion, batches, profile, memory, longest, growing, scaling, load]
     run_sections("decisions", {each.__name__: each for each in [*sections, agreement]}, parser)

@@ -103,7 +103,8 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
     size = RandomModel(arguments.layers, arguments.narrow)
     folder = isolated(size.folder, arguments.models)
     contestants: dict[str, Contestant] = {}
-    for dtype in our_dtypes(arguments):
+    dtypes: list[Dtype] = ["int8"] if arguments.int8_race else our_dtypes(arguments)
+    for dtype in dtypes:
         contestants[f"{OURS} {dtype}"] = partial(enter_ours, arguments, folder, dtype)
         if dtype != "int8":
             enter = partial(enter_transformers, size, folder, arguments.device, dtype)
@@ -130,7 +131,8 @@ def speed(report: Report, arguments: argparse.Namespace) -> None:
         for name, taken in seconds.items():
             report.figure(work, name, size.rate(tokens, taken), "tokens/s")
         report_leads(report, work, seconds)
-        exact = by_name[f"{OURS} float32"]
+        if not (exact := by_name.get(f"{OURS} float32")):
+            continue
         if shares := [100 * lap.products / lap.seconds for lap in exact if lap.products]:
             name = "float32, share of our products alone"
             report.target(work, name, statistics.median(shares), at_least=90, unit="%")

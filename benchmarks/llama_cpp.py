@@ -21,7 +21,7 @@ from torch import Tensor
 from benchmarks.decisions_workload import USED_IDS, RandomModel, stored_tensors
 from benchmarks.harness import made_once
 
-MICRO_BATCHES = (256, 512, 1024)
+MICRO_BATCHES = (128, 256, 512, 1024)
 _LONG_PROMPT = 256
 
 Flags: TypeAlias = tuple[object, ...]
