@@ -64,7 +64,7 @@ def tasks(arguments: argparse.Namespace) -> Iterator[Task]:
     if arguments.mrpc:
         pairs = [
             (f"1. {row['#1 String']}\n2. {row['#2 String']}", Noul.names[int(row["Quality"])])
-            for row in _shuffled(arguments.mrpc, delimiter="\t")
+            for row in _shuffled(arguments.mrpc, is_tsv=True)
         ]
         question = Noul("Do the two sentences say the same thing?")
         yield Task("MRPC, yes or no", question, pairs[:100], pairs[100:][:count])
@@ -74,11 +74,8 @@ def _choice(rows: Rows) -> Choice[str]:
     return Choice(ABOUT, sorted({label for _, label in rows}))
 
 
-def _shuffled(file: Path, delimiter: str = ",") -> list[dict[str, str]]:
+def _shuffled(file: Path, *, is_tsv: bool = False) -> list[dict[str, str]]:
     with file.open(encoding="utf-8-sig", newline="") as handle:
-        rows = list(
-            csv.DictReader(
-                handle, delimiter=delimiter, quotechar=None if delimiter == "\t" else '"'
-            )
-        )
+        unquoted = csv.DictReader(handle, delimiter="\t", quoting=csv.QUOTE_NONE)
+        rows = list(unquoted if is_tsv else csv.DictReader(handle))
     return random.Random(0).sample(rows, len(rows))
