@@ -147,7 +147,7 @@ def test_a_map_with_a_repeated_key_costs_only_its_row():
     maps = pa.array([[("x", "a"), ("x", "b")], [("x", "a")]], pa.map_(pa.string(), pa.string()))
     worker = Worker(Task(load_decider, decide_records, Schema(["question"], ["options"]), {}))
     errors = worker(pa.table({"question": ["Which?"] * 2, "options": maps}))["error"].to_pylist()
-    assert errors == ["InputError: the dataset: a map has the same key twice", None]
+    assert errors == ["InputError: the dataset: in 'options', a map has the same key twice", None]
 
 
 def test_a_worker_verifies_what_it_loads(tmp_path):
