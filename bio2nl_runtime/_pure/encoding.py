@@ -1,7 +1,7 @@
 """From texts to the token ids that a model reads."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
@@ -66,7 +66,8 @@ class Encoder:
     ) -> None:
         self.layout = layout
         self._tokenizer = tokenizer
-        self.read = lru_cache(maxsize=8)(self._read)  # a query comes again and again
+        # A query comes again and again.
+        self.read: Callable[..., tuple[str, Ids]] = lru_cache(maxsize=8)(self._read)
         self._reserved = frozenset(reserved)
         self._of_catalog = of_catalog
         self._verbatim = verbatim

@@ -88,7 +88,7 @@ def test_named_tuples_and_typed_dicts_are_filled():
         (Marks, Marks.BILLING | Marks.SALES),
         (Bits, Bits(5)),
     ],
-    ids=str,
+    ids=lambda each: type(each).__name__,  # the text of a set differs from process to process
 )
 def test_tags_are_a_noul_each_and_come_back_as_one_value(hint, value):
     schema = form(Annotated[hint, "About {}?"])
