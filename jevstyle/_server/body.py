@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator
 
 import anyio
 import attrs
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -115,8 +116,9 @@ async def _parts(data: bytes, headers: Headers) -> dict[str, Part]:
     parser.spool_max_size = len(data)  # so that no client's image is written to the disk
     try:
         form = await parser.parse()
-    except MultiPartException as error:
-        message = f"{error.message} Send the JSON as the part 'request', and each image as a file."
+    except (MultiPartException, FormParserError) as error:  # Starlette 1.6 lets the second through
+        cause = error.message if isinstance(error, MultiPartException) else "The body is malformed."
+        message = f"{cause} Send the JSON as the part 'request', and each image as a file."
         raise Refusal("invalid_multipart", message) from None
     parts: dict[str, Part] = {}
     try:

@@ -10,7 +10,6 @@ from string import ascii_uppercase
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 WIDTH, VOCABULARY = 64, 1664
 TEXT_CONFIG = {
@@ -180,15 +179,29 @@ def tokenizer():
     merges = [*map(tuple, PAIRS), *(("Ġ", label) for label in LABELS)]
     merges += [("Ċ", "Ċ"), (">", "ĊĊ"), (".", "ĊĊ"), (".", "Ċ"), (":", "Ċ"), ("?", "Ċ")]
     merges += [("Ġ", "("), ("Ġ", "Ġ"), ("Ġ", "Ċ"), ("ķ", "à")]  # the last joins a letter to a mark
-    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
-    made = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges))
-    made.normalizer, made.decoder = normalizers.NFC(), decoders.ByteLevel()
-    split = pre_tokenizers.Split(Regex(r"\s+|\S+"), "isolated")  # which no protocol may go by
-    bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    made.pre_tokenizer = pre_tokenizers.Sequence([split, bytewise])
-    made.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
-    made.add_tokens([AddedToken(token, normalized=False) for token in ("<think>", "</think>")])
-    return made
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])
+    vocabulary = {token: index for index, token in enumerate([*alphabet, *map("".join, merges)])}
+    added = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>", "</think>"]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    pattern = {"Regex": r"\s+|\S+"}  # which no protocol may go by
+    split = {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False}
+    bytewise = {
+        "type": "ByteLevel",
+        "add_prefix_space": False,
+        "trim_offsets": True,
+        "use_regex": False,
+    }
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": index, "content": token, "special": "|" in token, **flags}
+            for index, token in enumerate(added, len(vocabulary))
+        ],
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, bytewise]},
+        "decoder": bytewise,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+    }
 
 
 def weights():
@@ -226,7 +239,7 @@ def write_release(name, folder, dtype=torch.bfloat16):
     elif head == "readout":
         save_file({"weight": readout}, folder / "readout.safetensors")
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    tokenizer().save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer()))
     for file, fields in {"config.json": config, **files}.items():
         (folder / file).write_text(json.dumps(fields))
     return folder
