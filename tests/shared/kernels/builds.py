@@ -1,4 +1,4 @@
-"""Builds of the kernels that this process cannot load: sanitized, or for another processor."""
+"""Builds of the kernels that run in a process of their own: sanitized, by Clang, or for Arm."""
 
 import ctypes
 import platform
@@ -16,12 +16,21 @@ from _pinrun.kernels.native.variants import runnable_variants
 
 STRICT = ["-Werror"]
 SANITIZED = [*STRICT, "-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-ARM_COMPILER, ARM_EMULATOR = (
-    "aarch64-linux-gnu-gcc",
-    ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"],
-)
+ARM_GCC, ARM_CLANG = ["aarch64-linux-gnu-gcc"], ["clang", "--target=aarch64-linux-gnu"]
+ARM_EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
-REMOTE = ["sanitized", "sanitized 16 lanes", "emulated dotprod", "emulated portable"]
+_BEST = VARIANTS[next(iter(runnable_variants()), "portable")]
+_WIDE = 16, ["-Wno-psabi"]  # AVX-512's tiles and widths on plain vectors, which any processor runs
+
+# The compiler, its checks, the variant, and what starts the program.
+REMOTE = {
+    "sanitized": (["cc"], SANITIZED, _BEST, []),
+    "sanitized 16 lanes": (["cc"], SANITIZED, _WIDE, []),
+    "clang": (["clang"], STRICT, _BEST, []),
+    "emulated dotprod": (ARM_GCC, STRICT, VARIANTS["dotprod"], ARM_EMULATOR),
+    "emulated portable": (ARM_GCC, STRICT, VARIANTS["portable"], ARM_EMULATOR),
+    "emulated dotprod by clang": (ARM_CLANG, STRICT, VARIANTS["dotprod"], ARM_EMULATOR),
+}
 
 
 class RemoteLibrary:
@@ -58,21 +67,14 @@ def _span(tensor):
 
 @contextmanager
 def remote_library(name, folder):
-    kind, _, variant = name.partition(" ")
-    if kind == "emulated":
-        compiler, launcher, checks = ARM_COMPILER, ARM_EMULATOR, STRICT
-        lanes, flags = VARIANTS[variant]
-    else:
-        compiler, launcher, checks = "cc", [], SANITIZED
-        # AVX-512's tiles and widths on plain vectors, which any processor runs.
-        wide = (16, ["-Wno-psabi"])
-        lanes, flags = wide if variant else VARIANTS[next(iter(runnable_variants()), "portable")]
-    if platform.system() != "Linux" or not all(map(shutil.which, [compiler, *launcher[:1]])):
-        pytest.skip(f"needs Linux and {' and '.join([compiler, *launcher[:1]])}")
+    compiler, checks, (lanes, flags), launcher = REMOTE[name]
+    needed = {compiler[0], *([launcher[0], *ARM_GCC] if launcher else [])}  # Clang links with it
+    if platform.system() != "Linux" or not all(map(shutil.which, needed)):
+        pytest.skip(f"needs Linux and {' and '.join(sorted(needed))}")
     library, program = folder / "kernels.so", folder / "remote"
-    compile_library(library, lanes, [*flags, *checks], [compiler])
+    compile_library(library, lanes, [*flags, *checks], compiler)
     source = Path(__file__).with_name("remote.c")
-    subprocess.run([compiler, *checks, source, "-ldl", "-o", program], check=True)
+    subprocess.run([*compiler, *checks, source, "-ldl", "-o", program], check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*launcher, program, library], **pipes) as process:
         yield RemoteLibrary(process, lanes)

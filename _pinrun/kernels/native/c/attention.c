@@ -30,7 +30,7 @@ typedef struct {
     const QueryTile *tiles;
     const Rows *segments;
     const Window *windows; /* [queries] */
-    float *output;          /* [queries, heads, head_dim] */
+    float *output;         /* [queries, heads, head_dim] */
     Index tile_count, heads, kv_heads, head_dim;
     Index query_stride, key_stride, value_stride; /* of their first axes */
     double scale;
@@ -94,8 +94,7 @@ static const float *key_at(const Work *w, Index key) {
 }
 
 static const float *value_at(const Work *w, Index key) {
-    return w->a->values + row_of(w, key) * w->a->value_stride +
-           w->kv_head * w->a->head_dim;
+    return w->a->values + row_of(w, key) * w->a->value_stride + w->kv_head * w->a->head_dim;
 }
 
 /* A head's rows are too short and far apart for the hardware prefetcher. These functions are
@@ -122,8 +121,8 @@ static void pack_keys_and_values(const Work *w, Index first, Index count) {
         for (; i + TILE_ROWS <= head_dim; i += TILE_ROWS, to += VALUES.tile) {
             memcpy(to, value + i, TILE_ROWS * sizeof(float));
         }
-        UNROLLED for (int j = 0; j < TILE_ROWS - 1; j++)
-            to[j] = i + j < head_dim ? value[i + j] : 0;
+        UNROLLED for (int j = 0; j < TILE_ROWS - 1; j++) to[j] =
+            i + j < head_dim ? value[i + j] : 0;
     }
 }
 
@@ -142,8 +141,8 @@ static void start_panel(const Work *w, Panel *panel, Index first, Index count) {
         panel->max[half] = splat(-0x1.fffffep127f), panel->total[half] = splat(0);
         for (Index i = 0; i < head_dim; i += LANES) {
             Vector square[LANES];
-            UNROLLED for (int j = 0; j < LANES; j++)
-                square[j] = load_partial(queries[j] + i, head_dim - i) * (float)w->a->scale;
+            UNROLLED for (int j = 0; j < LANES; j++) square[j] =
+                load_partial(queries[j] + i, head_dim - i) * (float)w->a->scale;
             transpose(square);
             UNROLLED for (int j = 0; j < LANES; j++) {
                 if (i + j < head_dim) panel->rows[2 * (i + j) + half] = square[j];

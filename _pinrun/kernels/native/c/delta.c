@@ -54,8 +54,7 @@ INLINE void convolve_slice(const Delta *d, Index row, Index channel, Index count
             sums[i / LANES] += load_partial(x + i, count - i) * load_partial(weight + i, count - i);
         }
     }
-    UNROLLED for (int v = 0; v < SLICE_VECTORS; v++)
-        to[v] = sums[v];
+    UNROLLED for (int v = 0; v < SLICE_VECTORS; v++) to[v] = sums[v];
 }
 
 /* Convolution and SiLU of `size` channels of a row, padded with zeros to whole slices. */

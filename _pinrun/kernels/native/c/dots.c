@@ -32,8 +32,7 @@ INLINE Vector add_bytes(Vector sum, const char *bytes, const float *permuted) {
     UNROLLED for (int i = 0; i < 4; i++) {
         terms[i] = to_floats((Integers)(words << (24 - 8 * i)) >> 24);
     }
-    UNROLLED for (int i = 0; i < 4; i++)
-        sum += terms[i] * load(permuted + i * LANES);
+    UNROLLED for (int i = 0; i < 4; i++) sum += terms[i] * load(permuted + i * LANES);
     return sum;
 }
 

@@ -11,8 +11,7 @@
 /* Fills two vectors of `shorts` for each row. */
 INLINE void sum_unrolled(Tile *tile, Cursor at, int rows, const Shorts *corrections,
                          Shorts *shorts) {
-    UNROLLED for (int i = 0; i < 2 * rows; i++)
-        shorts[i] = corrections[i % 2];
+    UNROLLED for (int i = 0; i < 2 * rows; i++) shorts[i] = corrections[i % 2];
     UNROLLED for (int step = 0; step < K_UNROLL; step++) {
         Vector columns[2];
         prefetch_weights(tile, step);
@@ -40,16 +39,13 @@ INLINE void microkernel_int16(Tile *tile, int rows, const Shorts *corrections) {
         Shorts shorts[2 * TILE_ROWS];
         sum_unrolled(tile, at, rows, corrections, shorts);
         __asm__ volatile("" : "+m"(wide)); /* in memory, since every register is taken */
-        UNROLLED for (int i = 0; i < 2 * rows; i++)
-            integers[i] = madd(shorts[i], wide.ones);
+        UNROLLED for (int i = 0; i < 2 * rows; i++) integers[i] = madd(shorts[i], wide.ones);
         if (left != tile->steps) { /* cheaper than adding to zeros */
-            UNROLLED for (int i = 0; i < 2 * rows; i++)
-                integers[i] += wide.integers[i];
+            UNROLLED for (int i = 0; i < 2 * rows; i++) integers[i] += wide.integers[i];
         }
         left -= K_UNROLL;
         if (left <= 0) break;
-        UNROLLED for (int i = 0; i < 2 * rows; i++)
-            wide.integers[i] = integers[i];
+        UNROLLED for (int i = 0; i < 2 * rows; i++) wide.integers[i] = integers[i];
     }
     dequantize_sums(tile, rows, integers);
     advance_rows(tile, rows);

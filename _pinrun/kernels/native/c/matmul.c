@@ -4,6 +4,10 @@
 
 enum { ROW_BLOCK = 24 * TILE_ROWS, PANELS_PER_TASK = 128 / PANEL };
 
+/* Smaller tasks end more evenly, but each reads all of its rows again, which AVX-512's larger L2
+ * makes cheap. */
+enum { TASKS_PER_THREAD = LANES == 16 ? 16 : 4 };
+
 static void pack_inputs(const void *job, Index number, void *scratch) {
     const Plan *plan = job;
     const Matmul p = rows_of(plan->matmul, number * TILE_ROWS, TILE_ROWS);
@@ -48,9 +52,9 @@ Status pinrun_matmul(const Matmul *p) {
     };
     /* With few rows the matmul is memory-bound, and two panels to a task stream fastest. */
     Index widest = p->rows > 2 * TILE_ROWS ? PANELS_PER_TASK : 2;
+    Index even_share = ceil_div(row_blocks * plan.panels, TASKS_PER_THREAD * p->threads);
     plan.panels_per_task =
-        p->rows == 1 ? ceil_div(plan.panels, p->threads)
-                     : minimum(widest, ceil_div(row_blocks * plan.panels, 4 * p->threads));
+        p->rows == 1 ? ceil_div(plan.panels, p->threads) : minimum(widest, even_share);
 
     Index steps = chunk_steps(m->storage), chunks = ceil_div(plan.depth, steps);
     Index block_floats = plan.row_block * chunks * (steps + 1),

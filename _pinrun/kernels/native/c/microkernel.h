@@ -98,6 +98,12 @@ INLINE void prefetch_weights(Tile *tile, int step) {
     tile->prefetch += tile->prefetch_stride;
 }
 
+/* A cache line at each step, two iterations ahead. It was measured to pay only with AVX-512. */
+INLINE void prefetch_inputs(const Tile *tile, Cursor at, int step) {
+    if (LANES == 16 && step * LANES < TILE_ROWS * K_UNROLL)
+        __builtin_prefetch(at.middle + 2 * tile->strides.unroll + step * LANES);
+}
+
 INLINE void advance_rows(Tile *tile, int rows) {
     tile->inputs += row_offset(tile->strides, rows);
     tile->sums += 2 * rows;
@@ -147,7 +153,7 @@ INLINE void microkernel(Tile *tile, int rows, Storage storage) {
     Index left = tile->steps;
     for (; left >= K_UNROLL; left -= K_UNROLL, advance_cursor(tile, &at, storage)) {
         UNROLLED for (int step = 0; step < K_UNROLL; step++) {
-            prefetch_weights(tile, step);
+            prefetch_weights(tile, step), prefetch_inputs(tile, at, step);
             add_step(tile, at, step, rows, storage, floats, integers);
         }
     }
@@ -157,8 +163,7 @@ INLINE void microkernel(Tile *tile, int rows, Storage storage) {
     if (storage == INT8) {
         dequantize_sums(tile, rows, integers);
     } else {
-        UNROLLED for (int i = 0; i < 2 * rows; i++)
-            tile->sums[i] = floats[i];
+        UNROLLED for (int i = 0; i < 2 * rows; i++) tile->sums[i] = floats[i];
     }
     advance_rows(tile, rows);
 }

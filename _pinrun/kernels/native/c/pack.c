@@ -1,4 +1,5 @@
-/* Packing a weight into the panels of microkernel.h, in one pass over it. A task packs one panel. */
+/* Packing a weight into the panels of microkernel.h, in one pass over it. A task packs one panel.
+ */
 #include "plan.h"
 
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
 /* A block of the weight's row that is this column of the panel. Past the last row it is zeros. */
 static void read_block(const Packing *p, Index panel, Index column, Index start, Index count,
                        float *restrict block) {
-    Index per_weight = p->weights[1] ? LANES : PANEL, row = panel * per_weight + column % per_weight;
+    Index per_weight = p->weights[1] ? LANES : PANEL,
+          row = panel * per_weight + column % per_weight;
     const char *weight = p->weights[column / per_weight];
     if (row >= p->outputs) {
         memset(block, 0, count * sizeof(float));
@@ -39,7 +41,8 @@ static void write_steps(const float *columns, Index steps, Storage storage, char
                 const float *from = columns + (half * LANES + i) * BLOCK + first;
                 square[i] = load(from);
                 if (storage == BFLOAT16) {
-                    square[i] = (Vector)((Words)square[i] >> 16 | (Words)load(from + LANES * BLOCK));
+                    square[i] =
+                        (Vector)((Words)square[i] >> 16 | (Words)load(from + LANES * BLOCK));
                 }
             }
             transpose(square);

@@ -9,17 +9,15 @@ enum { QUARTER = BLOCK / 4 };
  */
 INLINE Vector signs(int first) {
     Integers numbers = first + iota(), odd = {0};
-    UNROLLED for (int bit = 1; bit < BLOCK / 2; bit *= 2)
-        odd ^= (numbers & 3 * bit) == 3 * bit;
+    UNROLLED for (int bit = 1; bit < BLOCK / 2; bit *= 2) odd ^= (numbers & 3 * bit) == 3 * bit;
     return where(odd, splat(-1), splat(1));
 }
 
 /* Within each run of `size` lanes, or of all. */
 INLINE Vector hadamard_lanes(Vector x, Index size) {
     UNROLLED for (int distance = 1; distance < LANES; distance *= 2) {
-        if (distance >= size) break;
         Vector sign = where((iota() & distance) == 0, splat(1), splat(-1));
-        x = shuffle_xor(x, distance) + sign * x;
+        if (distance < size) x = shuffle_xor(x, distance) + sign * x;
     }
     return x;
 }
@@ -45,17 +43,14 @@ INLINE void rotate_block(const float *from, float *to) {
             x[i] = hadamard_lanes(load(from + at) * (signs(at) * (1 / sqrtf(BLOCK))), LANES);
         }
         hadamard_vectors(x, COUNT);
-        UNROLLED for (int i = 0; i < COUNT; i++)
-            store(to + first + i * LANES, x[i]);
+        UNROLLED for (int i = 0; i < COUNT; i++) store(to + first + i * LANES, x[i]);
     }
     __asm__ volatile("" ::: "memory"); /* keeps the quarters out of registers */
     for (float *column = to; column < to + QUARTER; column += LANES) {
         Vector x[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            x[i] = load(column + i * QUARTER);
+        UNROLLED for (int i = 0; i < 4; i++) x[i] = load(column + i * QUARTER);
         hadamard_vectors(x, 4);
-        UNROLLED for (int i = 0; i < 4; i++)
-            store(column + i * QUARTER, x[i]);
+        UNROLLED for (int i = 0; i < 4; i++) store(column + i * QUARTER, x[i]);
     }
 }
 

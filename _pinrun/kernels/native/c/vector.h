@@ -24,7 +24,14 @@ enum { TILE_ROWS = 6 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+
+/* Clang acts on a count before it inlines, when bounds are not yet constants. The accumulators
+ * then stay in memory, and a matmul takes four times as long. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 64")
+#endif
 
 typedef int64_t Index;
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -69,8 +76,7 @@ INLINE Vector to_floats(Integers x) {
     return __builtin_convertvector(x, Vector);
 #else
     Vector y = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
-        y[lane] = x[lane];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) y[lane] = x[lane];
     return y;
 #endif
 }
@@ -105,8 +111,7 @@ INLINE Vector vector_abs(Vector x) { return (Vector)((Words)x & 0x7fffffff); }
 
 INLINE Integers iota(void) {
     Integers numbers = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
-        numbers[lane] = lane;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
     return numbers;
 }
 
@@ -138,8 +143,7 @@ INLINE void transpose(Vector square[LANES]) {
 }
 
 INLINE float reduce_sum(Vector x) {
-    UNROLLED for (int distance = 1; distance < LANES; distance *= 2)
-        x += shuffle_xor(x, distance);
+    UNROLLED for (int distance = 1; distance < LANES; distance *= 2) x += shuffle_xor(x, distance);
     return x[0];
 }
 
@@ -192,7 +196,9 @@ INLINE Words dot4_accumulate(Words sums, Words inputs, Words weights) {
 #if defined(INT16_SUMS)
     return sums + madd(maddubs(inputs, weights), 1 + (Shorts){0});
 #elif LANES == 16 && defined(__AVX512VNNI__)
-    return (Words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);
+    /* With the intrinsic, GCC moves the accumulators between registers, and loses a tenth. */
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs), "v"(weights));
+    return sums;
 #elif defined(__ARM_FEATURE_DOTPROD)
     return (Words)vdotq_s32((int32x4_t)sums, (int8x16_t)inputs, (int8x16_t)weights);
 #else
