@@ -35,7 +35,7 @@ WARM_UP_TOKENS = 48
 # Those of the test vectors. They have none for int8, which `benchmarks.accuracy` judges.
 SCORE_TOLERANCE = {"float32": 2e-4, "bfloat16": 0.5}
 # Random weights quantise worse than trained ones. A wrong conversion gives about 0.
-LEAST_CORRELATION = {"Q8": 0.99, "Q4": 0.7}
+LEAST_CORRELATION = {"Q8": 0.99, "Q4": 0.7, "IQ": 0.7}
 
 
 @attrs.frozen

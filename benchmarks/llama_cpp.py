@@ -23,6 +23,7 @@ from benchmarks.harness import made_once
 
 MICRO_BATCHES = (128, 256, 512, 1024)
 _LONG_PROMPT = 256
+_HAS_VNNI = torch.cpu.get_capabilities().get("avx512_vnni")
 
 Flags: TypeAlias = tuple[object, ...]
 
@@ -36,8 +37,7 @@ class LlamaCpp:
 
     name: ClassVar[str] = "llama.cpp"
     quantizations: ClassVar[tuple[str, ...]] = ("Q8_0", "Q4_K_M")
-    quantize_flags: ClassVar[Flags] = ()
-    attentions: ClassVar[tuple[Flags, ...]] = (("-fa", "on"), ("-fa", "off"))
+    modes: ClassVar[tuple[Flags, ...]] = (("-fa", "on"), ("-fa", "off"))
 
     def file(self, size: RandomModel, quantization: str) -> Path:
         folder = size.folder(self.models)
@@ -48,10 +48,12 @@ class LlamaCpp:
                 source = Path(scratch) / "F16.gguf"
                 _write_gguf(size, folder, source)
                 for kind in self.quantizations:
-                    file = target / f"{kind}.gguf"
-                    self._run("llama-quantize", *self.quantize_flags, source, file, kind)
+                    self._run("llama-quantize", *self._quantizing(source, target, kind))
 
         return made_once(self.models / f"{folder.name}-{self.name}", write) / f"{quantization}.gguf"
+
+    def _quantizing(self, source: Path, folder: Path, kind: str) -> Flags:
+        return source, folder / f"{kind}.gguf", kind
 
     def seconds(self, file: Path, tokens: int, settings: Flags) -> float:
         """To read a prompt. Neither loading nor warming up is timed."""
@@ -68,7 +70,7 @@ class LlamaCpp:
         """In its least memory: weights that it repacks would count twice in a mapped file."""
         newer = "--load-mode" in self._run("llama-bench", "--help")
         unmapped = ("--load-mode", "none") if newer else ("--mmap", 0)
-        self.seconds(file, tokens, (*unmapped, *self.attentions[0], "-ub", MICRO_BATCHES[0]))
+        self.seconds(file, tokens, (*unmapped, *self.modes[0], "-ub", MICRO_BATCHES[0]))
 
     def logits(self, file: Path, ids: Sequence[int]) -> NDArray[np.float32]:
         """Of the last token. Call it in a process of its own: nothing is freed."""
@@ -110,12 +112,20 @@ class LlamaCpp:
 
 @attrs.frozen
 class IkLlamaCpp(LlamaCpp):
-    """The fork with faster CPU kernels. R8 and R4 interleave as many rows of a weight."""
+    """The fork with faster CPU kernels. R16, R8 and R4 interleave as many rows of a weight."""
 
     name = "ik_llama.cpp"
-    quantizations = ("Q8_K_R8", "Q4_K_R4")
-    quantize_flags = ("--pure",)  # or some weights would get slower formats
-    attentions = (("-fa", 1), ("-fa", 1, "-ctk", "q8_0"))
+    quantizations = ("Q8_K_R16", "IQ4_XS") if _HAS_VNNI else ("Q8_K_R8", "Q4_K_R4")
+    modes = (("-fa", 1), ("-fa", 1, "-ctk", "q8_0"), ("-fa", 1, "-thp", 1, "-mmp", 0))
+
+    def _quantizing(self, source: Path, folder: Path, kind: str) -> Flags:
+        """Without `--pure`, some weights would get slower formats."""
+        file = folder / f"{kind}.gguf"
+        if kind != "Q8_K_R16":
+            return "--pure", source, file, kind
+        # Its fastest format with AVX-512 is not on its menu. A rule asks for it, on one thread.
+        rule = "(ffn_(up|gate|down)|attn_(q|k|v|qkv|gate|output)|ssm_out).weight=q8_k_r16"
+        return "--custom-q", rule, source, file, "Q8_K_R8", 1
 
     def _prompts(self, tokens: int) -> Flags:
         """It warms up on one token, which is too little for a short prompt."""
@@ -145,11 +155,11 @@ class _Handle(ctypes.c_void_p):
 
 @cache
 def best_settings(peer: LlamaCpp, narrow: bool, quantization: str, tokens: int) -> Flags:
-    """Found on four layers, since every four are alike."""
+    """Found on four layers, since every four are alike. Each is tried twice, for timings drift."""
     sizes = [size for size in MICRO_BATCHES if size <= max(tokens, MICRO_BATCHES[0])]
-    choices = [(*flags, "-ub", size) for flags, size in itertools.product(peer.attentions, sizes)]
+    choices = [(*flags, "-ub", size) for flags, size in itertools.product(peer.modes, sizes)]
     file = peer.file(RandomModel(4, narrow), quantization)
-    return min(choices, key=partial(peer.seconds, file, tokens))
+    return min(2 * choices, key=partial(peer.seconds, file, tokens))
 
 
 def _write_gguf(size: RandomModel, folder: Path, file: Path) -> None:
