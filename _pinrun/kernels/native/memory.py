@@ -8,7 +8,7 @@ import math
 import mmap
 import sys
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -18,10 +18,32 @@ from torch import Tensor
 
 _SMALL = 1 << 18
 _HUGE_PAGE = 1 << 21
+_MAX_SPARE = 1 << 27
 
-_free_pages: ContextVar[defaultdict[int, list[mmap.mmap]] | None] = ContextVar(
-    "free_pages", default=None
-)
+
+class _Pool:
+    """The free pages of one pass by size, and those that the last pass left."""
+
+    def __init__(self, spare: dict[int, list[mmap.mmap]]) -> None:
+        self.free = defaultdict[int, list[mmap.mmap]](list)
+        self._spare = spare
+
+    def take(self, size: int) -> mmap.mmap:
+        if same_size := self.free[size] or self._spare.get(size):
+            return same_size.pop()
+        self._spare.clear()  # so they never add to the peak
+        return _pages(size)
+
+    def close(self) -> dict[int, list[mmap.mmap]]:
+        """The pages for the next pass, if they are few."""
+        spare = {size: pages.copy() for size, pages in self.free.items()}
+        for pages in self.free.values():
+            pages.clear()  # a result that lives on would keep them
+        return spare if sum(size * len(spare[size]) for size in spare) <= _MAX_SPARE else {}
+
+
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
+_spare = deque[dict[int, list[mmap.mmap]]](maxlen=1)
 
 
 def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
@@ -34,26 +56,32 @@ def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
 
 def floats(*shape: int) -> Tensor:
     """Empty float32 for a kernel's output, whatever the host's default type and device."""
-    size, free = 4 * math.prod(shape), _free_pages.get()
-    if free is None or size < _SMALL:
+    size, pool = 4 * math.prod(shape), _pool.get()
+    if pool is None or size < _SMALL:
         return torch.empty(shape, dtype=torch.float32, device="cpu")
-    same_size = free[rounded := -(-size // _HUGE_PAGE) * _HUGE_PAGE]
-    pages = same_size.pop() if same_size else _pages(rounded)
+    pages = pool.take(-(-size // _HUGE_PAGE) * _HUGE_PAGE)
     view = memoryview(pages)[:size]  # it lives as long as anything that aliases the tensor
-    weakref.finalize(view, same_size.append, pages).atexit = False
+    weakref.finalize(view, pool.free[len(pages)].append, pages).atexit = False
     return torch.frombuffer(view, dtype=torch.float32).view(shape)
 
 
 @contextmanager
 def recycling() -> Iterator[None]:
-    """Within the block, `floats` reuses the pages of freed outputs, as a caching allocator does."""
-    token = _free_pages.set(defaultdict(list))
+    """Within the block, `floats` reuses the pages of freed outputs, as a caching allocator does.
+
+    Up to 128 MiB wait for the next block. A virtual machine gives idle pages back to its host, and
+    getting them again can take as long as a short pass.
+    """
+    try:
+        pool = _Pool(_spare.pop())
+    except IndexError:
+        pool = _Pool({})
+    token = _pool.set(pool)
     try:
         yield
     finally:
-        for same_size in (_free_pages.get() or {}).values():
-            same_size.clear()  # a result that lives on would keep them
-        _free_pages.reset(token)
+        _pool.reset(token)
+        _spare.append(pool.close())
 
 
 def _pages(size: int) -> mmap.mmap:

@@ -1,3 +1,5 @@
+import pytest
+
 from _pinrun.kernels.native.memory import floats, recycling
 
 
@@ -19,3 +21,16 @@ def test_a_result_outlives_its_pass():
     with recycling():
         floats(512, 512).fill_(1)
     assert (result == 7).all()
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "other_first", "is_kept"),
+    [(6, False, True), (6, True, False), (130, False, False)],
+)
+def test_the_next_pass_gets_a_few_pages_until_it_needs_others(megabytes, other_first, is_kept):
+    with recycling():
+        floats(megabytes, 1 << 18)[0].fill_(7)
+    with recycling():
+        if other_first:
+            floats(megabytes + 2, 1 << 18)
+        assert floats(megabytes, 1 << 18)[0, 0] == (7 if is_kept else 0)
