@@ -10,7 +10,6 @@ import argparse
 import csv
 import datetime
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -22,6 +21,7 @@ from unittest.mock import patch
 
 from openpyxl import Workbook
 
+from benchmarks.harness import process_peak
 from jevstyle._cli import main as command
 from jevstyle.testing import scripted
 
@@ -64,9 +64,7 @@ def measure(case: str) -> None:
     with patch("jevstyle._cli.annotate.open_model", return_value=model):
         status = command(["annotate", *case.split(), "--questions", "questions.json"])
     seconds = time.perf_counter() - start
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    print(f"| `{case}` | {seconds:.0f} s | {peak / 1e6:.0f} MB |")
+    print(f"| `{case}` | {seconds:.0f} s | {process_peak():.0f} MB |")
     sys.exit(status)
 
 

@@ -48,5 +48,5 @@ def test_under_each_setting(engine_kind, setting):
 def test_rounded_products_are_taken_in_float64():
     """This processor may ignore the setting, so the test above cannot show it."""
     with HOST_SETTINGS["matmul precision"]():
-        assert make_engine("torch").product_dtype() == torch.float64
-    assert make_engine("torch").product_dtype() == torch.float32
+        assert make_engine("torch").matmul_dtype() == torch.float64
+    assert make_engine("torch").matmul_dtype() == torch.float32

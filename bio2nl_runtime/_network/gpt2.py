@@ -75,7 +75,7 @@ class Gpt2Block:
         self.mlp = Mlp(weights, layer, engine)
 
     def __call__(self, x: Tensor, attention: Attention) -> Tensor:
-        x = self.attn(x, attention, plus=attention.narrowed(x))  # x + attn(ln_1(x))
+        x = self.attn(x, attention, plus=attention.output_rows(x))  # x + attn(ln_1(x))
         return self.mlp(x, plus=x)  # x + mlp(ln_2(x))
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from _pinrun.errors import FormatError
 from _pinrun.kernels.device.engine import Engine
-from _pinrun.kernels.native.memory import lasting
+from _pinrun.kernels.native.memory import empty_weight
 from _pinrun.kernels.ops.dots import UnpackedLinear, dots
 from dnaexport._pure.sampling import Scores
 
@@ -41,10 +41,10 @@ class PrunedLMHead(LMHead):
     def __init__(self, engine: Engine, embedding: Tensor) -> None:
         super().__init__(engine, embedding)
         self._engine, self._embedding = engine, embedding
-        self._quantized = lasting(*embedding.shape, dtype=torch.int8)
+        self._quantized = empty_weight(*embedding.shape, dtype=torch.int8)
         largest = torch.maximum(embedding.amax(1), -embedding.amin(1))
         scales = (largest / _INT8_MAX).clamp_(min=_FLOAT32.tiny)
-        buffer = lasting(_ROWS_AT_ONCE, embedding.shape[1], dtype=torch.float32)
+        buffer = empty_weight(_ROWS_AT_ONCE, embedding.shape[1], dtype=torch.float32)
         for first in range(0, len(embedding), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
             scaled = buffer[: len(scales[rows])]

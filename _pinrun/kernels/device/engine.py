@@ -67,7 +67,7 @@ class Engine:
         allows_tf32 = self.allows_tf32 or self.precision == "bfloat16"
         return attrs.evolve(self, precision="float32", matmul=matmul, allows_tf32=allows_tf32)
 
-    def product_dtype(self) -> torch.dtype:
+    def matmul_dtype(self) -> torch.dtype:
         """The type in which torch's own matmuls must be taken just now."""
         if self.precision == "bfloat16" and self.matmul != "upcast":
             return torch.bfloat16
@@ -80,7 +80,7 @@ class Engine:
             return torch.float64
         return torch.float32
 
-    def rounded(self, size: int) -> int:
+    def bucket_size(self, size: int) -> int:
         """With `bucketed`, the next of four sizes between one power of two and the next."""
         step = 1 << max(0, size.bit_length() - 3) if self.bucketed else 1
         return -(-size // step) * step

@@ -79,7 +79,7 @@ def _model_attention(heads: int, kv_heads: int, head_dim: int, engine: Engine) -
         pairs = _random(batch.rows + batch.past_rows, 2, kv_heads, head_dim).to(engine.device)
         attention = Attention(batch, causal=causal, only_wanted=only_wanted)
         keys, values = pairs.unbind(1)
-        output = attention(attention.narrowed(queries.to(engine.device)), keys, values)
+        output = attention(attention.output_rows(queries.to(engine.device)), keys, values)
         results.append(output[: len(batch.wanted) if only_wanted else batch.tokens].cpu().float())
     return torch.cat(results)
 

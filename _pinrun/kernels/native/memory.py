@@ -46,7 +46,7 @@ _pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 _spare = deque[dict[int, list[mmap.mmap]]](maxlen=1)
 
 
-def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
+def empty_weight(*shape: int, dtype: torch.dtype) -> Tensor:
     """An empty CPU tensor on pages of its own."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALL:
@@ -54,7 +54,7 @@ def lasting(*shape: int, dtype: torch.dtype) -> Tensor:
     return torch.frombuffer(_pages(size), dtype=dtype).view(shape)
 
 
-def floats(*shape: int) -> Tensor:
+def empty_activation(*shape: int) -> Tensor:
     """Empty float32 for a kernel's output, whatever the host's default type and device."""
     size, pool = 4 * math.prod(shape), _pool.get()
     if pool is None or size < _SMALL:
@@ -67,7 +67,7 @@ def floats(*shape: int) -> Tensor:
 
 @contextmanager
 def recycling() -> Iterator[None]:
-    """Within the block, `floats` reuses the pages of freed outputs, as a caching allocator does.
+    """Within the block, the pages of freed activations are reused, as by a caching allocator.
 
     Up to 128 MiB wait for the next block. A virtual machine gives idle pages back to its host, and
     getting them again can take as long as a short pass.

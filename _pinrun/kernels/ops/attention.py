@@ -9,7 +9,7 @@ from torch import Tensor
 
 from _pinrun.batch import PaddedBatch, Span, attention_mask, joined
 from _pinrun.kernels.native.library import Checked, Library, checked
-from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.native.memory import empty_activation
 from _pinrun.kernels.ops.device_batch import DeviceBatch
 from _pinrun.kernels.ops.linear_torch import cast
 from _pinrun.kernels.ops.sdpa import sdpa
@@ -47,7 +47,7 @@ class Attention:
             return queries
         return self._padded(queries if scale == 1 else queries * scale, keys, values)
 
-    def narrowed(self, x: Tensor) -> Tensor:
+    def output_rows(self, x: Tensor) -> Tensor:
         """Of a tensor with a row for each token, the rows that are queries."""
         return x[self._device_rows] if self._only_wanted else x
 
@@ -68,7 +68,7 @@ class Attention:
             self._tables[length] = self._query_tiles(length)
         tables = self._tables[length]
         kv_shape = (self._batch.rows + self._batch.past_rows, kv_heads, head_dim)
-        output = floats(len(self._rows), heads, head_dim)
+        output = empty_activation(len(self._rows), heads, head_dim)
         library.run(
             "attend",
             checked(queries, *output.shape, spaced_rows=True),
@@ -123,7 +123,7 @@ class Attention:
 
     def _padded(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         engine, tables = self._batch.engine, self._padding
-        dtype, repeats = engine.product_dtype(), queries.shape[1] // keys.shape[1]
+        dtype, repeats = engine.matmul_dtype(), queries.shape[1] // keys.shape[1]
         q = cast(queries, dtype)[tables.queries].transpose(1, 2)
         k, v = (cast(x, dtype)[tables.key_rows].transpose(1, 2) for x in (keys, values))
         if repeats > 1:  # with a mask, `enable_gqa` would take CUDA's slowest kernel

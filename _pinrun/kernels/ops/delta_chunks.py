@@ -34,8 +34,8 @@ class Chunks:
         levels: dict[int, list[tuple[int, range]]] = defaultdict(list)
         for level, number, rows in self._cut():
             levels[level].append((number, rows))
-        self._level_sizes = [batch.engine.rounded(len(levels[i])) for i in range(len(levels))]
-        count = batch.engine.rounded(sum(self._level_sizes))
+        self._level_sizes = [batch.engine.bucket_size(len(levels[i])) for i in range(len(levels))]
+        count = batch.engine.bucket_size(sum(self._level_sizes))
 
         rows_of, lengths = np.zeros((count, CHUNK), np.int64), np.zeros((count, 1), np.int64)
         sources, slots = np.zeros(count, np.int64), np.zeros((batch.tokens, 2), np.int64)
@@ -73,7 +73,7 @@ class Chunks:
         states: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Each token's output, and the states after the prefixes. Inputs are [rows, heads, ...]."""
-        dtype = self._batch.engine.exact().product_dtype()
+        dtype = self._batch.engine.exact().matmul_dtype()
         queries, keys, values, log_decay, beta = (
             cast(x, dtype)[self._rows].transpose(1, 2)
             for x in (queries, keys, values, log_decay[..., None], beta[..., None])

@@ -17,12 +17,12 @@ class DeviceBatch(PackedBatch):
         super().__init__(groups)
 
     def padded(self, size: int) -> int:
-        return self.engine.rounded(size)
+        return self.engine.bucket_size(size)
 
     def on_device(self, values: ArrayLike) -> Tensor:
         """Integers as a tensor, with as many spare zeros as the engine wants."""
         array = np.asarray(values, np.int64)
-        spare = self.engine.rounded(len(array)) - len(array)
+        spare = self.engine.bucket_size(len(array)) - len(array)
         return self.table(np.concatenate([array, np.zeros((spare, *array.shape[1:]), np.int64)]))
 
     def table(self, array: NDArray[np.generic]) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native.library import Checked, checked
-from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.native.memory import empty_activation
 from _pinrun.kernels.ops.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.ops.linear_torch import TorchLinear
 
@@ -22,7 +22,7 @@ def dots(engine: Engine, table: Tensor, x: Tensor, rows: NDArray[np.intp] | None
         return ((table if chosen is None else table[chosen]) * x).sum(1)
     count, width = len(table if chosen is None else chosen), len(x)
     as_bytes = table.dtype == torch.int8
-    y = floats(count)
+    y = empty_activation(count)
     engine.library.run(
         "dots",
         checked(table, len(table), width, dtype=torch.int8 if as_bytes else torch.float32),

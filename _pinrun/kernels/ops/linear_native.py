@@ -9,7 +9,7 @@ from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native.library import Checked, Constant, Field, Library, checked
-from _pinrun.kernels.native.memory import floats, lasting
+from _pinrun.kernels.native.memory import empty_activation, empty_weight
 from _pinrun.kernels.ops.activations import ACTIVATIONS, Activation
 from _pinrun.kernels.ops.int8 import BLOCK, GROUP_SPAN
 from _pinrun.kernels.ops.norm import Norm
@@ -58,7 +58,8 @@ class NativeLinear:
         self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
     ) -> Tensor:
         rows = x.shape[0]
-        y, workspace = floats(rows, self.outputs), min(2 * rows * self.inputs, _MAX_WORKSPACE)
+        y = empty_activation(rows, self.outputs)
+        workspace = min(2 * rows * self.inputs, _MAX_WORKSPACE)
         self._library.run(
             "matmul",
             self.matrix,
@@ -67,7 +68,7 @@ class NativeLinear:
                 None if other is None else checked(other.float().contiguous(), *y.shape)
                 for other in (times, plus)
             ),
-            *(Checked(y), Checked(floats(workspace)), workspace, rows, self._activation),
+            *(Checked(y), Checked(empty_activation(workspace)), workspace, rows, self._activation),
         )
         return y
 
@@ -86,7 +87,7 @@ def pack(library: Library, weights: Sequence[Tensor], storage: torch.dtype) -> l
         steps, blocks = -(-inputs // GROUP_SPAN) * GROUP_SPAN // 4, -(-inputs // BLOCK)
         shapes = [(steps, torch.int32), (blocks, torch.float32), (blocks, torch.int32)]
     panels = -(-outputs * len(weights) // columns)
-    packed = [lasting(panels, steps, columns, dtype=dtype) for steps, dtype in shapes]
+    packed = [empty_weight(panels, steps, columns, dtype=dtype) for steps, dtype in shapes]
     from_bfloat16 = torch.bfloat16 == storage or all(w.dtype == torch.bfloat16 for w in weights)
     dtype = torch.bfloat16 if from_bfloat16 else torch.float32
     sources = [

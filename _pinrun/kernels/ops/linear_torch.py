@@ -34,7 +34,7 @@ class TorchLinear:
     def __call__(
         self, x: Tensor, /, *, times: Tensor | None = None, plus: Tensor | None = None
     ) -> Tensor:
-        y = self._activated(x, self._engine.product_dtype())
+        y = self._activated(x, self._engine.matmul_dtype())
         return _epilogue(y.float() if y.dtype == torch.float64 else y, times, plus)
 
     def _stored(self, weight: Tensor) -> Tensor:

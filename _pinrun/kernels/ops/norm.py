@@ -6,7 +6,7 @@ from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native.library import Checked, Field, checked
-from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.native.memory import empty_activation
 from _pinrun.kernels.ops.linear_torch import cast
 
 
@@ -25,7 +25,7 @@ class Norm:
             if self.bias is None:
                 return F.rms_norm(x, [width], self.scale, self.epsilon)
             return F.layer_norm(x, [width], self.scale, self.bias, self.epsilon)
-        y = floats(*x.shape)
+        y = empty_activation(*x.shape)
         source = checked(x.contiguous(), *x.shape[:-1], width)
         self._library.run(
             "norm", *self.fields(width), source, Checked(y), x.numel() // width, width

@@ -54,7 +54,7 @@ class ForwardContext:
 
     def output_rows(self, x: Tensor) -> Tensor:
         """The rows that this layer gives: all, or in the last layer the wanted ones."""
-        return self._attention.narrowed(x)
+        return self._attention.output_rows(x)
 
     def attend(
         self, queries: Tensor, keys: Tensor, values: Tensor, cache: KVCache[Tensor]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from _pinrun.kernels.device.engine import Engine
-from _pinrun.kernels.native.memory import floats
+from _pinrun.kernels.native.memory import empty_activation
 from _pinrun.kernels.ops.activations import Activation
 from _pinrun.kernels.ops.linear import Linear, gated_linear, linear
 from _pinrun.kernels.ops.norm import Norm
@@ -52,7 +52,8 @@ class Weights:
     def stored(self, name: str) -> Tensor:
         """As the file has it, on the CPU."""
         entry = self.checkpoint.tensors[self.prefix + name]
-        buffer = floats(-(-entry.nbytes // 4))  # recycled pages; the heap would keep them for good
+        # On recycled pages, since the heap would keep them for good.
+        buffer = empty_activation(-(-entry.nbytes // 4))
         return torch.from_numpy(entry.read(buffer.numpy())).view(_DTYPES[entry.dtype])
 
     def floats(self, name: str) -> Tensor:

@@ -58,6 +58,7 @@ def test_ids_and_labels(write):
         ('"sentence1": "again"', "appears twice"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is not used")
 def test_a_bad_row_names_its_line(write, row, message):
     good = '{"sentence1": "a", "sentence2": "b"'
     with pytest.raises(InputError, match=f"line 2: .*{message}"):

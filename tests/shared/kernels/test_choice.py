@@ -16,7 +16,7 @@ from _pinrun.kernels.device.choice import choose_engine, with_checked_attention
 from _pinrun.kernels.device.engine import Engine
 from _pinrun.kernels.native import variants
 from _pinrun.kernels.native.library import checked
-from _pinrun.kernels.native.memory import lasting
+from _pinrun.kernels.native.memory import empty_weight
 from _pinrun.kernels.ops.linear import linear
 from _pinrun.kernels.ops.linear_torch import OneDnnLinear
 from tests.engines import CPU
@@ -214,7 +214,9 @@ def test_running_out_of_memory_gives_advice(error):
         raise error
 
 
-@pytest.mark.parametrize("allocate", [torch.empty, np.empty, partial(lasting, dtype=torch.int8)])
+@pytest.mark.parametrize(
+    "allocate", [torch.empty, np.empty, partial(empty_weight, dtype=torch.int8)]
+)
 def test_so_does_each_allocator_of_this_system(allocate):
     with pytest.raises(UnavailableError, match="ran out of memory"), Engine(CPU).running():
         allocate(1 << 58)
@@ -229,6 +231,6 @@ def test_tf32_sends_only_a_float32_model_to_float64(monkeypatch):
     monkeypatch.setattr(torch.backends, "cuda", Mock(**{"matmul.fp32_precision": "tf32"}))
     gpu = torch.device("cuda")
     with warnings.catch_warnings(action="error"):
-        assert Engine(gpu, "bfloat16").exact().exact().product_dtype() == torch.float32
+        assert Engine(gpu, "bfloat16").exact().exact().matmul_dtype() == torch.float32
     with pytest.warns(RuntimeWarning, match="use dtype='bfloat16'"):
-        assert Engine(gpu, "float32").exact().product_dtype() == torch.float64
+        assert Engine(gpu, "float32").exact().matmul_dtype() == torch.float64

@@ -214,7 +214,7 @@ def test_attention(engine, groups, key_heads, group, size, causal, seed):
     keys, values = torch.cat([own, pasts]).unbind(1)
     for only_wanted, rows in [(False, np.arange(packing.tokens)), (True, packing.wanted)]:
         attention = Attention(packing, causal=causal, only_wanted=only_wanted)
-        found = attention(attention.narrowed(queries), keys, values)
+        found = attention(attention.output_rows(queries), keys, values)
         assert_close(found[: len(rows)], expected[rows], 1e-4)
 
 
