@@ -37,7 +37,6 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.accuracy $(ACCURACY)
 	$(BIN)/python -m benchmarks.dna $(DNA)
 	$(BIN)/python -m benchmarks.server
-	$(BIN)/python -m benchmarks.chart
 
 check-device: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.device $(if $(DEVICE),--device $(DEVICE))

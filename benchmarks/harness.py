@@ -162,7 +162,7 @@ def memory_limit() -> Limit:
 
 @attrs.define
 class Report:
-    """Prints figures as they come, and keeps them for the summary and the chart."""
+    """Prints figures as they come, and keeps them to be saved."""
 
     entries: list[dict[str, object]] = attrs.field(factory=list)
 

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from benchmarks.accuracy import in_groups
-from benchmarks.chart import races
 from benchmarks.decisions_workload import RandomModel
-from benchmarks.harness import Report, made_once
+from benchmarks.harness import made_once
 
 
 def test_our_groups_of_32_are_q8_0():
@@ -33,12 +32,3 @@ def test_an_interrupted_model_is_not_reused(tmp_path):
         made_once(tmp_path / "model", interrupted)
     assert made_once(tmp_path / "model", lambda file: file.write_text("whole")).exists()
     assert made_once(tmp_path / "model", interrupted).read_text() == "whole"
-
-
-def test_the_chart_shows_losses_and_no_targets():
-    report = Report()
-    report.figure("pairs", "pinrun float32", 10, "pairs/s")
-    report.figure("pairs", "a peer", 12, "pairs/s")
-    report.target("pairs", "against a peer", 10 / 12, at_least=1.2)
-    report.figure("no race", "400 tokens", 50, "tokens/s")
-    assert races(report.entries) == {("pairs", "pairs/s"): {"pinrun float32": 10, "a peer": 12}}
