@@ -32,7 +32,8 @@ class Linear:
     weights: Floats
 
     def logits(self, scores: Floats, components: Floats) -> Floats:
-        return self.scale * scores + self.bias + components[:, : len(self.weights)] @ self.weights
+        head = _matmul(components[:, : len(self.weights)], self.weights)
+        return self.scale * scores + self.bias + head
 
 
 @attrs.frozen(eq=False)
@@ -65,6 +66,17 @@ class Basis:
             return Correction(temperature, scale, bias)
         weights = np.ascontiguousarray((self.directions @ linear.weights).T * temperature, WEIGHT)
         return Correction(temperature, scale, bias - weights @ self.centre, weights)
+
+
+def _matmul(a: Floats, b: Floats) -> Floats:
+    """By SciPy's BLAS, which its optimiser uses.
+
+    NumPy's has threads of its own. With both at work they spin against each other, and a fit takes
+    six times as long. So the loss has no `@` and no `np.dot`.
+    """
+    from scipy.linalg.blas import dgemm
+
+    return np.asarray(dgemm(1.0, b.T, a.T).T)
 
 
 def _main_directions(rows: Floats, count: int) -> Floats:
@@ -135,9 +147,9 @@ def ridge_path(
             at = scaled * stride
             logs = log_softmax(unpack(at).logits(standard, features))
             errors = (np.exp(logs) - wanted) / rows
-            by_weight = (features.T @ errors).ravel()
-            gradient = np.concatenate([[np.vdot(errors, standard)], errors.sum(axis=0), by_weight])
-            value = -np.vdot(wanted, logs) / rows + (ridge * at) @ at / 2
+            by_weight = _matmul(features.T, errors).ravel()
+            gradient = np.concatenate([[(errors * standard).sum()], errors.sum(axis=0), by_weight])
+            value = -(wanted * logs).sum() / rows + (ridge * at**2).sum() / 2
             return float(value), (gradient + ridge * at) * stride
 
         stop = {"ftol": tolerance, "gtol": tolerance, "maxiter": 200}
