@@ -20,7 +20,7 @@ Learn: TypeAlias = Callable[[Integers, Labels, Sequence[int]], Iterable[NDArray[
 
 _BATCH = 64
 _GROWTH = 0.08  # of the asked states, between two fits
-# Too little was learned if fewer states can be spared, or if more of the drawn guesses are wrong.
+# Too little was learned if fewer states can be spared, or if more of the guesses are wrong.
 _MIN_SAVING, _MAX_WRONG = 0.25, 0.25
 _DRAWN_WHILE_LEARNING, _DRAWN_WHILE_AUDITING = 0.1, 0.85
 _TILT = 0.4  # draws in proportion to risk, for each one in proportion to rows alone
@@ -54,10 +54,11 @@ class ActiveLearning:
         self._generator = np.random.default_rng(seed)
         self._is_auditing = False
         # By question: each guess's chance of being wrong, going by its margin; and to correct
-        # that, the recent random draws, the errors that they had, and those that were expected.
+        # that, the errors that recent random draws had, and those that were expected. The draws
+        # favour risky states, so the rows that they and their errors stand for are counted apart.
         self._risks = np.zeros((len(sizes), len(weights)), np.float32)
-        self._recent = np.zeros((3, len(sizes)))
-        self._drawn, self._found, self._expected = self._recent
+        self._recent = np.zeros((4, len(sizes)))
+        self._found, self._expected, self._rows, self._wrong_rows = self._recent
         self.labels: Labels = np.zeros((len(weights), len(self._sizes)), np.int16)
         self.asked: Integers = np.zeros(0, np.int64)
 
@@ -68,7 +69,7 @@ class ActiveLearning:
                 break
             self._guess(learn(self.asked, self.labels[self.asked], self._sizes))
             self._round(is_open)
-        if is_open or (self._found > _MAX_WRONG * self._drawn).any():
+        if is_open or (self._wrong_rows > _MAX_WRONG * self._rows).any():
             self._ask(self._unasked())
 
     def _round(self, questions: Sequence[int]) -> None:
@@ -109,8 +110,8 @@ class ActiveLearning:
             guess = self.labels[state]
             for n, (audit, parts) in enumerate(zip(self._audits, self._parts, strict=True)):
                 if bets is not None:
-                    is_wrong = (guess[parts] != answer[parts]).any()
-                    self._recent[:, n] += 1, is_wrong, self._risks[n, state]
+                    is_wrong, rows = (guess[parts] != answer[parts]).any(), bets[index, 0]
+                    self._recent[:, n] += is_wrong, self._risks[n, state], rows, is_wrong * rows
                     if self._is_auditing:
                         audit.bet(guess[parts], answer[parts], *bets[index])
                 audit.count(answer[parts], self._weights[state])

@@ -115,6 +115,19 @@ def test_coin_flips_are_asked_even_where_a_repeated_row_leaves_them_the_budget()
     assert {row["q_source"] for row in rows} == {"model"}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_errors_that_the_audit_seeks_out_do_not_pass_for_a_learner_that_knows_nothing(seed):
+    truth = np.arange(400_000) % 2
+    is_wrong = np.arange(len(truth)) % 101 == 0  # the only guesses that it is unsure of
+    margins = np.where(is_wrong, -0.01, 2) * (2 * truth - 1)
+    scores = np.float32(margins[:, None] * [-1, 1])
+    loop = ActiveLearning(
+        np.ones_like(truth), [[2]], lambda at: truth[at, None], max_disagreement=0.02, seed=seed
+    )
+    loop.run(lambda *_: [scores])
+    assert len(loop.asked) < len(truth) / 10
+
+
 def test_a_rare_answer_at_the_end_of_the_table_survives_inside_the_budget():
     texts = tickets(1470) + [f"{text} lawyer" for text in tickets(30)]
     rows, asked = run(texts, lambda state: "lawyer" in state, "Is it a threat?")
