@@ -62,7 +62,8 @@ def test_answers_about_cells_that_were_spelt_otherwise_are_not_kept(
     header, *rows, _ = map(json.loads, Path("o.jsonl.partial").read_text().splitlines())
     rows = [row[0] if version == 2 and isinstance(row, list) else row for row in rows]
     entries = [header | {"version": version}, *rows]
-    Path("o.jsonl.partial").write_text("".join(f"{json.dumps(each)}\n" for each in entries))
+    journal = "".join(f"{json.dumps(each)}\n" for each in entries)
+    Path("o.jsonl.partial").write_text(journal, newline="\n")
     assert main(words) == 0
     assert f"resuming after the {kept} rows" in capsys.readouterr().err
     assert len(Path("o.jsonl").read_text().splitlines()) == 3
