@@ -11,6 +11,7 @@ CLINC150's file has the columns `text` and `topic`, and BANKING77's have `text` 
 import argparse
 import csv
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ import numpy as np
 
 import jevstyle
 from _pinrun.stats.metrics import Integers
+from benchmarks.harness import children_peak
 from jevstyle._pure.audit import MAX_MISS, RARE_SHARE, Labels
 from jevstyle._tasks.active_learning import ActiveLearning
 from jevstyle._tasks.text_classifier import TextClassifier
@@ -164,8 +166,6 @@ def model(arguments: argparse.Namespace) -> None:
 
 def memory(arguments: argparse.Namespace) -> None:
     """The whole command, with the demo model, on its tickets with a number added to each."""
-    import resource  # which Windows lacks
-
     lines = (files("jevstyle") / "_demo/tickets.jsonl").read_text("utf-8").splitlines()
     tickets = [json.loads(line)["state"] for line in lines]
     teams = dict.fromkeys(["billing", "shipping", "technical", "account", "returns", "sales"])
@@ -180,9 +180,8 @@ def memory(arguments: argparse.Namespace) -> None:
         flags = [f"--questions={questions}", f"--out={out}", "--max-disagreement=0.02"]
         command = [sys.executable, "-m", "jevstyle", "annotate", str(table), "--model=demo"]
         subprocess.run([*command, *flags], check=True)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{peak / 1e9:.2f} GB at most, and {used.ru_utime + used.ru_stime:.0f} s of processor")
+    seconds = os.times().children_user + os.times().children_system
+    print(f"{children_peak() / 1e3:.2f} GB at most, and {seconds:.0f} s of processor")
 
 
 def main() -> None:
